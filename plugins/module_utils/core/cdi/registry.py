@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from ..errors import GpunodeError
 from ..files import read_text
@@ -15,44 +17,84 @@ from .schema import InvalidSpecError, Spec
 DEFAULT = (STATIC_FOLDER, GENERATED_FOLDER)
 
 
+@dataclass(frozen=True)
+class Resolved:
+    """One definition of a device. Its dictionaries are shared between callers, so do not change them."""
+
+    path: Path
+    spec: Spec
+    device: dict[str, Any]
+
+    @property
+    def nodes(self) -> frozenset[str]:
+        """The host's nodes that are its own. Those include a GPU's that its file gives to every device."""
+        return frozenset(filter(gives_a_gpu, host_nodes(self.spec))).union(host_nodes(self.device))
+
+
+@dataclass(frozen=True)
+class Registry:
+    """Devices go by their qualified names, such as nvidia.com/gpu=0."""
+
+    specs: dict[Path, Spec] = field(default_factory=dict)
+    invalid: dict[Path, str] = field(default_factory=dict)
+    devices: dict[str, Resolved] = field(default_factory=dict)
+    conflicts: dict[str, list[Path]] = field(default_factory=dict)
+    """The names that one folder defines twice. They are resolvable nowhere."""
+    overridden: dict[str, list[Path]] = field(default_factory=dict)
+    """For a resolvable name, the files of earlier folders that define it too."""
+
+
+def resolve(folders: Iterable[Path] = DEFAULT) -> Registry:
+    """Load the folders as a runtime does: a later one overrides an earlier one."""
+    found = Registry()
+    definitions: dict[str, list[Resolved]] = {}
+    for path in (path for folder in _distinct(folders) for path in _spec_paths(folder)):
+        try:
+            spec = found.specs[path] = decode(read_text(path) or "")
+        except InvalidSpecError as error:
+            found.invalid[path] = str(error)
+            continue
+        for device in spec["devices"]:
+            name = f"{spec['kind']}={device['name']}"
+            definitions.setdefault(name, []).append(Resolved(path, spec, device))
+    for name, candidates in definitions.items():
+        paths = [candidate.path for candidate in candidates]
+        parents = [path.parent for path in paths]
+        if rivals := [path for path in paths if parents.count(path.parent) > 1]:
+            found.conflicts[name] = rivals
+            continue
+        found.devices[name] = candidates[-1]
+        if paths[:-1]:
+            found.overridden[name] = paths[:-1]
+    return found
+
+
 def resolvable_devices(folders: Iterable[Path] = DEFAULT) -> dict[str, frozenset[str]]:
-    """Each name that a runtime would resolve, such as nvidia.com/gpu=0, with its own device nodes.
-
-    Those include a GPU's node that its file gives to every device.
-    A later folder overrides an earlier one. A name that one folder defines twice is resolvable nowhere.
-    """
-    devices: dict[str, frozenset[str]] = {}
-    conflicts = set()
-    for folder in folders:
-        seen = set()
-        for spec in valid_specs(folder).values():
-            common = frozenset(filter(gives_a_gpu, _nodes(spec)))
-            for device in spec["devices"]:
-                name = f"{spec['kind']}={device['name']}"
-                if name in seen:
-                    conflicts.add(name)
-                seen.add(name)
-                devices[name] = common.union(_nodes(device))
-    return {name: nodes for name, nodes in devices.items() if name not in conflicts}
+    """Each name that a runtime would resolve, with its own device nodes."""
+    return {name: device.nodes for name, device in resolve(folders).devices.items()}
 
 
-def _nodes(part: Spec) -> list[str]:
+def host_nodes(part: Spec) -> list[str]:
+    """The host's device nodes that a spec gives to all of its devices, or that one device adds."""
     nodes = (part.get("containerEdits") or {}).get("deviceNodes") or ()
     return [str(node.get("hostPath") or node["path"]) for node in nodes]
 
 
 def valid_specs(folder: Path) -> dict[Path, Spec]:
     """The specs that a runtime would load from a folder."""
+    return resolve([folder]).specs
+
+
+def _distinct(folders: Iterable[Path]) -> list[Path]:
+    """A folder that is listed twice, as /run/cdi and /var/run/cdi are, counts at its last place."""
+    last = {folder.resolve(): folder for folder in reversed(list(folders))}
+    return list(reversed(last.values()))
+
+
+def _spec_paths(folder: Path) -> list[Path]:
     try:
-        paths = sorted(path for path in folder.iterdir() if path.suffix in (".json", ".yaml"))
+        return sorted(p for p in folder.iterdir() if p.suffix in (".json", ".yaml") and p.is_file())
     except (FileNotFoundError, NotADirectoryError):
-        return {}
+        return []
     except OSError as error:
         raise GpunodeError(f"Cannot list the CDI specs in {folder}: {error.strerror}.") from error
-    specs = {}
-    for path in filter(Path.is_file, paths):
-        try:
-            specs[path] = decode(read_text(path) or "")
-        except InvalidSpecError:
-            continue
-    return specs
