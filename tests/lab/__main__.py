@@ -4,7 +4,7 @@ import argparse
 import os
 import sys
 
-from . import guards, lifecycle, packages, ssh, state
+from . import guards, lifecycle, nodes, packages, ssh, state
 from .layout import MACHINES, machine_named
 from .shell import LabError, say
 
@@ -15,7 +15,10 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("deps", help="install the system packages that are missing")
     commands.add_parser("up", help="start the lab, unless it runs")
     reset = commands.add_parser("reset", help="make nodes bare again")
-    reset.add_argument("nodes", nargs="*", metavar="NODE", help="default: all")
+    reset.add_argument("nodes", nargs="*", metavar="NODE", help="default: the standing ones")
+    reset.add_argument("--also", nargs="*", default=[], metavar="SPARE", help="start these as well")
+    off = commands.add_parser("off", help="switch nodes off and take them out of the cluster")
+    off.add_argument("nodes", nargs="+", metavar="NODE")
     commands.add_parser("down", help="end the lab and remove all but its cache")
     login = commands.add_parser("ssh", help="open a shell or run a command on a node, as root")
     login.add_argument("node", metavar="NODE")
@@ -36,7 +39,10 @@ def _dispatch(args: argparse.Namespace) -> None:
             if args.command == "up":
                 lifecycle.up()
             elif args.command == "reset":
-                lifecycle.reset([machine_named(name) for name in dict.fromkeys(args.nodes)] or MACHINES)
+                names = [*(args.nodes or (machine.name for machine in MACHINES)), *args.also]
+                lifecycle.reset([machine_named(name) for name in dict.fromkeys(names)])
+            elif args.command == "off":
+                nodes.retire(lifecycle.require_running(), [machine_named(name) for name in args.nodes])
             else:
                 lifecycle.down()
 

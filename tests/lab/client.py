@@ -18,7 +18,7 @@ class Node:
         self._machine = machine
         self.name = machine.name
         self.kube_name = machine.kube_name
-        self.profile = profile.load(machine.name)
+        self.profile = profile.load(machine.profile)
         self.hardware = machine.folder / "hardware"  # The state folder, for lab.sim.
 
     def __repr__(self) -> str:
@@ -52,6 +52,7 @@ class Lab:
     def __init__(self) -> None:
         checkout = lifecycle.require_running().checkout
         self.inventory = checkout / handles.INVENTORY
+        self.spare_inventory = checkout / handles.SPARE_INVENTORY
         self.kubeconfig = checkout / handles.USER_KUBECONFIG
         self.mirror_url = MIRROR_URL
 
@@ -63,10 +64,13 @@ class Lab:
         return kubernetes.kubectl(*args, stdin=stdin, check=check).stdout
 
     def reset(self, *names: str) -> None:
-        """Make the named nodes bare again, or all of them."""
-        # In a process of its own, so that the nodes do not become children of the test run.
-        run(
-            [sys.executable, "-m", "lab", "reset", *names],
-            timeout=600,
-            env={"PYTHONPATH": str(CHECKOUT / "tests")},
-        )
+        """Make the named nodes bare again, or all the standing ones."""
+        _command("reset", *names)
+
+    def off(self, *names: str) -> None:
+        _command("off", *names)
+
+
+def _command(*words: str) -> None:
+    # In a process of its own, so that the nodes do not become children of the test run.
+    run([sys.executable, "-m", "lab", *words], timeout=600, env={"PYTHONPATH": str(CHECKOUT / "tests")})

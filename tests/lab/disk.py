@@ -54,57 +54,57 @@ def create(machine: Machine) -> None:
 
 
 def _system(machine: Machine, root: Path) -> None:
-    _write(root / "usr/local/sbin/lab-init", FILES / "lab-init", 0o755)
-    _write(root / "etc/hostname", f"{machine.name}\n")
-    _write(root / "etc/hosts", f"127.0.0.1 localhost\n{machine.address} {machine.name}\n")
-    _write(root / "etc/resolv.conf", "")
-    _write(root / "etc/locale.conf", "LANG=C.UTF-8\n")
-    _write(root / "etc/machine-id", f"{uuid.uuid4().hex}\n")
-    _write(root / "etc/apt/keyrings/lab.asc", MIRROR / "debian/key.asc")
-    _write(
+    write(root / "usr/local/sbin/lab-init", FILES / "lab-init", 0o755)
+    write(root / "etc/hostname", f"{machine.name}\n")
+    write(root / "etc/hosts", f"127.0.0.1 localhost\n{machine.address} {machine.name}\n")
+    write(root / "etc/resolv.conf", "")
+    write(root / "etc/locale.conf", "LANG=C.UTF-8\n")
+    write(root / "etc/machine-id", f"{uuid.uuid4().hex}\n")
+    write(root / "etc/apt/keyrings/lab.asc", MIRROR / "debian/key.asc")
+    write(
         root / "etc/apt/sources.list", f"deb [signed-by=/etc/apt/keyrings/lab.asc] {MIRROR_URL}/debian/ ./\n"
     )
-    _write(root / "etc/systemd/journald.conf.d/lab.conf", "[Journal]\nReadKMsg=no\nAudit=\n")
+    write(root / "etc/systemd/journald.conf.d/lab.conf", "[Journal]\nReadKMsg=no\nAudit=\n")
     # A pod's first process ignores SIGTERM, and would hold up a reboot for 90 s.
-    _write(root / "etc/systemd/system.conf.d/lab.conf", "[Manager]\nDefaultTimeoutStopSec=5s\n")
+    write(root / "etc/systemd/system.conf.d/lab.conf", "[Manager]\nDefaultTimeoutStopSec=5s\n")
     for unit in _MASKED:
-        _link(root / "etc/systemd/system" / unit, "/dev/null")
+        link(root / "etc/systemd/system" / unit, "/dev/null")
 
 
 def _access(machine: Machine, root: Path) -> None:
-    _write(root / "etc/ssh/sshd_config.d/lab.conf", FILES / "sshd.conf")
-    _write(root / "etc/ssh/ssh_host_ed25519_key", ssh.host_key(machine), 0o600)
-    _write(root / "etc/ssh/authorized_keys", ssh.public(ssh.USER_KEY))
-    _write(root / "etc/sudoers.d/admin", "admin ALL=(ALL:ALL) NOPASSWD: ALL\n", 0o440)
+    write(root / "etc/ssh/sshd_config.d/lab.conf", FILES / "sshd.conf")
+    write(root / "etc/ssh/ssh_host_ed25519_key", ssh.host_key(machine), 0o600)
+    write(root / "etc/ssh/authorized_keys", ssh.public(ssh.USER_KEY))
+    write(root / "etc/sudoers.d/admin", "admin ALL=(ALL:ALL) NOPASSWD: ALL\n", 0o440)
 
 
 def _containerd(machine: Machine, root: Path) -> None:
     own = FILES / f"containerd-{machine.name}.toml"
-    _write(root / "etc/containerd/config.toml", own if own.exists() else FILES / "containerd.toml")
+    write(root / "etc/containerd/config.toml", own if own.exists() else FILES / "containerd.toml")
     addresses = {"type": "host-local", "subnet": f"10.244.{machine.number}.0/24", "dataDir": "/run/cni-ipam"}
     plugin = {"type": "bridge", "bridge": "cni0", "isGateway": True, "ipam": addresses}
     network = {"cniVersion": "1.0.0", "name": "lab", "plugins": [plugin]}
-    _write(root / "etc/cni/net.d/10-lab.conflist", json.dumps(network, indent=2))
+    write(root / "etc/cni/net.d/10-lab.conflist", json.dumps(network, indent=2))
     busybox = debian.base_root() / "usr/bin/busybox"
     applets = run([str(busybox), "--list"]).stdout.split()
-    _write(root / IMAGE_ARCHIVE.lstrip("/"), images.archive(busybox.read_bytes(), applets))
+    write(root / IMAGE_ARCHIVE.lstrip("/"), images.archive(busybox.read_bytes(), applets))
 
 
 def _kubelet(machine: Machine, root: Path) -> None:
     unit = "usr/lib/systemd/system/kubelet.service"
-    _write(root / unit, FILES / "kubelet.service")
-    _link(root / "etc/systemd/system/multi-user.target.wants/kubelet.service", f"/{unit}")
+    write(root / unit, FILES / "kubelet.service")
+    link(root / "etc/systemd/system/multi-user.target.wants/kubelet.service", f"/{unit}")
     credentials = pki.kubeconfig(f"system:node:{machine.kube_name}", "system:nodes")
-    _write(root / "etc/kubernetes/kubelet.conf", credentials, 0o600)
-    _write(root / "etc/kubernetes/pki/ca.crt", pki.CA_CERTIFICATE)
+    write(root / "etc/kubernetes/kubelet.conf", credentials, 0o600)
+    write(root / "etc/kubernetes/pki/ca.crt", pki.CA_CERTIFICATE)
     flags = f"--node-ip={machine.address}"
     if machine.kube_name != machine.name:
         flags += f" --hostname-override={machine.kube_name}"
-    _write(machine.folder / "kubelet/kubeadm-flags.env", f'KUBELET_KUBEADM_ARGS="{flags}"\n')
-    _write(machine.folder / "kubelet/config.yaml", FILES / "kubelet.yaml")
+    write(machine.folder / "kubelet/kubeadm-flags.env", f'KUBELET_KUBEADM_ARGS="{flags}"\n')
+    write(machine.folder / "kubelet/config.yaml", FILES / "kubelet.yaml")
 
 
-def _write(path: Path, content: str | bytes | Path, mode: int = 0o644) -> None:
+def write(path: Path, content: str | bytes | Path, mode: int = 0o644) -> None:
     if isinstance(content, Path):
         content = content.read_bytes()
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -112,6 +112,6 @@ def _write(path: Path, content: str | bytes | Path, mode: int = 0o644) -> None:
     path.chmod(mode)
 
 
-def _link(path: Path, target: str) -> None:
+def link(path: Path, target: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.symlink_to(target)

@@ -1,20 +1,22 @@
 """The checkout's .lab folder: what a user needs to reach the lab."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import yaml
 
 from . import ssh
-from .layout import KUBECONFIG, KUBECTL, MACHINES, MIRROR_URL
+from .layout import KUBECONFIG, KUBECTL, MACHINES, MIRROR_URL, SPARES, Machine
 from .shell import write_atomically, write_private
 
 FOLDER = Path(".lab")
 INVENTORY = FOLDER / "inventory.yml"
+SPARE_INVENTORY = FOLDER / "spare.yml"
 USER_KUBECONFIG = FOLDER / "kubeconfig"
 
 
-def inventory(checkout: Path) -> str:
-    hosts = {machine.name: {"ansible_host": machine.address} for machine in MACHINES}
+def inventory(checkout: Path, machines: Iterable[Machine] = MACHINES) -> str:
+    hosts = {machine.name: {"ansible_host": machine.address} for machine in machines}
     settings = {
         "ansible_user": "admin",
         "ansible_pipelining": True,
@@ -30,6 +32,7 @@ def inventory(checkout: Path) -> str:
 
 def write(checkout: Path) -> None:
     write_atomically(checkout / INVENTORY, inventory(checkout))
+    write_atomically(checkout / SPARE_INVENTORY, inventory(checkout, SPARES))
     write_private(checkout / USER_KUBECONFIG, KUBECONFIG.read_text())
     # It defaults to the lab, so that a forgotten --kubeconfig never reaches the user's real cluster.
     wrapper = f'#!/bin/sh\nKUBECONFIG={KUBECONFIG} KUBECACHEDIR={KUBECTL}-cache exec {KUBECTL} "$@"\n'

@@ -1,5 +1,6 @@
 """Names, addresses and folders. They are fixed, because a machine runs one lab."""
 
+import os
 from dataclasses import dataclass
 from ipaddress import IPv4Network
 from pathlib import Path
@@ -25,10 +26,13 @@ MIRROR_URL = f"http://{HOST_ADDRESS}:{MIRROR_PORT}"
 
 @dataclass(frozen=True)
 class Machine:
-    name: str  # In the inventory, as a host name, and of its hardware profile.
+    name: str  # In the inventory, and as a host name.
     kube_name: str
     number: int
+    profile: str
     containerd_2: bool = False
+    flavour: str | None = None  # The module in flavours/ that makes it other than a kubeadm worker.
+    joins: bool = True
 
     @property
     def address(self) -> str:
@@ -44,15 +48,40 @@ class Machine:
 
 
 MACHINES = (
-    Machine("rtx", "worker-7", 11, containerd_2=True),
-    Machine("hgx", "hgx", 12),
-    Machine("spark", "spark", 13),
-    Machine("cpu", "cpu", 14),
+    Machine("rtx", "worker-7", 11, "rtx", containerd_2=True),
+    Machine("hgx", "hgx", 12, "hgx"),
+    Machine("spark", "spark", 13, "spark"),
+    Machine("cpu", "cpu", 14, "cpu"),
 )
+# These are off until they are reset by name.
+SPARES = (
+    Machine("a100", "a100", 21, "a100", containerd_2=True),
+    Machine("nri17", "nri17", 22, "a100"),
+    Machine("nri21", "nri21", 23, "a100", containerd_2=True),
+    Machine("sysd", "sysd", 24, "a100", containerd_2=True, flavour="systemd_cgroup"),
+    Machine("fresh", "fresh", 25, "rtx", flavour="unjoined", joins=False),
+    Machine("crio", "crio", 26, "a100", containerd_2=True, flavour="crio"),
+    Machine("k3s", "k3s", 27, "a100", containerd_2=True, flavour="k3s"),
+    Machine("rke2", "rke2", 28, "a100", flavour="rke2"),
+    Machine("k0s", "k0s", 29, "a100", flavour="k0s"),
+    Machine("microk8s", "microk8s", 30, "a100", flavour="microk8s"),
+)
+EVERY_MACHINE = (*MACHINES, *SPARES)
 
 
 def machine_named(name: str) -> Machine:
-    for machine in MACHINES:
+    for machine in EVERY_MACHINE:
         if machine.name == name:
             return machine
-    raise LabError(f"The lab has no node {name!r}. Choose from {', '.join(m.name for m in MACHINES)}.")
+    raise LabError(f"The lab has no node {name!r}. Choose from {', '.join(m.name for m in EVERY_MACHINE)}.")
+
+
+def real_binary(name: str) -> Path | None:
+    """A vendor's real program from the folder that GPUNODE_LAB_BINARIES names, to replace its stand-in."""
+    folder = os.environ.get("GPUNODE_LAB_BINARIES")
+    if not folder:
+        return None
+    if not Path(folder).is_dir():
+        raise LabError(f"GPUNODE_LAB_BINARIES is {folder}, which is no folder.")
+    path = Path(folder, name).resolve()
+    return path if path.is_file() else None

@@ -21,7 +21,7 @@ from . import (
     state,
     vendor,
 )
-from .layout import BRIDGE, CHECKOUT, MACHINES, RUN, Machine
+from .layout import BRIDGE, CHECKOUT, EVERY_MACHINE, MACHINES, RUN, Machine
 from .shell import LabError, say, step
 
 # Written last, so a start that was cut short does not pass for a lab.
@@ -89,7 +89,7 @@ def _start() -> None:
 def reset(machines: Sequence[Machine]) -> None:
     lab = require_running()
     guards.refuse_real_devices()
-    if set(machines) == set(MACHINES):
+    if set(machines) >= set(MACHINES):
         # New packages come with a new key, which only a new disk has.
         vendor.publish()
     _reset(lab, machines)
@@ -109,7 +109,7 @@ def down() -> None:
 def _remove() -> None:
     """Undo whatever part of a lab is there. Its mounts end with the processes that hold them."""
     if lab := state.load():
-        for machine in MACHINES:
+        for machine in EVERY_MACHINE:
             nodes.power_off(lab, machine)
         for name in daemons.recorded():
             daemons.stop(lab, name)

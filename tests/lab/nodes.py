@@ -4,9 +4,9 @@ import json
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from . import cgroups, daemons, disk, network, ssh, supervisor
+from . import cgroups, daemons, disk, flavours, network, ssh, supervisor
 from .kubernetes import kubectl
-from .layout import MACHINES, Machine
+from .layout import EVERY_MACHINE, MACHINES, Machine
 from .state import State
 
 _AT_ONCE = ["--force", "--grace-period=0", "--wait=false", "--ignore-not-found"]
@@ -20,17 +20,24 @@ def power_off(state: State, machine: Machine) -> None:
 
 
 def reset(state: State, machines: Sequence[Machine]) -> None:
+    """A reset of all the standing nodes starts the cluster afresh, so it switches the other spares off."""
+    retire(state, EVERY_MACHINE if set(machines) >= set(MACHINES) else machines)
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda machine: power_off(state, machine), machines))
-        _forget(machines)
         list(pool.map(lambda machine: _boot_bare(state, machine), machines))
     for machine in machines:
-        _wait_for_ready(machine)
+        if machine.joins:
+            _wait_for_ready(machine)
+
+
+def retire(state: State, machines: Sequence[Machine]) -> None:
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda machine: power_off(state, machine), machines))
+    _forget(machines)
 
 
 def _forget(machines: Sequence[Machine]) -> None:
-    if set(machines) == set(MACHINES):
-        kinds = "daemonsets,deployments,replicasets,jobs,pods,runtimeclasses"
+    if set(machines) >= set(EVERY_MACHINE):
+        kinds = "daemonsets,deployments,statefulsets,replicasets,cronjobs,jobs,pods,runtimeclasses"
         kubectl("delete", kinds, "--all", "--all-namespaces", *_AT_ONCE)
         kubectl("delete", "--raw=/api/v1/namespaces/default/events")
     else:
@@ -42,10 +49,17 @@ def _forget(machines: Sequence[Machine]) -> None:
 
 def _boot_bare(state: State, machine: Machine) -> None:
     disk.create(machine)
+    flavour = flavours.of(machine)
+    if flavour:
+        flavour.lay_out(machine, machine.folder / "upper")
     daemons.start(state, machine.name, supervisor.command(machine))
     daemons.wait_for(machine.name, f"{machine.name} to boot", lambda: network.listening(machine.address, 22))
-    booted = "systemctl is-system-running --wait"
-    ssh.execute(machine, f"{booted}; ctr --namespace=k8s.io images import {disk.IMAGE_ARCHIVE}")
+    ssh.execute(machine, "systemctl is-system-running --wait", check=False)
+    getattr(flavour, "booted", _import_images)(machine)
+
+
+def _import_images(machine: Machine) -> None:
+    ssh.execute(machine, f"ctr --namespace=k8s.io images import {disk.IMAGE_ARCHIVE}")
 
 
 def _wait_for_ready(machine: Machine) -> None:

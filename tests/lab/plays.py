@@ -64,11 +64,11 @@ def ansible(
 
 class Player:
     def __init__(self, lab: Lab) -> None:
-        self._inventory = lab.inventory
+        self._inventories = ["-i", str(lab.inventory), "-i", str(lab.spare_inventory)]
 
     def playbook(self, playbook: str, hosts: str, *flags: str, fails: bool = False, **values: Any) -> Outcome:
         """Raises, with the whole output, unless the run succeeds or fails as `fails` says."""
-        arguments = ["-i", str(self._inventory), "--limit", hosts, "-e", json.dumps(values), *flags]
+        arguments = [*self._inventories, "--limit", hosts, "-e", json.dumps(values), *flags]
         outcome = ansible("ansible-playbook", playbook, *arguments)
         if (outcome.code != 0) != fails:
             raise AssertionError(f"ansible-playbook exited with {outcome.code}:\n{outcome.output}")

@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from .layout import MACHINES, RUN, Machine
+from .layout import EVERY_MACHINE, RUN, Machine
 from .shell import capture, run, write_private
 
 _FOLDER = RUN / "ssh"
@@ -38,9 +38,10 @@ def public(key: Path) -> str:
 
 def create_keys() -> None:
     write_private(CONFIG, _SETTINGS)
-    for key in (USER_KEY, *map(host_key, MACHINES)):
+    for key in (USER_KEY, *map(host_key, EVERY_MACHINE)):
         run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "lab", "-f", str(key)])
-    write_private(_FOLDER / "known_hosts", "".join(f"{m.address} {public(host_key(m))}" for m in MACHINES))
+    known = "".join(f"{machine.address} {public(host_key(machine))}" for machine in EVERY_MACHINE)
+    write_private(_FOLDER / "known_hosts", known)
 
 
 def argv(machine: Machine) -> list[str]:

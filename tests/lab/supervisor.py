@@ -38,7 +38,7 @@ def _mount_root(machine: Machine) -> None:
 
 def _nspawn(machine: Machine, namespace: Path) -> list[str]:
     folder = machine.folder
-    binds = hardware.power_on(profile.load(machine.name), folder / "hardware")
+    binds = hardware.power_on(profile.load(machine.profile), folder / "hardware")
     legacy = ["SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1", "systemd.unified_cgroup_hierarchy=0"]
     return [
         "systemd-nspawn",

@@ -2,7 +2,7 @@
 
 import json
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +13,7 @@ from .wait import wait_until
 RESOURCE = "nvidia.com/gpu"
 IMAGE = "lab.test/workload:1"
 _LABEL = "gpunode-lab-workload"
+_OWNER = uuid.uuid4().hex
 # No driver is behind the lab's device numbers, so an open that the device cgroup permits gives ENXIO.
 _ERRORS = {"No such device or address": "ENXIO", "Operation not permitted": "EPERM"}
 
@@ -27,13 +28,19 @@ class Pod:
         name: str | None = None,
         *,
         in_init: bool = False,
+        namespace: str = "default",
+        annotations: Mapping[str, str] | None = None,
+        spec: Mapping[str, Any] | None = None,
+        main: Mapping[str, Any] | None = None,
+        sidecars: Sequence[str] = (),
     ) -> None:
         """Create a pod that the scheduler may put only on this node.
 
         `gpus` may name resources. With `in_init`, an init container that never ends asks for them alone.
+        `spec` and `main` add fields to the pod's spec and to its container. `sidecars` names more containers.
         """
         limits = {RESOURCE: gpus} if isinstance(gpus, int) else gpus
-        self._lab, self._node = lab, node
+        self._lab, self._node, self.namespace = lab, node, namespace
         self.name = name or f"gpus-{sum(limits.values())}-{uuid.uuid4().hex[:6]}"
         container = {
             "name": "main",
@@ -41,28 +48,39 @@ class Pod:
             "imagePullPolicy": "Never",
             "command": ["sleep", "86400"],
             "resources": {"limits": {resource: count for resource, count in limits.items() if count}},
+            **(main or {}),
         }
+        others = [
+            {**container, "name": other, "resources": {}} for other in ["later"] * in_init + [*sidecars]
+        ]
         manifest = {
             "apiVersion": "v1",
             "kind": "Pod",
-            "metadata": {"name": self.name, "labels": {_LABEL: "true"}},
+            "metadata": {"name": self.name, "labels": {_LABEL: _OWNER}, "annotations": annotations or {}},
             "spec": {
                 "nodeSelector": {"kubernetes.io/hostname": node.kube_name},
                 "terminationGracePeriodSeconds": 1,
                 "initContainers": [container] if in_init else [],
-                "containers": [{**container, "name": "later", "resources": {}} if in_init else container],
+                "containers": others if in_init else [container, *others],
+                **(spec or {}),
             },
         }
-        lab.kubectl("create", "-f", "-", stdin=json.dumps(manifest))
+        self._kubectl("create", "-f", "-", stdin=json.dumps(manifest))
+
+    def _kubectl(self, *args: str, stdin: str | None = None) -> str:
+        return self._lab.kubectl(f"--namespace={self.namespace}", *args, stdin=stdin)
+
+    def describe(self) -> str:
+        return self._kubectl("describe", "pod", self.name)
 
     def get(self) -> Any:
-        return json.loads(self._lab.kubectl("get", "pod", self.name, "-o", "json"))
+        return json.loads(self._kubectl("get", "pod", self.name, "-o", "json"))
 
     def running(self) -> "Pod":
         with suppress(TimeoutError):
             wait_until(f"{self.name} to start", lambda: self.get()["status"]["phase"] != "Pending", 90)
         if self.get()["status"]["phase"] != "Running":
-            raise LabError(f"The pod does not run:\n{self._lab.kubectl('describe', 'pod', self.name)}")
+            raise LabError(f"The pod does not run:\n{self.describe()}")
         return self
 
     def refusal(self) -> str:
@@ -74,10 +92,10 @@ class Pod:
         return str(scheduled["message"])
 
     def delete(self) -> None:
-        self._lab.kubectl("delete", "pod", self.name)
+        self._kubectl("delete", "pod", self.name)
 
-    def run(self, script: str) -> str:
-        return self._lab.kubectl("exec", self.name, "--", "sh", "-c", script)
+    def run(self, script: str, container: str = "main") -> str:
+        return self._kubectl("exec", self.name, f"--container={container}", "--", "sh", "-c", script)
 
     def assigned(self) -> set[str]:
         """The device IDs that the kubelet's own checkpoint gives this pod."""
@@ -92,23 +110,24 @@ class Pod:
         entries = [entry for entry in checkpoint["Data"]["PodDeviceEntries"] or () if entry["PodUID"] == uid]
         return {id: int(numa) for entry in entries for numa, ids in entry["DeviceIDs"].items() for id in ids}
 
-    def probe(self) -> dict[str, str]:
+    def probe(self, container: str = "main") -> dict[str, str]:
         """Make a device node for every GPU of the machine, open it, and return each UUID's error."""
         script = "".join(
             f"rm -f /dev/probe; mknod /dev/probe c 195 {gpu.minor} || exit; head -c0 /dev/probe 2>&1; "
             for gpu in self._node.profile.gpus
         )
-        answers = [line.rpartition(": ")[2] for line in self.run(f"{script}true").splitlines()]
+        answers = [line.rpartition(": ")[2] for line in self.run(f"{script}true", container).splitlines()]
         return {
             gpu.uuid: _ERRORS[answer] for gpu, answer in zip(self._node.profile.gpus, answers, strict=True)
         }
 
-    def reachable(self) -> set[str]:
-        return {gpu for gpu, answer in self.probe().items() if answer == "ENXIO"}
+    def reachable(self, container: str = "main") -> set[str]:
+        return {gpu for gpu, answer in self.probe(container).items() if answer == "ENXIO"}
 
 
 def delete_pods(lab: Lab) -> None:
-    lab.kubectl("delete", "pods", "--selector", _LABEL)
+    """Those that this process made."""
+    lab.kubectl("delete", "pods", "--all-namespaces", f"--selector={_LABEL}={_OWNER}")
 
 
 def advertised(lab: Lab, node: Node, resource: str = RESOURCE) -> tuple[int, int]:
