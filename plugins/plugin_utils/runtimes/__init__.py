@@ -1,0 +1,1 @@
+"""One backend for each container runtime or distribution that node_runtime can configure."""

@@ -1,0 +1,54 @@
+"""What node_runtime asks of a runtime's backend, and what it gets back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from ..action import ControllerAction
+
+
+@dataclass(frozen=True)
+class Wanted:
+    cdi: bool
+    """False leaves CDI as it is: pods that got their GPUs through it need it when a container restarts."""
+    nri: bool
+    """False takes back our own edit."""
+    handler: bool | None
+    """Whether to have the handler `nvidia`. False takes back our own, and None leaves it as it is."""
+    handler_binary: str | None
+    """None where there is no toolkit. The handler is then a plain copy of the default one."""
+    default: bool
+    """Whether `nvidia` is to be the default handler. False takes back our own edit."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The settings are those in effect after the change."""
+
+    changed: bool
+    restarted: bool
+    """In check mode it means that the running daemon does not have the settings yet."""
+    cdi: bool
+    nri: bool
+    """Whether an external plugin can connect."""
+    nri_socket: str
+    default_runtime: str
+    runtimes: list[str]
+    edited: list[str] = field(default_factory=list)
+    """The admin's files that hold settings of ours."""
+    files: list[str] = field(default_factory=list)
+    """The files that are ours."""
+    warnings: list[str] = field(default_factory=list)
+    diff: list[dict[str, str]] = field(default_factory=list)
+
+
+class Backend(Protocol):
+    """A module of this package. `runtime` is the fact of that name, and a refusal is a GpunodeError."""
+
+    def ensure(self, action: ControllerAction, runtime: Mapping[str, Any], wanted: Wanted) -> Outcome:
+        """Honours check mode. A stopped runtime is configured and not started."""
+
+    def observe(self, action: ControllerAction, runtime: Mapping[str, Any]) -> Outcome:
+        """Changes nothing. The running daemon's word counts, and the config's where there is none."""
