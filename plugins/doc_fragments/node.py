@@ -20,9 +20,14 @@ options:
     default: []
 """
 
-    EXPECTED_GPUS = r"""
+    FACTS = r"""
 options:
   expected_gpus:
     description: How many GPUs the PCI bus must have.
     type: int
+  runtime:
+    description: The runtime or distribution to look at. V(auto) takes the one that the kubelet uses.
+    type: str
+    choices: [auto, containerd, crio, k3s, rke2, k0s, microk8s]
+    default: auto
 """

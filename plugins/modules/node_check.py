@@ -5,11 +5,16 @@ module: node_check
 short_description: Check a node from its PCI bus to its device plugin
 description:
   - Reports every broken link with its fix, and what the cluster should advertise.
+options:
+  nri:
+    description: The NRI plugin has to be installed. One that is installed is checked anyway.
+    type: bool
+    default: false
 author: The gpunode.k8s maintainers
 extends_documentation_fragment:
   - gpunode.k8s.attributes.read_only
   - gpunode.k8s.node
-  - gpunode.k8s.node.expected_gpus
+  - gpunode.k8s.node.facts
 """
 
 EXAMPLES = r"""
@@ -35,6 +40,10 @@ plugin_problems:
   elements: str
 plugin_running:
   description: Whether its unit is active.
+  returned: always
+  type: bool
+nri:
+  description: Whether the NRI plugin is installed.
   returned: always
   type: bool
 gpus:
@@ -79,13 +88,13 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils.entry import Result, run_module
 from ..module_utils.node.check import check
-from ..module_utils.node.facts import gather
+from ..module_utils.node.facts import OPTIONS, gather
 
-ARGUMENT_SPEC = {"expected_gpus": {"type": "int"}}
+ARGUMENT_SPEC = {**OPTIONS, "nri": {"type": "bool", "default": False}}
 
 
 def work(module: AnsibleModule) -> Result:
-    facts = gather(module.params["expected_gpus"])
+    facts = gather(module.params["expected_gpus"], module.params["runtime"])
     return {"ansible_facts": {"gpunode": facts.as_dict()}, **check(facts)}
 
 

@@ -9,7 +9,7 @@ author: The gpunode.k8s maintainers
 extends_documentation_fragment:
   - gpunode.k8s.attributes.read_only
   - gpunode.k8s.node
-  - gpunode.k8s.node.expected_gpus
+  - gpunode.k8s.node.facts
 """
 
 EXAMPLES = r"""
@@ -34,13 +34,13 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils.entry import Result, run_module
 from ..module_utils.node import preflight
-from ..module_utils.node.facts import gather
+from ..module_utils.node.facts import OPTIONS, gather
 
-ARGUMENT_SPEC = {"expected_gpus": {"type": "int"}}
+ARGUMENT_SPEC = OPTIONS
 
 
 def work(module: AnsibleModule) -> Result:
-    facts = gather(module.params["expected_gpus"])
+    facts = gather(module.params["expected_gpus"], module.params["runtime"])
     return {"ansible_facts": {"gpunode": facts.as_dict()}, "problems": preflight.problems(facts)}
 
 

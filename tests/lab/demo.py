@@ -15,7 +15,7 @@ The lab is still up. Try:
 def main() -> None:
     lab = Lab()
     node = lab.node("hgx")
-    delete_pods(lab)
+    delete_pods(lab, everyones=True)
     print("Starting the pod `demo`, which asks for 2 of the 8 simulated GPUs of hgx")
     pod = Pod(lab, node, gpus=2, name="demo").running()
     print(f"\nIts devices:\n{pod.run('ls -l /dev/nvidia*')}")

@@ -58,7 +58,9 @@ def _nspawn(machine: Machine, namespace: Path) -> list[str]:
         f"--drop-capability={_DROPPED}",
         # An overlay cannot hold the upper layer of another.
         f"--bind={folder}/containerd:/var/lib/containerd",
-        f"--bind={folder}/kubelet:/var/lib/kubelet",
+        # MicroK8s has a link there.
+        *[f"--bind={folder}/kubelet:/var/lib/kubelet"]
+        * (not (folder / "upper/var/lib/kubelet").is_symlink()),
         # nspawn mounts /proc and /sys after its binds, so lab-init moves these into place.
         *(f"--bind={bind.source}:/run/lab/hardware/{index}" for index, bind in enumerate(binds)),
         f"--setenv=LAB_HARDWARE={' '.join(bind.target for bind in binds)}",

@@ -125,9 +125,10 @@ class Pod:
         return {gpu for gpu, answer in self.probe(container).items() if answer == "ENXIO"}
 
 
-def delete_pods(lab: Lab) -> None:
-    """Those that this process made."""
-    lab.kubectl("delete", "pods", "--all-namespaces", f"--selector={_LABEL}={_OWNER}")
+def delete_pods(lab: Lab, *, everyones: bool = False) -> None:
+    """By default, only those that this process made."""
+    selector = _LABEL if everyones else f"{_LABEL}={_OWNER}"
+    lab.kubectl("delete", "pods", "--all-namespaces", f"--selector={selector}")
 
 
 def advertised(lab: Lab, node: Node, resource: str = RESOURCE) -> tuple[int, int]:

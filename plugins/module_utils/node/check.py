@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from ..core.cdi import coverage, registry
 from ..core.config.load import from_file
@@ -30,6 +31,7 @@ def check(facts: Facts) -> Result:
         "problems": problems,
         "plugin_problems": [],
         "plugin_running": False,
+        "nri": facts.nri_installed,
         "gpus": [],
         "driver": None,
         "expected": None,
@@ -49,11 +51,10 @@ def check(facts: Facts) -> Result:
         problems.append(str(error))
         return result
     problems += _gpu_problems(facts, inventory)
-    if facts.kubelet and not facts.kubelet.running:
-        problems.append("The kubelet is not running. Start it with `systemctl start kubelet`.")
+    problems += _kubelet_problems(facts)
     unit = systemd.status(PLUGIN_UNIT)
     offering = _offering(inventory, unit)
-    offering["plugin_problems"] += _unit_problems(unit)
+    offering["plugin_problems"] += systemd.problems(PLUGIN_UNIT, unit, "The device plugin")
     names = [gpu.name for gpu in inventory.gpus]
     return {
         **result,
@@ -62,6 +63,19 @@ def check(facts: Facts) -> Result:
         "gpus": names,
         "driver": inventory.driver_version,
     }
+
+
+def _kubelet_problems(facts: Facts) -> Iterator[str]:
+    kubelet, runtime = facts.kubelet, facts.runtime
+    if not (kubelet and kubelet.joined):
+        return
+    if not kubelet.running:
+        yield f"The kubelet is not running. Start it with `systemctl start {kubelet.unit.removesuffix('.service')}`."
+    elif runtime and Path(runtime.socket).resolve() != Path(kubelet.runtime_socket).resolve():
+        yield (
+            f"gpunode_runtime chose the {runtime.name} at {runtime.socket}, but the kubelet uses "
+            f"{kubelet.runtime_socket}. Point the kubelet at it, or use auto."
+        )
 
 
 def _gpu_problems(facts: Facts, inventory: Inventory) -> Iterator[str]:
@@ -145,15 +159,3 @@ def _status_problems(status: Status, unit: systemd.UnitStatus) -> Iterator[str]:
         yield _refused(status.config_error)
     if unit.active and not status.running:
         yield f"The device plugin does not report its status. See `journalctl -u {PLUGIN_UNIT}`."
-
-
-def _unit_problems(plugin: systemd.UnitStatus) -> Iterator[str]:
-    if not plugin.exists:
-        yield "The device plugin is not installed. Run site.yml."
-    elif not plugin.active:
-        yield (
-            f"The device plugin is not running: {PLUGIN_UNIT} is {plugin.state}. Start it with "
-            f"`systemctl start {PLUGIN_UNIT}`; if it stops again, `journalctl -u {PLUGIN_UNIT}` says why."
-        )
-    elif plugin.enablement != "enabled":
-        yield f"The device plugin will not start at the next boot. Run `systemctl enable {PLUGIN_UNIT}`."

@@ -3,14 +3,23 @@
 from __future__ import annotations
 
 import os
+import shutil
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from ..core import pci
 from ..core.paths import PROGRAM_HOME, STATE_FILE
+from ..core.process import search_path
 from . import release
-from .kubernetes import Kubelet, Runtime, find_kubelet, find_runtime, passes_cdi_devices
+from .detection import CHOICES, Stack, detect
+from .kubernetes import Kubelet, Runtime, passes_cdi_devices
 from .system import Identity, System, read_identity, read_system
+from .systemd import NRI_UNIT, UNIT_FOLDER
+
+OPTIONS = {
+    "expected_gpus": {"type": "int"},
+    "runtime": {"type": "str", "choices": CHOICES, "default": "auto"},
+}
 
 
 @dataclass(frozen=True)
@@ -26,6 +35,11 @@ class Facts:
     expected_gpus: int | None
     release: str | None = None
     """The current release of the gpunode program."""
+    toolkit_runtime: str | None = None
+    """Where nvidia-container-runtime is."""
+    doubt: str | None = None
+    """Why the kubelet or its runtime could not be chosen."""
+    nri_installed: bool = False
 
     @property
     def gpu_node(self) -> bool:
@@ -51,17 +65,20 @@ class Facts:
         }
 
 
-def gather(expected_gpus: int | None) -> Facts:
+def gather(expected_gpus: int | None, runtime: str = "auto") -> Facts:
     root = os.geteuid() == 0
-    kubelet = find_kubelet() if root else None
+    stack = detect(runtime) if root else Stack()
     return Facts(
         bus=pci.scan(),
         system=read_system(),
         identity=read_identity(),
-        kubelet=kubelet,
-        runtime=find_runtime(kubelet.runtime_socket) if kubelet else None,
+        kubelet=stack.kubelet,
+        runtime=stack.runtime,
+        doubt=stack.doubt,
         root=root,
         provisioned=STATE_FILE.exists(),
         expected_gpus=expected_gpus,
         release=release.current(PROGRAM_HOME),
+        nri_installed=(UNIT_FOLDER / NRI_UNIT).exists(),
+        toolkit_runtime=shutil.which("nvidia-container-runtime", path=search_path()),
     )

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from .. import versions
 from .facts import Facts
+from .kubernetes import SOCKETS
 
 _SYSTEMS = (("debian", "12"), ("debian", "13"))
 _ARCHITECTURES = ("x86_64", "aarch64")
@@ -44,21 +44,26 @@ def _system_problems(facts: Facts) -> Iterator[str]:
 
 
 def _runtime_problems(facts: Facts) -> Iterator[str]:
+    """Whether its release can do what the variables ask is for the runtime's own backend to say."""
     kubelet, runtime = facts.kubelet, facts.runtime
-    if kubelet is None:
+    if facts.doubt:
+        yield facts.doubt
+    elif kubelet is None:
         yield (
-            "No kubelet is running or on the PATH. Install it and join the node to a cluster first. "
-            "k3s, RKE2, k0s and MicroK8s are not supported."
+            "No kubelet, k3s, RKE2, k0s or MicroK8s is installed. Install one. For a machine that gets its "
+            "kubelet later, set gpunode_runtime to containerd or crio."
         )
     elif runtime is None:
         yield (
             f"No container runtime answers on {kubelet.runtime_socket}, the kubelet's endpoint. "
-            "Start it with `systemctl start containerd`."
+            "Install containerd or CRI-O, and start it."
         )
-    elif runtime.name != "containerd" or runtime.unit != "containerd.service":
+    elif runtime.name not in SOCKETS or not (
+        runtime.distribution or runtime.unit == f"{runtime.name}.service"
+    ):
         yield (
             f"The kubelet uses {runtime.executable}, run by {runtime.unit or 'no systemd unit'}. "
-            "Only containerd run by containerd.service is supported."
+            "Use containerd.service, crio.service, or the containerd of k3s, RKE2, k0s or MicroK8s."
         )
-    elif runtime.version is None or versions.key(runtime.version) < (1, 7):
-        yield f"containerd {runtime.version or 'of unknown version'} has no CDI. Upgrade it to 1.7 or later."
+    elif runtime.version is None and runtime.running:
+        yield f"{runtime.executable} does not tell its version. See what its `--version` prints."

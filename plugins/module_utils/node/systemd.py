@@ -12,6 +12,7 @@ from ..core.process import run
 from .changes import Changes
 
 UNIT_FOLDER = Path("/etc/systemd/system")
+NRI_UNIT = "gpunode-nri.service"
 _START_TIMEOUT = 600
 
 
@@ -91,6 +92,34 @@ def ensure_unit(
     if outdated:
         changes.record.started[unit] = digest
         changes.save()
+
+
+def remove_unit(changes: Changes, unit: str) -> None:
+    """Stop one of our units and take it off the node."""
+    path = UNIT_FOLDER / unit
+    if path.exists() and not changes.check_mode:
+        run(["systemctl", "disable", "--now", unit], timeout=_START_TIMEOUT)
+        run(["systemctl", "reset-failed", unit], check=False)
+        changes.remove(path)
+        run(["systemctl", "daemon-reload"])
+    else:
+        changes.remove(path)
+    if changes.record.started.pop(unit, None):
+        changes.save()
+
+
+def problems(unit: str, found: UnitStatus, program: str) -> list[str]:
+    """Why one of our services does not run, now or after the next boot."""
+    if not found.exists:
+        return [f"{program} is not installed. Run site.yml."]
+    if not found.active:
+        return [
+            f"{program} is not running: {unit} is {found.state}. Start it with "
+            f"`systemctl start {unit}`; if it stops again, `journalctl -u {unit}` says why."
+        ]
+    if found.enablement != "enabled":
+        return [f"{program} will not start at the next boot. Run `systemctl enable {unit}`."]
+    return []
 
 
 def _roll_back(changes: Changes, unit: str, before: UnitStatus) -> str:

@@ -10,6 +10,23 @@ argument_specs:
       gpunode_expected_gpus:
         description: How many GPUs the node must have. Unset accepts what the PCI bus has; V(0) marks a node whose GPUs were removed.
         type: int
+      gpunode_runtime:
+        description: The container runtime, or the distribution that brings it. V(auto) takes the one that the kubelet uses.
+        type: str
+        choices: [auto, containerd, crio, k3s, rke2, k0s, microk8s]
+        default: auto
+      gpunode_cdi_enabled:
+        description: Give pods their GPUs through CDI. V(false) uses the toolkit's C(nvidia) runtime handler.
+        type: bool
+        default: true
+      gpunode_nri_enabled:
+        description: Run the NRI plugin, which gives containers the CDI devices that their pod's annotations list. It needs CDI.
+        type: bool
+        default: false
+      gpunode_toolkit_enabled:
+        description: Install and configure the NVIDIA Container Toolkit. V(false) needs CDI, and leaves an installed one as it is.
+        type: bool
+        default: true
       gpunode_mirror_url:
         description: A server that has NVIDIA's driver and toolkit repositories under NVIDIA's paths. Unset uses NVIDIA's own.
         type: str
@@ -21,6 +38,9 @@ argument_specs:
       gpunode_kubeconfig:
         description: The path of the cluster's kubeconfig on the controller. Unset means E(KUBECONFIG), then C(~/.kube/config).
         type: path
+      gpunode_kubeconfig_host:
+        description: An inventory host that is a server of the cluster. Its admin kubeconfig is used, and none on the controller.
+        type: str
       gpunode_kube_context:
         description: The kubeconfig's context. Unset means the current one.
         type: str

@@ -5,6 +5,7 @@
 - name: Find the GPUs, the OS, the kubelet and the runtime
   gpunode.k8s.node_facts:
     expected_gpus: "{{ gpunode_expected_gpus }}"
+    runtime: "{{ gpunode_runtime }}"
   register: __preflight_node
 
 - name: Refuse a node that cannot be provisioned

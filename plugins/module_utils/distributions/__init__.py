@@ -1,0 +1,1 @@
+"""Finding the Kubernetes distributions that bring their own kubelet and containerd."""

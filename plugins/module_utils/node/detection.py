@@ -1,0 +1,82 @@
+"""Which kubelet a node runs, and which runtime that really uses."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Callable, Optional
+
+from ..distributions import k0s, k3s, microk8s, rke2
+from . import kubernetes
+from .kubernetes import SOCKETS, Kubelet, Runtime
+
+Detector = Callable[[bool], Optional[tuple[Kubelet, Optional[Runtime]]]]
+DISTRIBUTIONS: dict[str, Detector] = {
+    "k3s": k3s.find,
+    "rke2": rke2.find,
+    "k0s": k0s.find,
+    "microk8s": microk8s.find,
+}
+CHOICES = ["auto", *SOCKETS, *DISTRIBUTIONS]
+
+
+@dataclass(frozen=True)
+class Stack:
+    kubelet: Kubelet | None = None
+    runtime: Runtime | None = None
+    doubt: str | None = None
+    """Why no choice could be made, with the fix."""
+
+
+def detect(choice: str) -> Stack:
+    if choice in DISTRIBUTIONS:
+        found = DISTRIBUTIONS[choice](True)
+        return Stack(*found) if found else _absent(choice)
+    stack = _in_use()
+    if choice == "auto" or (
+        stack.runtime and stack.runtime.name == choice and not stack.runtime.distribution
+    ):
+        return stack
+    runtime = kubernetes.installed_runtime(choice)
+    if runtime is None:
+        return _absent(choice)
+    # A machine image may get its kubelet only when it joins.
+    kubelet = stack.kubelet or kubernetes.find_kubelet()
+    return Stack(kubelet or Kubelet(None, False, None, runtime.socket, joined=False), runtime)
+
+
+def _absent(choice: str) -> Stack:
+    return Stack(
+        doubt=f"gpunode_runtime is {choice}, which this node does not have. Install it, or use auto."
+    )
+
+
+def _in_use() -> Stack:
+    """What runs beats what has joined, which beats what is only installed."""
+    stacks = {name: Stack(*found) for name, find in DISTRIBUTIONS.items() if (found := find(False))}
+    # RKE2 and k0s run a program called kubelet, too.
+    if not any(stack.kubelet and stack.kubelet.running for stack in stacks.values()) and (
+        kubelet := kubernetes.find_kubelet()
+    ):
+        stacks[kubelet.unit] = _with_runtime(kubelet)
+    ranks = {name: (s.kubelet.running, s.kubelet.joined) for name, s in stacks.items() if s.kubelet}
+    best = [name for name, rank in ranks.items() if rank == max(ranks.values())]
+    if len(best) > 1:
+        return Stack(doubt=f"This node has {' and '.join(best)}. Name the one to use in gpunode_runtime.")
+    return stacks[best[0]] if best else Stack()
+
+
+def _with_runtime(kubelet: Kubelet) -> Stack:
+    if kubelet.joined or kubelet.runtime_socket != SOCKETS["containerd"]:
+        runtime = kubernetes.find_runtime(kubelet.runtime_socket)
+        if runtime or kubelet.joined:
+            return Stack(kubelet, runtime)
+    # Joining writes the endpoint. kubeadm then takes the one runtime that runs.
+    installed = [runtime for name in SOCKETS if (runtime := kubernetes.installed_runtime(name))]
+    likely = [runtime for runtime in installed if runtime.running] or installed
+    if len(likely) > 1:
+        return Stack(
+            kubelet,
+            doubt="The node has containerd and CRI-O, and has not joined a cluster with either. "
+            "Name the one that it will use in gpunode_runtime.",
+        )
+    return Stack(kubelet, likely[0] if likely else None)
