@@ -7,6 +7,7 @@ import tempfile
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import ModuleType
 
 from .. import kernel, nvml, programs
 from ..compiler import SOURCES, shared_library
@@ -125,16 +126,21 @@ def _placeholder(name: str, version: str, abi: int = 1) -> dict[str, Content]:
         return _library(name, version, abi, built.read_bytes())
 
 
-def _program(call: str) -> Program:
-    """An executable Python archive that makes one call into programs.py."""
+def python_program(module: ModuleType, call: str, *imported: ModuleType) -> Program:
+    """An executable Python archive that makes one call into a module of the simulator."""
+    name = module.__name__.rpartition(".")[2]
     stream = io.BytesIO()
     stream.write(b"#!/usr/bin/python3 -I\n")
     with zipfile.ZipFile(stream, "a") as archive:
-        archive.writestr("__main__.py", f"from sim import programs\nprograms.{call}\n")
+        archive.writestr("__main__.py", f"from sim import {name}\n{name}.{call}\n")
         archive.writestr("sim/__init__.py", "")
-        for source in (Path(kernel.__file__), Path(programs.__file__)):
+        for source in (Path(str(packed.__file__)) for packed in (module, *imported)):
             archive.writestr(f"sim/{source.name}", source.read_bytes())
     return Program(stream.getvalue())
+
+
+def _program(call: str) -> Program:
+    return python_program(programs, call, kernel)
 
 
 def _modprobe_rules() -> dict[str, Content]:
