@@ -30,20 +30,33 @@ options:
     description:
       - V(true) turns CDI on, and adds C(/var/run/cdi) to a C(cdi_spec_dirs) that lacks it.
         Needs containerd 1.7.
-      - V(false) takes back those edits.
-    type: bool
+      - V(false) takes back those edits, and V(keep) leaves CDI as it is.
+    type: raw
     default: true
   nri:
     description:
-      - V(true) turns NRI on. Needs containerd 1.7.
+      - V(true) turns NRI on. Needs containerd 1.7. A config with C(disable_connections = true) is refused.
       - V(false) takes back that edit. Unset, NRI stays as it is.
     type: bool
   nvidia_runtime:
     description:
       - V(true) adds the handler C(nvidia), a copy of the default runc handler, C(SystemdCgroup) included,
-        that runs C(/usr/bin/nvidia-container-runtime). It is not made the default, and one that you wrote
-        is left alone.
-      - V(false) removes the handler if this module added it. Unset, it stays as it is.
+        that runs O(nvidia_binary). Each run brings the copy up to date. One that you wrote is left alone.
+      - V(false) removes the handler if this module added it, and implies O(nvidia_default=false).
+        Unset, it stays as it is.
+    type: bool
+  nvidia_binary:
+    description:
+      - The program that the handler runs.
+      - An empty string is for a node without NVIDIA's toolkit. The handler then runs the same program as the
+        default one, so that pods which name it start, and get their GPUs through CDI.
+    type: str
+    default: /usr/bin/nvidia-container-runtime
+  nvidia_default:
+    description:
+      - V(true) makes C(nvidia) the default handler, and implies O(nvidia_runtime=true).
+        With O(service), it is refused if the node lacks that handler's program.
+      - V(false) restores the earlier default if this module changed it. Unset, it stays as it is.
     type: bool
   state:
     description: V(absent) takes back every edit. A value that someone has changed since is left alone.
@@ -57,9 +70,10 @@ options:
     description:
       - The systemd unit that runs containerd. Without it nothing is ever restarted.
       - The unit is restarted once if the effective config changed, if an interrupted run still owes a
-        restart, or if O(cdi=true) and the running daemon says that CDI is off.
+        restart, or if the running daemon lacks a setting that is asked for and that its config has.
         A stopped unit is not started.
-      - If containerd and its CRI plugins do not come back, the old files are restored and the task fails.
+      - If containerd does not come back with CRI and those settings, the old files are restored
+        and the task fails.
       - A unit whose C(KillMode) would kill running containers is refused before any change.
     type: str
 notes:
@@ -100,9 +114,14 @@ cdi:
   returned: success
   type: bool
 nri:
-  description: Whether the resulting config has NRI on.
+  description: Whether the resulting config has NRI on, and open to external plugins.
   returned: success
   type: bool
+nri_socket:
+  description: Where those connect.
+  returned: success
+  type: str
+  sample: /var/run/nri/nri.sock
 default_runtime:
   description: The handler of pods that name no RuntimeClass.
   returned: success

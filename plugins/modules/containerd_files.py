@@ -31,6 +31,14 @@ options:
   service:
     description: The systemd unit that runs containerd.
     type: str
+  address:
+    description: The daemon's socket. By default its flags or its config tell.
+    type: path
+  ctr:
+    description: The command that runs ctr. By default it is sought beside the binary and on C(PATH).
+    type: list
+    elements: str
+    default: []
   order:
     description: The packed plan to carry out.
     type: str
@@ -52,8 +60,12 @@ version:
   description: The binary's version, or null if there is no binary.
   returned: without O(order)
   type: str
-live_cdi:
-  description: Whether the running daemon has CDI on, or null if that is not known.
+live:
+  description: The settings of the running daemon, or null if its CRI does not answer.
+  returned: without O(order)
+  type: dict
+stopped:
+  description: Whether the unit is inactive.
   returned: without O(order)
   type: bool
 restart_owed:
@@ -76,7 +88,7 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils.containerd.binary import Binary
-from ..module_utils.containerd.node import Order, apply, survey
+from ..module_utils.containerd.node import Order, Unit, apply, survey
 from ..module_utils.entry import Result, run_module
 
 ARGUMENT_SPEC: dict[str, Any] = {
@@ -84,6 +96,8 @@ ARGUMENT_SPEC: dict[str, Any] = {
     "imports": {"type": "list", "elements": "str", "default": []},
     "executable": {"type": "path"},
     "service": {"type": "str"},
+    "address": {"type": "path"},
+    "ctr": {"type": "list", "elements": "str", "default": []},
     "order": {"type": "str", "no_log": True},
 }
 
@@ -91,11 +105,12 @@ ARGUMENT_SPEC: dict[str, Any] = {
 def work(module: AnsibleModule) -> Result:
     params = module.params
     binary = Binary.find(params["executable"])
+    service = Unit(params["service"], params["address"], params["ctr"]) if params["service"] else None
     if params["order"]:
-        return apply(Order.unpack(params["order"]), binary, params["service"], check_mode=module.check_mode)
+        return apply(Order.unpack(params["order"]), binary, service, check_mode=module.check_mode)
     # Links stay unresolved, because containerd looks for relative imports beside the link.
     root = os.path.abspath(params["path"])  # noqa: PTH100
-    return survey(root, params["imports"], binary, params["service"])
+    return survey(root, params["imports"], binary, service)
 
 
 def main() -> None:

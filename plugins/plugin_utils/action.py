@@ -62,10 +62,21 @@ class ControllerAction(ActionBase):
         }
 
     def on_node(self, module: str, **arguments: Any) -> Result:
-        """Run one of the collection's modules on the node. Its failure is raised."""
+        """Run a module on the node, the collection's unless the name is qualified. Its failure is raised."""
         result: Result = self._execute_module(
-            module_name=f"gpunode.k8s.{module}", module_args=arguments, task_vars=self.task_vars
+            module_name=module if "." in module else f"gpunode.k8s.{module}",
+            module_args=arguments,
+            task_vars=self.task_vars,
         )
         if result.get("failed"):
             raise GpunodeError(result.get("msg") or f"The module {module} failed: {result}")
         return result
+
+    def on_node_unlogged(self, module: str, **arguments: Any) -> Result:
+        """For a module that returns secrets, which the SSH connection would print at -vvv."""
+        context = self._connection._play_context
+        no_log, context.no_log = context.no_log, True
+        try:
+            return self.on_node(module, **arguments)
+        finally:
+            context.no_log = no_log

@@ -1,14 +1,16 @@
-"""Asks the running daemon whether CDI is on.
+"""Calls to a runtime's CRI service.
 
-Only CRI's Status call tells, ctr cannot make it, and a node may have neither crictl nor a gRPC
-library. So this speaks the little HTTP/2 that one call takes.
+ctr cannot make them, and a node may have neither crictl nor a gRPC library. So this speaks the
+little HTTP/2 that one call takes.
 """
 
 from __future__ import annotations
 
+import json
 import re
 import socket
 import struct
+from typing import Any
 
 _PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 _DATA, _HEADERS, _RESET, _SETTINGS, _GO_AWAY, _WINDOW_UPDATE = 0, 1, 3, 4, 7, 8
@@ -18,36 +20,39 @@ _WINDOW = 1 << 24
 _FIELDS = (
     (b":method", b"POST"),
     (b":scheme", b"http"),
-    (b":path", b"/runtime.v1.RuntimeService/Status"),
     (b":authority", b"localhost"),
     (b"content-type", b"application/grpc"),
     (b"te", b"trailers"),
 )
-# Not compressed, two bytes long: StatusRequest(verbose=True).
-_MESSAGE = b"\0\0\0\0\2\x08\x01"
+# StatusRequest(verbose=True).
+_VERBOSE = b"\x08\x01"
+# In the answer's `info` map: the key, then the tag and the length of its value.
+_CONFIG_ENTRY = re.compile(rb"\x0a\x06config\x12[\x80-\xff]*[\x00-\x7f]")
 
 
 def _frame(kind: int, flags: int, stream: int, payload: bytes = b"") -> bytes:
     return len(payload).to_bytes(3, "big") + struct.pack(">BBI", kind, flags, stream) + payload
 
 
-def _request() -> bytes:
-    fields = b"".join(bytes([0, len(name), *name, len(value), *value]) for name, value in _FIELDS)
+def _request(method: str, message: bytes) -> bytes:
+    path = (b":path", f"/runtime.v1.RuntimeService/{method}".encode())
+    fields = b"".join(bytes([0, len(name), *name, len(value), *value]) for name, value in (path, *_FIELDS))
     return (
         _PREFACE
         + _frame(_SETTINGS, 0, 0, struct.pack(">HI", _INITIAL_WINDOW_SIZE, _WINDOW))
         + _frame(_WINDOW_UPDATE, 0, 0, struct.pack(">I", _WINDOW))
         + _frame(_HEADERS, _END_HEADERS, 1, fields)
-        + _frame(_DATA, _END_STREAM, 1, _MESSAGE)
+        + _frame(_DATA, _END_STREAM, 1, struct.pack(">?I", False, len(message)) + message)
     )
 
 
-def _status(address: str) -> bytes:
+def call(address: str, method: str, message: bytes) -> bytes:
+    """Send a protobuf message of up to 16 kB. An error status gives an empty answer."""
     answer = b""
     with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rb") as frames:
         connection.settimeout(10)
         connection.connect(address)
-        connection.sendall(_request())
+        connection.sendall(_request(method, message))
         while len(head := frames.read(9)) == 9:
             kind, flags = head[3], head[4]
             payload = frames.read(int.from_bytes(head[:3], "big"))
@@ -57,13 +62,14 @@ def _status(address: str) -> bytes:
                 connection.sendall(_frame(_SETTINGS, _ACK, 0))
             elif kind in (_RESET, _GO_AWAY) or (kind == _HEADERS and flags & _END_STREAM):
                 break
-    return answer
+    return answer[5:]  # After gRPC's own flag and length.
 
 
-def cdi_enabled(address: str) -> bool | None:
-    """None if the daemon does not say."""
+def config(address: str) -> dict[str, Any] | None:
+    """None if the daemon does not say. It may hold registry passwords."""
     try:
-        found = re.search(rb'"enableCDI":\s*(true|false)', _status(address))
-    except OSError:
+        _, text = _CONFIG_ENTRY.split(call(address, "Status", _VERBOSE), maxsplit=1)
+        found, _ = json.JSONDecoder().raw_decode(text.decode("utf-8", "replace"))
+    except (OSError, ValueError):
         return None
-    return found[1] == b"true" if found else None
+    return found if isinstance(found, dict) else None

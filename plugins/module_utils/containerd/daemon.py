@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import time
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 
 from ..core.errors import GpunodeError
@@ -12,8 +12,9 @@ from ..core.files import read_text
 from ..core.paths import CONTAINERD_CONFIG
 from ..core.process import last_lines, run
 from ..node import systemd
-from . import cri
+from ..node.processes import Process
 from .binary import Binary
+from .live import Features, Live
 
 _START_SECONDS = 300
 _ANSWER_SECONDS = 60
@@ -21,28 +22,15 @@ _ANSWER_SECONDS = 60
 _COMPLAINT = re.compile(r"level=(error|fatal)|level=warning.*failed to load plugin|^containerd: |^panic: ")
 
 
-@dataclass(frozen=True)
-class Features:
-    """What has to work in the daemon."""
-
-    cri: bool = False
-    cdi: bool = False
-    nri: bool = False
-
-
-def _flag(argv: list[str], *names: str) -> str | None:
-    for word, following in zip(argv, [*argv[1:], ""]):
-        name, equals, value = word.partition("=")
-        if name.startswith("-") and name.lstrip("-") in names:
-            return value if equals else following
-    return None
-
-
 class Daemon:
-    def __init__(self, unit: str, config: str, binary: Binary) -> None:
+    def __init__(
+        self, unit: str, config: str, binary: Binary, address: str | None = None, ctr: Sequence[str] = ()
+    ) -> None:
+        """The unit may be that of a distribution which runs containerd. `ctr` is then its command for ctr."""
         self.unit = unit
         self._config = config
         self._binary = binary
+        self._ctr_command = list(ctr)
         self._properties = systemd.properties(unit, "Id", "LoadState", "ActiveState", "KillMode", "MainPID")
         if self._properties["LoadState"] != "loaded":
             raise GpunodeError(
@@ -53,16 +41,23 @@ class Daemon:
         self.stopped = self._properties["ActiveState"] == "inactive"
         argv = (read_text(Path(f"/proc/{self._properties['MainPID']}/cmdline")) or "").split("\0")
         # The main process may also be a wrapper, whose flags mean something else.
-        self._argv = argv if Path(argv[0]).name == Path(binary.path).name else []
-        self._address = _flag(self._argv, "address", "a") or binary.address(config)
+        own = Path(argv[0]).name == Path(binary.path).name
+        self._process = Process(tuple(argv), binary.path, unit) if own else None
+        flagged = self._process and self._process.flag("--address", "-address", "-a")
+        self._address = address or flagged or binary.address(config)
 
     def check_config_path(self) -> None:
-        loaded = _flag(self._argv, "config", "c") or CONTAINERD_CONFIG
-        if self._argv and Path("/", loaded).resolve() != Path(self._config).resolve():
+        if not self._process:
+            return
+        loaded = self._process.flag("--config", "-config", "-c") or CONTAINERD_CONFIG
+        if Path("/", loaded).resolve() != Path(self._config).resolve():
             raise GpunodeError(f"{self.unit} reads {loaded}, not {self._config}. Set `path` to that file.")
 
+    def _ctr(self) -> list[str]:
+        return self._ctr_command or [self._binary.ctr()]
+
     def check_restart_is_safe(self) -> None:
-        self._binary.ctr()
+        self._ctr()
         if self._properties["KillMode"] not in ("process", "none"):
             raise GpunodeError(
                 f"{self.unit} has KillMode={self._properties['KillMode']}, so a restart would kill the "
@@ -70,8 +65,8 @@ class Daemon:
                 f"Set KillMode=process with `systemctl edit {self.unit}`."
             )
 
-    def cdi_enabled(self) -> bool | None:
-        return cri.cdi_enabled(self._address)
+    def live(self) -> Live | None:
+        return Live.ask(self._address)
 
     def serves_cri(self) -> bool:
         try:
@@ -102,18 +97,22 @@ class Daemon:
                 time.sleep(0.5)
 
     def _fault(self, needed: Features) -> str | None:
-        """Raises if the daemon does not answer. Once it does, its plugins have loaded or failed for good."""
-        listing = run([self._binary.ctr(), "--address", self._address, "plugins", "ls"]).stdout
+        """Raises until the daemon answers. By then its plugins have loaded or failed for good."""
+        listing = run([*self._ctr(), "--address", self._address, "plugins", "ls"]).stdout
         rows = [line.split() for line in listing.splitlines()]
         states = {f"{row[0]}.{row[1]}": row[-1] for row in rows if len(row) > 2}
         plugins = [name for name in states if name.startswith("io.containerd.cri.")]
-        plugins += ["io.containerd.grpc.v1.cri", *["io.containerd.nri.v1.nri"] * needed.nri]
+        plugins += ["io.containerd.grpc.v1.cri", *["io.containerd.nri.v1.nri"] * bool(needed.nri_socket)]
         failed = [name for name in plugins if states.get(name) != "ok"]
-        if needed.cri and failed:
+        if not needed.cri:
+            return None
+        if failed:
             return f"These plugins did not load: {', '.join(failed)}."
-        if needed.cdi and self.cdi_enabled() is False:
-            return "It runs with CDI off."
-        return None
+        live = self.live()
+        if live is None:
+            raise GpunodeError(f"CRI does not answer on {self._address}.")
+        lacking = needed.lacking(live)
+        return f"It runs with {' and '.join(lacking)}." if lacking else None
 
     def _complaints(self, since: float) -> str:
         argv = ["journalctl", f"--unit={self.unit}", f"--since=@{since:.6f}", "--output=cat", "--all"]

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import fcntl
 import os
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from ..core.errors import GpunodeError
+from ..core.process import search_path
 from . import rollout
 from .binary import Binary
-from .daemon import Daemon, Features
+from .daemon import Daemon
+from .live import Features
 from .snapshot import Change, Snapshot, pack, unpack
 
 
@@ -41,7 +44,7 @@ class Order:
 
 
 @contextmanager
-def _turn(root: str) -> Iterator[None]:
+def turn(root: str) -> Iterator[None]:
     """Wait for any other run. The lock is on the config's folder, so it needs no file and no root."""
     descriptor = os.open(next(folder for folder in Path(root).parents if folder.is_dir()), os.O_RDONLY)
     try:
@@ -51,33 +54,54 @@ def _turn(root: str) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _daemon(service: str | None, root: str, binary: Binary | None) -> Daemon | None:
+@dataclass(frozen=True)
+class Unit:
+    """The arguments of Daemon that the caller names."""
+
+    name: str
+    address: str | None = None
+    ctr: Sequence[str] = ()
+
+
+def _daemon(service: Unit | None, root: str, binary: Binary | None) -> Daemon | None:
     if not service:
         return None
     if not binary:
         raise GpunodeError("`service` needs the containerd binary, which is not on PATH. Set `executable`.")
-    daemon = Daemon(service, root, binary)
+    daemon = Daemon(service.name, root, binary, service.address, service.ctr)
     daemon.check_config_path()
     return daemon
 
 
-def survey(root: str, patterns: list[str], binary: Binary | None, service: str | None) -> dict[str, Any]:
+def survey(root: str, patterns: list[str], binary: Binary | None, service: Unit | None) -> dict[str, Any]:
     """Everything that the plan depends on. Changes nothing."""
-    with _turn(root):
+    with turn(root):
         snapshot = Snapshot.take(root, patterns)
         daemon = _daemon(service, root, binary)
+        live = daemon.live() if daemon else None
         return {
             "snapshot": pack(asdict(snapshot)),
             "version": binary.version() if binary else None,
-            "live_cdi": daemon.cdi_enabled() if daemon else None,
+            "live": asdict(live) if live else None,
+            "stopped": bool(daemon and daemon.stopped),
             "restart_owed": bool(daemon and rollout.pending_path(daemon).exists()),
             "leftovers": bool(snapshot.leftovers()),
         }
 
 
-def apply(order: Order, binary: Binary | None, service: str | None, *, check_mode: bool) -> dict[str, Any]:
+def _check_default_handler(needed: Features) -> None:
+    """containerd starts well without the default handler's binary, and then no pod does."""
+    program = needed.handlers.get(needed.default_runtime or "", {}).get("BinaryName")
+    if program and not shutil.which(program, path=search_path()):
+        raise GpunodeError(
+            f"The default runtime {needed.default_runtime} would run {program}, which is not a program on "
+            "the node, so no pod could start. Nothing was changed. Install NVIDIA's toolkit first."
+        )
+
+
+def apply(order: Order, binary: Binary | None, service: Unit | None, *, check_mode: bool) -> dict[str, Any]:
     root = order.snapshot.root
-    with _turn(root):
+    with turn(root):
         if Snapshot.take(root, order.snapshot.matches) != order.snapshot:
             raise GpunodeError(f"{root} or a file that it imports changed while this task ran. Run it again.")
         daemon = _daemon(service, root, binary) if order.restart else None
@@ -86,6 +110,8 @@ def apply(order: Order, binary: Binary | None, service: str | None, *, check_mod
             daemon = None
         if daemon:
             daemon.check_restart_is_safe()
+        if daemon and not check_mode:
+            _check_default_handler(order.needed)
         if binary and order.trial:
             binary.validate(order.trial)
         if not check_mode:

@@ -5,15 +5,28 @@ from __future__ import annotations
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Protocol
 
 from ..core.errors import GpunodeError
 from ..core.files import read_text, write_atomically
-from .daemon import Daemon, Features
+from .live import Features
 from .snapshot import Change
 
 # A reboot clears this folder, and is itself the restart that was owed.
 PENDING_FOLDER = Path("/run/gpunode")
 _FORMAT = 1
+
+
+class Service(Protocol):
+    """A container runtime under systemd."""
+
+    id: str
+    unit: str
+
+    def serves_cri(self) -> bool: ...
+
+    def restart(self, needed: Features) -> str | None:
+        """Restart it and wait for it. Returns what is wrong with it, or None."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +37,7 @@ class Pending:
     served_cri: bool
 
 
-def pending_path(daemon: Daemon) -> Path:
+def pending_path(daemon: Service) -> Path:
     return PENDING_FOLDER / f"{daemon.id}.pending.json"
 
 
@@ -39,7 +52,7 @@ def _load(path: Path) -> Pending | None:
         return Pending([Change(**change) for change in record["changes"]], record["served_cri"])
     except (ValueError, KeyError, TypeError) as error:
         raise GpunodeError(
-            f"{path} is damaged. Restart containerd yourself, then delete that file."
+            f"{path} is damaged. Restart the runtime yourself, then delete that file."
         ) from error
 
 
@@ -54,7 +67,7 @@ def write(changes: list[Change]) -> None:
         raise
 
 
-def write_and_restart(changes: list[Change], daemon: Daemon, needed: Features) -> None:
+def write_and_restart(changes: list[Change], daemon: Service, needed: Features) -> None:
     """Also finishes a run that was killed, with one restart for its changes and these."""
     path = pending_path(daemon)
     unfinished = _load(path)
@@ -75,7 +88,7 @@ def write_and_restart(changes: list[Change], daemon: Daemon, needed: Features) -
         raise GpunodeError(fault)
 
 
-def _roll_back(pending: Pending, daemon: Daemon) -> str:
+def _roll_back(pending: Pending, daemon: Service) -> str:
     """Returns how that went."""
     undone = [change.undo() for change in reversed(pending.changes)]
     fault = daemon.restart(Features(cri=pending.served_cri))

@@ -13,5 +13,6 @@ PLUGIN_STATE = Path("/var/lib/gpunode/plugin")
 CDI_STAMP = "cdi.stamp"
 
 CONTAINERD_CONFIG = "/etc/containerd/config.toml"
+NVIDIA_RUNTIME = "/usr/bin/nvidia-container-runtime"
 KUBELET_SOCKET = Path("/var/lib/kubelet/device-plugins/kubelet.sock")
 POD_RESOURCES_SOCKET = Path("/var/lib/kubelet/pod-resources/kubelet.sock")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any, NamedTuple
 
+from ...module_utils.containerd.live import NRI_SOCKET, SPEC_DIR
 from .config_file import ConfigFile
 from .document import Key, Table
 from .release import Release
@@ -15,15 +16,18 @@ CRI_V3 = "io.containerd.cri.v1.runtime"
 NRI = "io.containerd.nri.v1.nri"
 RUNC_SHIM = "io.containerd.runc.v2"
 RUNTIMES = ("containerd", "runtimes")
+DEFAULT_NAME = ("containerd", "default_runtime_name")
 
 
 @dataclass(frozen=True)
 class Settings:
-    """The effective value of everything that the planner may change."""
+    """The effective value of everything that the planner may change or report."""
 
     cri: bool
     cdi: bool
     nri: bool
+    nri_socket: str
+    nri_connections: bool
     spec_dirs: list[str]
     default_runtime: str
     runtimes: Table
@@ -126,14 +130,17 @@ class Config:
         disabled = [(file, name) for file in self.files for name in file.get("disabled_plugins") or ()]
         cri_on = not any(name in self.cri_switches(file) for file, name in disabled)
         nri_loads = not any(name == self.nri_name(file) for file, name in disabled)
+        nri = _merged(self._nri_sections())
         capable = cri_on and self.release >= (1, 7)
         built_in = {"runc": {"runtime_type": RUNC_SHIM}}
         runtimes = cri["containerd"].get("runtimes", built_in)
         return Settings(
             cri=cri_on,
             cdi=capable and cri.get("enable_cdi", modern),
-            nri=capable and nri_loads and not _merged(self._nri_sections()).get("disable", not modern),
-            spec_dirs=cri.get("cdi_spec_dirs", ["/etc/cdi", "/var/run/cdi"]),
+            nri=capable and nri_loads and not nri.get("disable", not modern),
+            nri_socket=nri.get("socket_path") or NRI_SOCKET,
+            nri_connections=not nri.get("disable_connections"),
+            spec_dirs=cri.get("cdi_spec_dirs", ["/etc/cdi", SPEC_DIR]),
             default_runtime=cri["containerd"].get("default_runtime_name", "runc"),
             runtimes=_merge(built_in, runtimes) if modern else runtimes,
         )

@@ -21,7 +21,12 @@ _KINDS = {
     dict: "a table",
 }
 # The keys that the planner reads. "*" stands for any name.
-_HANDLER = {"runtime_type": str, "options": {"SystemdCgroup": bool, "BinaryName": str}}
+_HANDLER = {
+    "runtime_type": str,
+    # Older releases of kubespray write the second spellings, which every shim reads.
+    "options": {"SystemdCgroup": bool, "BinaryName": str, "systemdCgroup": bool, "binaryName": str},
+}
+_NRI = {"disable": bool, "socket_path": str, "disable_connections": bool}
 _CRI = {
     "enable_cdi": bool,
     "cdi_spec_dirs": list,
@@ -32,7 +37,7 @@ _SCHEMA = {
     "imports": list,
     "disabled_plugins": list,
     "required_plugins": list,
-    "plugins": {"cri": _CRI, CRI_V2: _CRI, CRI_V3: _CRI, "nri": {"disable": bool}, NRI: {"disable": bool}},
+    "plugins": {"cri": _CRI, CRI_V2: _CRI, CRI_V3: _CRI, "nri": _NRI, NRI: _NRI},
 }
 
 

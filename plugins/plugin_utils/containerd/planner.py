@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import posixpath
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from ...module_utils.containerd.live import SPEC_DIR, Features, essentials, reads_our_specs
 from ...module_utils.containerd.snapshot import Change, Snapshot
 from ...module_utils.core.errors import GpunodeError
+from ...module_utils.core.paths import NVIDIA_RUNTIME
+from . import concerns
 from .config_file import ConfigFile, Edit
-from .document import Key, Table, dotted, lookup
-from .effective import CRI_V2, RUNC_SHIM, RUNTIMES, Config, Settings
+from .document import Key, dotted, lookup
+from .effective import CRI_V2, DEFAULT_NAME, RUNC_SHIM, RUNTIMES, Config, Settings
+from .handler import nvidia_handler
 from .loader import load
 from .release import Release
 
-SPEC_DIR = "/var/run/cdi"
-NVIDIA_RUNTIME = "/usr/bin/nvidia-container-runtime"
 _DISABLED = ("disabled_plugins",)
 _VERSION = ("version",)
 
@@ -25,14 +26,22 @@ _VERSION = ("version",)
 class Wanted:
     """True turns a feature on, False takes back our own edits for it, and None leaves it as it is."""
 
-    cdi: bool = True
+    cdi: bool | None = True
     nri: bool | None = None
     nvidia_runtime: bool | None = None
+    nvidia_default: bool | None = None
+    # None makes the handler a plain copy of the default one.
+    nvidia_binary: str | None = NVIDIA_RUNTIME
     present: bool = True
 
+    @property
+    def handler(self) -> bool:
+        return bool(self.nvidia_runtime or self.nvidia_default)
+
     def takes_back(self, feature: str) -> bool:
-        features = {"cdi": self.cdi, "nri": self.nri, "nvidia_runtime": self.nvidia_runtime}
-        return not self.present or features.get(feature) is False
+        if feature == "nvidia_default" and self.nvidia_runtime is False:
+            return True
+        return not self.present or vars(self).get(feature) is False
 
 
 @dataclass(frozen=True)
@@ -40,6 +49,8 @@ class Plan:
     changes: list[Change]
     before: Settings
     after: Settings
+    # What the daemon has to show once it has read the result.
+    needed: Features
     # The paths that hold our edits afterwards.
     files: list[str]
     warnings: list[str]
@@ -59,16 +70,31 @@ def plan(snapshot: Snapshot, release: Release, wanted: Wanted) -> Plan:
     if wanted.present:
         _turn_on(config, wanted)
         _check_default_runtime(config)
-        warnings += _concerns(config, wanted)
+        warnings += concerns.about_handlers(config, default_was_asked_for=bool(wanted.nvidia_default))
+        warnings += concerns.about_files(config)
     root, *imported = config.files
     names = [f"{number}.toml" for number in range(1, len(config.files))]
     return Plan(
         changes=[Change(f.path, f.original, f.text) for f in config.files if f.text != f.original],
         before=before,
         after=config.settings(),
+        needed=_needed(before, config.settings(), wanted),
         files=[file.path for file in config.files if file.edits],
         warnings=warnings,
         trial=[(root.path, root.with_imports(names)), *((f.path, f.with_imports([])) for f in imported)],
+    )
+
+
+def _needed(before: Settings, after: Settings, wanted: Wanted) -> Features:
+    if not wanted.present:
+        return Features(cri=after.cri)
+    moves_default = wanted.nvidia_default or before.default_runtime != after.default_runtime
+    return Features(
+        cri=True,
+        cdi=bool(wanted.cdi),
+        nri_socket=after.nri_socket if wanted.nri else None,
+        handlers={"nvidia": essentials(after.runtimes["nvidia"])} if wanted.handler else {},
+        default_runtime=after.default_runtime if moves_default else None,
     )
 
 
@@ -80,14 +106,21 @@ def _turn_on(config: Config, wanted: Wanted) -> None:
     now = config.settings()
     if wanted.cdi and not now.cdi:
         _set_cri(config, "cdi", ("enable_cdi",), True)
-    if wanted.cdi and not {SPEC_DIR, "/run/cdi"} & set(map(posixpath.normpath, now.spec_dirs)):
+    if wanted.cdi and not reads_our_specs(now.spec_dirs):
         _set_cri(config, "cdi", ("cdi_spec_dirs",), [*now.spec_dirs, SPEC_DIR])
+    if wanted.nri and not now.nri_connections:
+        raise GpunodeError(
+            f"{config.nri_home(('disable_connections',)).file.path} has disable_connections = true, which "
+            "shuts out every external NRI plugin. Remove that line, or leave NRI off."
+        )
     if wanted.nri and not now.nri:
         _settle_version(config)
         home = config.nri_home(("disable",))
         home.file.set("nri", ("plugins", home.plugin, "disable"), False)
-    if wanted.nvidia_runtime:
-        _add_handler(config)
+    if wanted.handler:
+        _add_handler(config, wanted.nvidia_binary)
+    if wanted.nvidia_default and now.default_runtime != "nvidia":
+        _set_cri(config, "nvidia_default", DEFAULT_NAME, "nvidia")
 
 
 def _check_default_runtime(config: Config) -> None:
@@ -134,26 +167,8 @@ def _set_cri(config: Config, feature: str, key: Key, value: Any, beside: Key | N
     home.file.set(feature, ("plugins", home.plugin, *key), value)
 
 
-def _filled(table: Table) -> Table:
-    """A table without the empty tables in it."""
-    inner = {name: _filled(value) if isinstance(value, dict) else value for name, value in table.items()}
-    return {name: value for name, value in inner.items() if value != {}}
-
-
-def _nvidia_handler(config: Config) -> Table:
-    """A copy of the handler that ordinary pods get, with NVIDIA's binary."""
-    now = config.settings()
-    models = [now.runtimes.get(name, {}) for name in (now.default_runtime, "runc") if name != "nvidia"]
-    model: Table = next((each for each in models if each.get("runtime_type") == RUNC_SHIM), {})
-    options = {**model.get("options", {}), "BinaryName": NVIDIA_RUNTIME}
-    if not model:
-        systemd = any(lookup(each, ("options", "SystemdCgroup")) for each in models)
-        options["SystemdCgroup"] = systemd or config.cri_table().get("systemd_cgroup") is True
-    return _filled({**model, "runtime_type": RUNC_SHIM, "options": options})
-
-
-def _add_handler(config: Config) -> None:
-    handler = _nvidia_handler(config)
+def _add_handler(config: Config, binary: str | None) -> None:
+    handler = nvidia_handler(config, binary)
     for file in config.files:
         for edit in list(file.edits):
             # Ours follows its model. Once the admin has changed it, it is theirs.
@@ -170,8 +185,11 @@ def _add_handler(config: Config) -> None:
 def _take_back(config: Config, wanted: Wanted) -> Iterator[str]:
     """Undo edits, the newest first, and yield a warning for each that has to stay."""
     edits = [(file, edit) for file in config.files for edit in reversed(file.edits)]
-    # Whether the version can go depends on the tables left, and the spelling of a plugin on the version.
-    edits.sort(key=lambda pair: (pair[1].key == _DISABLED, pair[1].key == _VERSION))
+    # Whether the handler can go depends on the default, whether the version can on the tables left,
+    # and the spelling of a plugin on the version.
+    edits.sort(
+        key=lambda pair: (pair[1].key == _DISABLED, pair[1].key == _VERSION, pair[1].key[2:] != DEFAULT_NAME)
+    )
     for file, edit in edits:
         if not wanted.takes_back(edit.feature):
             continue
@@ -194,27 +212,3 @@ def _reason_to_stay(config: Config, file: ConfigFile, edit: Edit) -> str | None:
     if edit.key[2:] == (*RUNTIMES, "runc") and config.release.major < 2 and len(file.get(*edit.key[:-1])) > 1:
         return "containerd would lose runc while other handlers are listed"
     return None
-
-
-def _concerns(config: Config, wanted: Wanted) -> Iterator[str]:
-    now = config.settings()
-    options = lookup(now.runtimes, (now.default_runtime, "options")) or {}
-    if now.default_runtime.startswith("nvidia") or "nvidia-container-runtime" in options.get(
-        "BinaryName", ""
-    ):
-        yield (
-            f"containerd's default runtime, {now.default_runtime}, is NVIDIA's. It can expose GPUs to pods "
-            "that request none, through NVIDIA_VISIBLE_DEVICES. Unless you need that, set "
-            "default_runtime_name to runc."
-        )
-    systemd = bool(lookup(now.runtimes, ("nvidia", "options", "SystemdCgroup")))
-    if wanted.nvidia_runtime and systemd != options.get("SystemdCgroup", False):
-        yield f"The handlers nvidia and {now.default_runtime} differ in SystemdCgroup. Make them agree."
-    for file in config.files:
-        for name in sorted({"cri", CRI_V2} - set(config.cri_names(file))):
-            if any(file.get("plugins", name, key) is not None for key in ("enable_cdi", "containerd")):
-                yield (
-                    f"containerd {config.release} ignores the runtime settings under "
-                    f"{dotted(('plugins', name))} in {file.path}, because it reads that file as "
-                    f"version {config.version(file)}."
-                )

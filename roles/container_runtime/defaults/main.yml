@@ -1,2 +1,3 @@
 ---
-container_runtime_nvidia_handler: false
+container_runtime_nvidia_handler: null
+container_runtime_nvidia_default: false

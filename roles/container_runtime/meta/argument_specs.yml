@@ -1,12 +1,17 @@
 ---
 argument_specs:
   main:
-    short_description: Turn CDI on in containerd
+    short_description: Turn on CDI, NRI and the nvidia handler in the container runtime
     description:
-      - Edits the config of the containerd that the kubelet uses, and keeps every other setting and comment.
-      - It restarts containerd only after a change, and puts the old config back if containerd does not return. Running pods go on.
+      - Configures the runtime that the kubelet uses, and keeps every other setting and comment.
+      - It restarts the runtime only after a change, and puts the old config back if the runtime does not return. Running pods go on.
     options:
       container_runtime_nvidia_handler:
-        description: Also add the C(nvidia) runtime handler, which only the C(envvar) strategy needs. It never becomes the default.
+        description:
+          - Whether to have the runtime handler C(nvidia). V(false) removes it if the role added it.
+          - Unset, it is added while NRI is off, and left as it is while NRI is on.
+        type: bool
+      container_runtime_nvidia_default:
+        description: Make C(nvidia) the handler of pods that name no RuntimeClass. V(false) restores the earlier default.
         type: bool
         default: false

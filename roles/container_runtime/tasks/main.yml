@@ -3,16 +3,6 @@
   ansible.builtin.meta: end_role
   when: not ansible_facts.gpunode.gpu_node
 
-- name: Turn CDI on in containerd
-  gpunode.k8s.containerd_config:
-    path: "{{ ansible_facts.gpunode.runtime.config }}"
-    executable: "{{ ansible_facts.gpunode.runtime.executable }}"
-    service: "{{ ansible_facts.gpunode.runtime.unit }}"
-    cdi: true
-    nvidia_runtime: "{{ container_runtime_nvidia_handler }}"
+- name: Configure the container runtime
+  gpunode.k8s.node_runtime:
   register: __container_runtime_config
-
-- name: Record the edit on the node
-  gpunode.k8s.node_record:
-    role: container_runtime
-    edited: "{{ __container_runtime_config.files }}"

@@ -2,15 +2,18 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
+from google.protobuf.any_pb2 import Any
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.containerd import cri, daemon, node, rollout
 from ansible_collections.gpunode.k8s.plugins.module_utils.containerd.binary import Binary
+from ansible_collections.gpunode.k8s.plugins.module_utils.containerd.live import Features, Live
 from ansible_collections.gpunode.k8s.plugins.module_utils.containerd.snapshot import Change, Snapshot
 from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
 
@@ -34,11 +37,25 @@ PROGRAMS = {
 }
 
 
+UNIT = node.Unit("containerd")
+STATUS = {
+    "enableCDI": True,
+    "cdiSpecDirs": ["/etc/cdi", "/run/cdi"],
+    "containerd": {
+        "defaultRuntimeName": "runc",
+        "runtimes": {"runc": {"options": None}, "nvidia": {"options": {"binaryName": "sh"}}},
+    },
+    "registry": {"password": "hunter2"},
+}
+
+
 class Node:
     def __init__(self, path, etc):
         self.path, self.etc = path, etc
         self.binary = Binary(str(path / "bin/containerd"))
         self.pending = path / "run/containerd.service.pending.json"
+        self.status = STATUS
+        self.needed = Features(cri=True, cdi=True)
         self.unit()
         etc.write("old")
         (path / "loaded").write_text("old")
@@ -52,16 +69,15 @@ class Node:
     def order(self, text, restart=True):
         root, old = str(self.etc.root), self.etc.read()
         changes = [Change(root, old, text)] if text != old else []
-        needed = daemon.Features(cri=True, cdi=True)
         return node.Order.unpack(
-            node.Order(Snapshot.take(root), changes, [(root, text)], restart, needed).pack()
+            node.Order(Snapshot.take(root), changes, [(root, text)], restart, self.needed).pack()
         )
 
-    def apply(self, text, service="containerd", check_mode=False, restart=True):
+    def apply(self, text, service=UNIT, check_mode=False, restart=True):
         return node.apply(self.order(text, restart), self.binary, service, check_mode=check_mode)
 
     def survey(self):
-        return node.survey(str(self.etc.root), [], self.binary, "containerd")
+        return node.survey(str(self.etc.root), [], self.binary, UNIT)
 
     def state(self):
         """The text on disk, the text in the daemon, and the number of restarts."""
@@ -78,29 +94,31 @@ def host(tmp_path, etc, monkeypatch):
     monkeypatch.setenv("HERE", str(tmp_path))
     monkeypatch.setattr(rollout, "PENDING_FOLDER", tmp_path / "run")
     monkeypatch.setattr(daemon, "_ANSWER_SECONDS", 0)
-    return Node(tmp_path, etc)
-
-
-@pytest.fixture
-def serve_status(tmp_path):
-    """Starts a real gRPC server whose verbose Status holds the given config."""
-    server = grpc.server(ThreadPoolExecutor(1))
-
-    def start(config):
-        def status(request, context):
-            if config is None:
-                context.abort(grpc.StatusCode.UNKNOWN, "server is not initialized yet")
-            return json.dumps(config, separators=(",", ":")).encode() if request == b"\x08\x01" else b""
-
-        methods = {"Status": grpc.unary_unary_rpc_method_handler(status)}
-        server.add_generic_rpc_handlers(
-            [grpc.method_handlers_generic_handler("runtime.v1.RuntimeService", methods)]
-        )
-        server.add_insecure_port(f"unix:{tmp_path}/sock")
-        server.start()
-
-    yield start
+    made = Node(tmp_path, etc)
+    server = serve_status(made, tmp_path / "sock")
+    yield made
     server.stop(None).wait()
+
+
+def serve_status(host, path):
+    """A real gRPC server whose verbose Status holds the host's `status`."""
+
+    def status(request, context):
+        if host.status is None:
+            context.abort(grpc.StatusCode.UNKNOWN, "server is not initialized yet")
+        # An Any has the wire format of a map's entry, and its value the field number of `info`.
+        info = {"golang": "{}", "config": json.dumps(host.status), "lastCNILoadStatus": "OK"}
+        entries = (Any(type_url=key, value=text.encode()).SerializeToString() for key, text in info.items())
+        return b"".join(Any(value=entry).SerializeToString() for entry in entries if request == b"\x08\x01")
+
+    server = grpc.server(ThreadPoolExecutor(1))
+    methods = {"Status": grpc.unary_unary_rpc_method_handler(status)}
+    server.add_generic_rpc_handlers(
+        [grpc.method_handlers_generic_handler("runtime.v1.RuntimeService", methods)]
+    )
+    server.add_insecure_port(f"unix:{path}")
+    server.start()
+    return server
 
 
 def test_a_change_costs_one_restart(host):
@@ -141,11 +159,52 @@ def test_a_daemon_that_does_not_come_back_is_rolled_back(host, text, symptom):
     assert not host.pending.exists()
 
 
-def test_a_daemon_that_comes_back_without_cdi_is_rolled_back(host, serve_status):
-    serve_status({"enableCDI": False})
-    with pytest.raises(GpunodeError, match="CDI off"):
+@pytest.mark.parametrize(
+    ("status", "needed", "symptom"),
+    [
+        ({"enableCDI": False}, {"cdi": True}, "CDI off"),
+        ({"cdiSpecDirs": ["/etc/cdi"]}, {"cdi": True}, "no /var/run/cdi"),
+        ({}, {"handlers": {"kata": {}}}, "no handler kata"),
+        ({}, {"handlers": {"nvidia": {"BinaryName": "/bin/other"}}}, "BinaryName = 'sh'"),
+        ({}, {"handlers": {"nvidia": {"SystemdCgroup": True}}}, "SystemdCgroup = False"),
+        ({}, {"default_runtime": "nvidia"}, "the default runtime runc"),
+    ],
+)
+def test_a_daemon_that_comes_back_without_a_setting_is_rolled_back(host, status, needed, symptom):
+    host.status, host.needed = {**STATUS, **status}, Features(cri=True, **needed)
+    with pytest.raises(GpunodeError, match=symptom):
         host.apply("new")
     assert host.state() == ("old", "old", 2)
+
+
+def test_a_daemon_whose_cri_never_gets_ready_is_rolled_back(host):
+    host.status = None
+    with pytest.raises(GpunodeError, match="CRI does not answer"):
+        host.apply("new")
+    assert host.state() == ("old", "old", 2)
+
+
+def test_nri_is_live_only_while_the_daemon_listens_on_its_socket(host):
+    path = host.path / "nri.sock"
+
+    def lacking():
+        return Features(nri_socket=str(path)).lacking(Live(**host.survey()["live"]))
+
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(path))
+        assert lacking()
+        listener.listen()
+        assert not lacking()
+    assert path.is_socket()
+    assert lacking() == [f"no NRI socket at {path}"]
+
+
+def test_a_default_handler_without_its_program_is_refused(host):
+    missing = {"nvidia": {"BinaryName": f"{host.path}/gone"}}
+    host.needed = Features(cri=True, handlers=missing, default_runtime="nvidia")
+    with pytest.raises(GpunodeError, match="no pod could start"):
+        host.apply("new")
+    assert host.state() == ("old", "old", 0)
 
 
 def test_a_rollback_that_does_not_help_says_so(host):
@@ -219,7 +278,7 @@ def test_a_file_that_changed_since_it_was_read_is_not_overwritten(host):
     order = host.order("new")
     host.etc.write("by hand")
     with pytest.raises(GpunodeError, match="changed while this task ran"):
-        node.apply(order, host.binary, "containerd", check_mode=False)
+        node.apply(order, host.binary, UNIT, check_mode=False)
     assert host.state() == ("by hand", "old", 0)
 
 
@@ -240,19 +299,13 @@ def test_the_temporary_file_of_a_killed_write_is_removed(host):
     assert host.etc.contents() == kept
 
 
-@pytest.mark.parametrize(
-    ("config", "answer"),
-    [
-        ({"enableCDI": False}, False),
-        ({"pad": "x" * 200_000, "enableCDI": True}, True),
-        ({}, None),
-        (None, None),
-    ],
-)
-def test_the_live_setting_comes_from_the_configured_socket(host, serve_status, config, answer):
-    serve_status(config)
-    assert host.survey()["live_cdi"] is answer
+def test_the_live_settings_come_from_the_configured_socket_without_secrets(host):
+    host.status = {"pad": "x" * 200_000, **STATUS}
+    live = host.survey()["live"]
+    assert (live["cdi"], live["default_runtime"]) == (True, "runc")
+    assert live["handlers"]["nvidia"] == {"BinaryName": "sh", "SystemdCgroup": False}
+    assert "hunter2" not in json.dumps(live)
 
 
 def test_no_daemon_is_no_answer(tmp_path):
-    assert cri.cdi_enabled(str(tmp_path / "sock")) is None
+    assert cri.config(str(tmp_path / "sock")) is None

@@ -1,0 +1,105 @@
+"""A node's containerd as the controller reaches it: survey its files and daemon, then apply changes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ...module_utils.containerd.live import Features, Live
+from ...module_utils.containerd.node import Order
+from ...module_utils.containerd.snapshot import Change, Snapshot, unpack
+from ...module_utils.core.errors import GpunodeError
+from ...module_utils.entry import Result, diff_entry
+from ..action import ControllerAction
+from .effective import Config
+from .loader import UnreadImportError, load
+from .release import Release
+
+
+@dataclass(frozen=True)
+class Survey:
+    snapshot: Snapshot
+    version: str
+    config: Config
+    live: Live | None
+    """None without a service, and while its CRI does not answer."""
+    stopped: bool
+    restart_owed: bool
+    leftovers: bool
+    validates: bool
+    """Whether the node has a binary of this release. Another would judge the config by the wrong rules."""
+
+    @property
+    def release(self) -> Release:
+        return self.config.release
+
+
+@dataclass(frozen=True)
+class Remote:
+    """The fields but `version` are the options of containerd_files."""
+
+    action: ControllerAction
+    path: str
+    executable: str | None = None
+    service: str | None = None
+    address: str | None = None
+    ctr: Sequence[str] | None = None
+    version: str | None = None
+    """The release to plan for, in place of the binary's."""
+
+    def survey(self, extra: Iterable[str] = ()) -> Survey:
+        """Read the config with its imports, and what the `extra` paths and patterns match."""
+        imports = list(extra)
+        while True:
+            found = self._call(imports=imports)
+            version = self.version or found["version"]
+            if not version:
+                raise GpunodeError(
+                    "containerd is not on the node's PATH. Set `executable` or `containerd_version`."
+                )
+            snapshot, release = Snapshot(**unpack(found["snapshot"])), Release.parse(version)
+            try:
+                config = Config(load(snapshot, release), release)
+            except UnreadImportError as error:
+                if error.pattern in imports:
+                    raise
+                imports.append(error.pattern)
+                continue
+            return Survey(
+                snapshot=snapshot,
+                version=version,
+                config=config,
+                live=Live(**found["live"]) if found["live"] else None,
+                stopped=found["stopped"],
+                restart_owed=found["restart_owed"],
+                leftovers=found["leftovers"],
+                validates=bool(found["version"]) and Release.parse(found["version"]) == release,
+            )
+
+    def apply(
+        self,
+        survey: Survey,
+        changes: list[Change],
+        trial: list[tuple[str, str]],
+        restart: bool,
+        needed: Features,
+    ) -> bool:
+        """Returns whether the service was restarted, which it also is if a killed run owes that."""
+        restart = restart or survey.restart_owed
+        if not (changes or restart or survey.leftovers):
+            return False
+        order = Order(survey.snapshot, changes, trial if survey.validates else [], restart, needed)
+        return bool(self._call(order=order.pack())["restarted"])
+
+    def _call(self, **arguments: Any) -> Result:
+        shared = {name: getattr(self, name) for name in ("path", "executable", "service", "address", "ctr")}
+        given = {name: value for name, value in shared.items() if value is not None}
+        return self.action.on_node_unlogged("containerd_files", **given, **arguments)
+
+
+def diffs(changes: Iterable[Change]) -> list[dict[str, str]]:
+    def shown(text: str | None) -> str:
+        return (text or "").encode("utf-8", "replace").decode()
+
+    return [diff_entry(change.path, shown(change.before), shown(change.after)) for change in changes]
