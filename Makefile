@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 LAB := PYTHONPATH=tests $(BIN)/python -m lab
-ROLES := $(notdir $(wildcard roles/*))
+SCENARIOS := $(notdir $(wildcard molecule/*))
 export PATH := $(BIN):$(PATH)
 # This checkout, ahead of any installed copy of the collection.
 export ANSIBLE_COLLECTIONS_PATH := $(CURDIR)/collections
@@ -21,6 +21,7 @@ test: announce system-packages check ## Lint, types, unit tests, and every Molec
 
 LAB_PARTS = scenarios integration
 test-full: LAB_PARTS += slow
+test-full: export GPUNODE_LAB_MARKS = slow or not slow
 test-full: test ## The same, and the slow variants (root)
 
 setup: .venv/.ready ## Create .venv with every tool, and .venv/bin/gpunode
@@ -39,7 +40,7 @@ unit: setup
 bench: setup ## Start-up time, memory, idle CPU and RPC latency of the plugin; no root, no lab
 	@PYTHONPATH=tests python -m bench
 
-scenarios: scenario-default $(ROLES:%=scenario-%) ## Every Molecule scenario, on one shared lab (root)
+scenarios: $(SCENARIOS:%=scenario-%) ## Every Molecule scenario, on one shared lab (root)
 
 scenario-%: lab-up ## One scenario, such as scenario-cdi (root)
 	molecule test --scenario-name $*
@@ -48,7 +49,7 @@ scenario-%: lab-up ## One scenario, such as scenario-cdi (root)
 integration: lab-up ## The lab's own guards, and the collection as users install it (root)
 	pytest -q tests/integration -m 'not slow'
 
-slow: lab-up ## Only the slow variants (root)
+slow: lab-up ## Only the slow integration tests (root)
 	pytest -q tests/integration -m slow
 
 lab-up: system-packages ## Start the lab, and write .lab/inventory.yml and .lab/kubeconfig (root)

@@ -26,6 +26,7 @@ ansible:
 verifier:
   name: testinfra
   options:
+    m: ${GPUNODE_LAB_MARKS:-not slow}
     tb: short
     durations: "3"
 scenario:

@@ -70,7 +70,8 @@ def _kubelet_problems(facts: Facts) -> Iterator[str]:
     if not (kubelet and kubelet.joined):
         return
     if not kubelet.running:
-        yield f"The kubelet is not running. Start it with `systemctl start {kubelet.unit.removesuffix('.service')}`."
+        name = kubelet.unit.removesuffix(".service")
+        yield f"The kubelet is not running. Start it with `systemctl start {name}`."
     elif runtime and Path(runtime.socket).resolve() != Path(kubelet.runtime_socket).resolve():
         yield (
             f"gpunode_runtime chose the {runtime.name} at {runtime.socket}, but the kubelet uses "

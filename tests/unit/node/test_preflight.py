@@ -21,9 +21,17 @@ RUNTIME = Runtime("containerd", "1.7.24", "/usr/bin/containerd", "containerd.ser
 GOOD = Facts(Bus((GPU,)), SYSTEM, Identity("a", "b", "c"), KUBELET, RUNTIME, True, False, None)
 
 
-def test_a_good_node_has_no_problem():
+@pytest.mark.parametrize(
+    "runtime",
+    [
+        RUNTIME,
+        replace(RUNTIME, name="crio", unit="crio.service"),
+        replace(RUNTIME, unit="rke2-agent.service", distribution="rke2"),
+    ],
+)
+def test_a_good_node_has_no_problem(runtime):
     assert GOOD.gpu_node
-    assert preflight.problems(GOOD) == []
+    assert preflight.problems(replace(GOOD, runtime=runtime)) == []
 
 
 @pytest.mark.parametrize(
@@ -37,9 +45,10 @@ def test_a_good_node_has_no_problem():
         ({"system": replace(SYSTEM, systemd=False)}, "systemd is not running"),
         ({"kubelet": None, "runtime": None}, "No kubelet"),
         ({"runtime": None}, "No container runtime answers"),
-        ({"runtime": replace(RUNTIME, name="crio", executable="/usr/bin/crio")}, "uses /usr/bin/crio"),
-        ({"runtime": replace(RUNTIME, unit="rke2-agent.service")}, "run by rke2-agent.service"),
-        ({"runtime": replace(RUNTIME, version="1.6.20")}, "1.6.20 has no CDI"),
+        ({"runtime": replace(RUNTIME, name="cri-dockerd", executable="/bin/cri-dockerd")}, "cri-dockerd"),
+        ({"runtime": replace(RUNTIME, unit="docker.service")}, "run by docker.service"),
+        ({"runtime": replace(RUNTIME, version=None)}, "does not tell its version"),
+        ({"kubelet": None, "doubt": "Name the one to use."}, "Name the one"),
     ],
 )
 def test_each_problem_is_named_once(change, message):
@@ -86,8 +95,15 @@ def test_a_flag_beats_a_drop_in_which_beats_the_config(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("kubelet", "runtime", "passes"),
-    [("1.29.0", "1.7.2", True), ("1.28.9", "2.1.0", False), ("1.34.0", "1.7.1", False)],
+    ("kubelet", "name", "version", "passes"),
+    [
+        ("1.29.0", "containerd", "1.7.2", True),
+        ("1.28.9", "containerd", "2.1.0", False),
+        ("1.34.0", "containerd", "1.7.1", False),
+        ("1.29.0", "crio", "1.28.0", True),
+        ("1.29.0", "crio", "1.27.9", False),
+    ],
 )
-def test_old_kubelets_and_runtimes_need_annotations(kubelet, runtime, passes):
-    assert passes_cdi_devices(replace(KUBELET, version=kubelet), replace(RUNTIME, version=runtime)) is passes
+def test_old_kubelets_and_runtimes_need_annotations(kubelet, name, version, passes):
+    runtime = replace(RUNTIME, name=name, version=version)
+    assert passes_cdi_devices(replace(KUBELET, version=kubelet), runtime) is passes
