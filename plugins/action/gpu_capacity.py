@@ -10,8 +10,7 @@ from ..module_utils.core.devices import GPU_RESOURCE
 from ..module_utils.core.errors import GpunodeError
 from ..module_utils.entry import Result
 from ..plugin_utils.action import ControllerAction
-from ..plugin_utils.cluster import capacity, host, lookup
-from ..plugin_utils.cluster.api import Cluster
+from ..plugin_utils.cluster import access, capacity, host, lookup
 
 
 class ActionModule(ControllerAction):
@@ -30,7 +29,7 @@ class ActionModule(ControllerAction):
 
     def work(self, params: dict[str, Any]) -> Result:
         goal = capacity.Goal(_counts(params), params["exclusive"], params["ignored"])
-        cluster = Cluster(params["kubeconfig"], params["context"])
+        cluster = access.connect(self, params["kubeconfig"], params["context"])
         if params["node"]:
             find = partial(lookup.by_name, cluster, params["node"])
         else:
@@ -40,11 +39,11 @@ class ActionModule(ControllerAction):
         return {**reading, "matches": not problem, **({"failed": True, "msg": problem} if problem else {})}
 
     def _host(self) -> lookup.Host:
-        facts = self.task_vars.get("ansible_facts", {}).get("gpunode")
+        facts = access.facts_of(self)
         # On a delegate or over a local connection, a module would describe another machine.
         if not facts and not self._task.delegate_to and self._connection.transport != "local":
             facts = self.on_node("node_facts")["ansible_facts"]["gpunode"]
-        return host.describe(facts or {}, self.task_vars, self._templar.template)
+        return host.describe(facts, self.task_vars, self._templar.template)
 
 
 def _counts(params: dict[str, Any]) -> dict[str, capacity.Counts]:

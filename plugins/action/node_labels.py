@@ -9,8 +9,8 @@ from ..module_utils.core.errors import GpunodeError
 from ..module_utils.core.labels.names import PRESENT
 from ..module_utils.entry import Result, diff_entry
 from ..plugin_utils.action import ControllerAction
-from ..plugin_utils.cluster import host, labelling, lookup
-from ..plugin_utils.cluster.api import Cluster, Node, UnavailableError
+from ..plugin_utils.cluster import access, host, labelling, lookup
+from ..plugin_utils.cluster.api import UnavailableError
 from ..plugin_utils.cluster.taint import Taint
 
 
@@ -30,10 +30,12 @@ class ActionModule(ControllerAction):
         taint, through_nfd = Taint.parse(params["taint"]), params["method"] == "nfd"
         if not (params["nfd_folder"] or "").startswith("/"):
             raise GpunodeError(f"node_labels_nfd_folder is {params['nfd_folder']!r}. Give an absolute path.")
-        facts = self.task_vars.get("ansible_facts", {}).get("gpunode")
+        facts = access.facts_of(self)
         if not facts:
             raise GpunodeError("The host's facts are missing. Apply the role gpunode.k8s.node_labels.")
-        cluster = Cluster(params["kubeconfig"], params["context"])
+        if not access.joined(self):
+            return {"skipped": True, "msg": "The node has not joined a cluster, so it has no Node to label."}
+        cluster = access.connect(self, params["kubeconfig"], params["context"])
         on_node = partial(
             self.on_node,
             "node_features",
@@ -41,8 +43,9 @@ class ActionModule(ControllerAction):
             plugin_config=params["plugin_config"],
             nfd_folder=params["nfd_folder"] if through_nfd else None,
         )
+        worth_waiting = facts["gpu_node"] and not self._task.check_mode
         try:
-            node = self._find(cluster, facts, params)
+            node = host.find_node(self, cluster, params["node"], params["timeout"] if worth_waiting else 0)
         except (lookup.NodeNotFoundError, UnavailableError) as error:
             if isinstance(error, lookup.NodeNotFoundError) and not facts["gpu_node"]:
                 return on_node()
@@ -73,13 +76,3 @@ class ActionModule(ControllerAction):
             "warnings": [*read["notes"], *plan.warnings],
             **({"msg": read["msg"]} if "msg" in read else {}),
         }
-
-    def _find(self, cluster: Cluster, facts: dict[str, Any], params: dict[str, Any]) -> Node:
-        if params["node"]:
-            find = partial(lookup.by_name, cluster, params["node"])
-        else:
-            find = partial(
-                lookup.by_host, cluster, host.describe(facts, self.task_vars, self._templar.template)
-            )
-        worth_waiting = facts["gpu_node"] and not self._task.check_mode
-        return lookup.patiently(find, params["timeout"] if worth_waiting else 0)

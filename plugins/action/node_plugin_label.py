@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any, ClassVar
 
 from ..module_utils.core.errors import GpunodeError
 from ..module_utils.entry import Result
 from ..plugin_utils.action import ControllerAction
-from ..plugin_utils.cluster import host, lookup
-from ..plugin_utils.cluster.api import Cluster
+from ..plugin_utils.cluster import access, host
 
 _LABEL = "nvidia.com/gpu.deploy.device-plugin"
 # Enough for a passing error, and little for those who run the role without a cluster.
@@ -17,7 +15,6 @@ _PATIENCE_SECONDS = 3
 
 
 class ActionModule(ControllerAction):
-    _requires_connection = False
     argument_spec: ClassVar[dict[str, Any]] = {
         "node": {"type": "str"},
         "kubeconfig": {"type": "raw"},
@@ -25,15 +22,12 @@ class ActionModule(ControllerAction):
     }
 
     def work(self, params: dict[str, Any]) -> Result:
-        facts = self.task_vars.get("ansible_facts", {}).get("gpunode") or {}
-        machine = host.describe(facts, self.task_vars, self._templar.template)
+        if not access.joined(self):
+            # Nothing else could start the plugin when the node joins.
+            return {"deploy": True, "node": None, "reason": None}
         try:
-            cluster = Cluster(params["kubeconfig"], params["context"])
-            if params["node"]:
-                find = partial(lookup.by_name, cluster, params["node"])
-            else:
-                find = partial(lookup.by_host, cluster, machine)
-            node = lookup.patiently(find, _PATIENCE_SECONDS)
+            cluster = access.connect(self, params["kubeconfig"], params["context"])
+            node = host.find_node(self, cluster, params["node"], _PATIENCE_SECONDS)
         except GpunodeError as error:
             return {
                 "deploy": None,

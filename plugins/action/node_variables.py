@@ -7,17 +7,16 @@ from typing import Any, ClassVar
 from ..module_utils.entry import Result
 from ..plugin_utils import variables
 from ..plugin_utils.action import ControllerAction
-from ..plugin_utils.cluster.api import Cluster
+from ..plugin_utils.cluster import access
 
 
 class ActionModule(ControllerAction):
     _requires_connection = False
-    argument_spec: ClassVar[dict[str, Any]] = {"check_kubeconfig": {"type": "bool", "default": False}}
+    argument_spec: ClassVar[dict[str, Any]] = {}
 
     def work(self, params: dict[str, Any]) -> Result:
         options = variables.declared()
         warnings = variables.check_names(self.task_vars, options)
         values = variables.check_values(self.values_of(options), options)
-        if params["check_kubeconfig"]:
-            Cluster(values["gpunode_kubeconfig"], values["gpunode_kube_context"])
+        access.check_variables(values, self.task_vars["groups"]["all"])
         return {"warnings": warnings}

@@ -5,11 +5,6 @@ module: node_variables
 short_description: Check a host's variables for all the collection's roles
 description:
   - Runs on the controller. Refuses a wrong value or a misspelt name before any role changes the node.
-options:
-  check_kubeconfig:
-    description: Also check that the kubeconfig loads. The cluster is not contacted.
-    type: bool
-    default: false
 author: The gpunode.k8s maintainers
 extends_documentation_fragment:
   - gpunode.k8s.attributes.read_only

@@ -1,27 +1,24 @@
-"""Reading and patching Node objects. No other file imports the kubernetes client."""
+"""Reading and changing the cluster's objects."""
 
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, Callable
-
-from ansible import constants
+from typing import Any
+from urllib.parse import quote, urlencode
 
 from ...module_utils.core.errors import GpunodeError
-from ..action import require
+from .transport import Kubeconfig, Transport
+from .transport import UnavailableError as UnavailableError
 
+Object = dict[str, Any]
+
+NODES = "/api/v1/nodes"
+_PODS = "/api/v1/pods"
+_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 _PAGE = 500
-_REQUEST_TIMEOUT = 15
-_READ = "get and list"
-
-
-class UnavailableError(GpunodeError):
-    """The API server did not answer this time, or another writer came first."""
 
 
 class ForbiddenError(GpunodeError):
@@ -64,105 +61,99 @@ class Node:
 
 
 class Cluster:
-    def __init__(self, kubeconfig: str | dict[str, Any] | None, context: str | None) -> None:
-        """Load the credentials. Nothing is sent yet."""
-        require("kubernetes")
-        from kubernetes import client
+    """A `kind` is the path of a collection, such as NODES."""
 
-        configuration = client.Configuration()
-        _load(configuration, kubeconfig, context or os.environ.get("K8S_AUTH_CONTEXT") or None)
-        configuration.retries = 0
-        self.server: str = configuration.host
-        self._api = client.CoreV1Api(client.ApiClient(configuration))
+    def __init__(self, kubeconfig: Kubeconfig, context: str | None, host: str | None = None) -> None:
+        self._transport = Transport(kubeconfig, context, host)
+        self.server = self._transport.server
 
     def node(self, name: str) -> Node | None:
-        found = self._request(self._api.read_node, _READ, name=name)
+        found = self.get(NODES, name)
         return Node.from_json(found) if found else None
 
     def nodes(self) -> Iterator[Node]:
-        token = None
-        while page := self._request(self._api.list_node, _READ, limit=_PAGE, _continue=token):
-            yield from map(Node.from_json, page["items"])
-            if not (token := page.get("metadata", {}).get("continue")):
-                return
+        return map(Node.from_json, self.items(NODES))
 
-    def patch(self, node: Node, patch: dict[str, Any], *, dry_run: bool) -> None:
+    def pods(self, node_name: str | None = None) -> Iterator[Object]:
+        """Those that have not finished, on one node or anywhere."""
+        where = f",spec.nodeName={node_name}" if node_name else ""
+        return self.items(_PODS, fieldSelector=_UNFINISHED + where)
+
+    def patch(self, node: Node, patch: Object, *, dry_run: bool) -> None:
         """Merge a patch into the node, provided that it is still as it was read."""
         metadata = {**patch.get("metadata", {}), "resourceVersion": node.resource_version}
-        body, dry = {**patch, "metadata": metadata}, "All" if dry_run else None
-        if self._request(self._api.patch_node, "patch", name=node.name, body=body, dry_run=dry) is None:
+        self.merge(NODES, node.name, {**patch, "metadata": metadata}, dry_run=dry_run)
+
+    def get(self, kind: str, name: str) -> Object | None:
+        return self._request("GET", "get and list" if kind == NODES else "get", kind, name)
+
+    def items(self, kind: str, page: int = _PAGE, **selectors: str) -> Iterator[Object]:
+        query: Object = {**selectors, "limit": page}
+        while found := self._request("GET", "get and list" if kind == NODES else "list", kind, query=query):
+            yield from found["items"] or ()
+            if not (token := found.get("metadata", {}).get("continue")):
+                return
+            query["continue"] = token
+
+    def create(self, kind: str, body: Object, *, dry_run: bool) -> None:
+        self._request("POST", "create", kind, body=body, query=_dry(dry_run))
+
+    def merge(self, kind: str, name: str, patch: Object, *, dry_run: bool) -> None:
+        if self._request("PATCH", "patch", kind, name, patch, _dry(dry_run)) is None:
             raise UnavailableError(
-                f"Node {node.name} was deleted from the cluster at {self.server} meanwhile."
+                f"{_plural(kind)}/{name} was deleted from the cluster at {self.server} meanwhile."
             )
 
-    def _request(self, call: Callable[..., Any], verbs: str, **arguments: Any) -> dict[str, Any] | None:
-        from kubernetes.client.exceptions import ApiException
-        from urllib3.exceptions import HTTPError, SSLError
+    def delete(self, kind: str, found: Object, *, dry_run: bool) -> bool:
+        """Provided that it is still as it was read. False if it has gone already."""
+        metadata = found["metadata"]
+        options = {
+            "preconditions": {key: metadata[key] for key in ("uid", "resourceVersion")},
+            # With a body, the server passes over a dryRun in the query.
+            "dryRun": ["All"] if dry_run else [],
+        }
+        return self._request("DELETE", "delete", kind, metadata["name"], options) is not None
 
+    def _request(
+        self,
+        method: str,
+        verbs: str,
+        kind: str,
+        name: str | None = None,
+        body: Object | None = None,
+        query: Object | None = None,
+    ) -> Object | None:
+        """None where the object with that name does not exist."""
+        target = f"{kind}/{quote(name, safe='')}" if name else kind
+        target += f"?{urlencode(query)}" if query else ""
+        response = self._transport.send(method, target, None if body is None else json.dumps(body))
+        if response.status == 404 and name:
+            return None
+        if not 200 <= response.status < 300:
+            raise self._refusal(response, f"{verbs} {_plural(kind)}")
         try:
-            response = call(**arguments, _preload_content=False, _request_timeout=_REQUEST_TIMEOUT)
-            if response.status != 200:
-                refusal = ApiException(status=response.status, reason=response.reason)
-                refusal.body = response.data
-                raise refusal
-            found: dict[str, Any] = json.loads(response.data)
-        except ApiException as error:
-            if error.status == 404:
-                return None
-            raise self._refusal(error, verbs) from error
-        except (HTTPError, OSError, ValueError) as error:
-            reason = getattr(error, "reason", None) or error
-            kind = GpunodeError if isinstance(reason, SSLError) else UnavailableError
-            raise kind(
-                f"The controller cannot reach the API server {self.server}: {reason}. "
-                "Check the server and its certificate authority in the kubeconfig."
+            found: Object = json.loads(response.data)
+        except ValueError as error:
+            raise UnavailableError(
+                f"{self.server} does not answer in JSON, as an API server does. Check the kubeconfig."
             ) from error
         return found
 
-    def _refusal(self, error: Any, verbs: str) -> GpunodeError:
-        problem = f"The API server {self.server} answered {error.status} {error.reason}."
+    def _refusal(self, response: Any, right: str) -> GpunodeError:
+        problem = f"The API server {self.server} answered {response.status} {response.reason}."
         # RBAC, an admission policy and a wrong value are told apart only by this message.
         with suppress(ValueError, TypeError, KeyError):
-            problem += f" It says: {json.loads(error.body)['message'].rstrip('.')}."
-        if error.status in (409, 410, 429) or error.status >= 500:
+            problem += f" It says: {json.loads(response.data)['message'].rstrip('.')}."
+        if response.status in (409, 410, 429) or response.status >= 500:
             return UnavailableError(problem)
-        if error.status in (401, 403):
-            return ForbiddenError(f"{problem} Use a kubeconfig whose user may {verbs} nodes.")
+        if response.status in (401, 403):
+            return ForbiddenError(f"{problem} Use a kubeconfig whose user may {right}.")
         return GpunodeError(problem)
 
 
-def _load(configuration: Any, kubeconfig: str | dict[str, Any] | None, context: str | None) -> None:
-    import yaml
-    from kubernetes import config
+def _plural(kind: str) -> str:
+    return kind.rpartition("/")[2]
 
-    kubeconfig = kubeconfig or os.environ.get("K8S_AUTH_KUBECONFIG") or os.environ.get("KUBECONFIG")
-    kubeconfig = kubeconfig or "~/.kube/config"
-    if not isinstance(kubeconfig, (str, dict)):
-        raise GpunodeError("kubeconfig is neither a path nor a dictionary. Join several paths with colons.")
-    if isinstance(kubeconfig, dict):
-        loader, origin = config.load_kube_config_from_dict, "The given kubeconfig"
-    else:
-        loader, origin = config.load_kube_config, f"The kubeconfig {kubeconfig}"
-        if not any(Path(path).expanduser().is_file() for path in kubeconfig.split(os.pathsep)):
-            raise GpunodeError(
-                f"{origin} does not exist on the controller. Copy the cluster's kubeconfig there, or name "
-                "another in gpunode_kubeconfig (the module's option is kubeconfig)."
-            )
-    try:
-        # The client leaves its key files for exit handlers, which Ansible's workers never run.
-        # Ansible removes its own private folder.
-        loader(
-            kubeconfig,
-            context,
-            configuration,
-            persist_config=False,
-            temp_file_path=constants.DEFAULT_LOCAL_TMP,
-        )
-    except yaml.MarkedYAMLError as error:
-        # The parser's own message would quote the file, which holds credentials.
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise GpunodeError(f"{origin} is not valid YAML at line {line}. Fetch it again.") from None
-    except (config.ConfigException, yaml.YAMLError, OSError, ValueError, TypeError, AttributeError) as error:
-        raise GpunodeError(
-            f"{origin} cannot be used: {error}. Check it with `kubectl config view`."
-        ) from error
+
+def _dry(dry_run: bool) -> Object:
+    return {"dryRun": "All"} if dry_run else {}

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, Callable
 
-from . import lookup
+from ..action import ControllerAction
+from . import access, lookup
+from .api import Cluster, Node
 
 
 def describe(facts: dict[str, Any], task_vars: dict[str, Any], template: Callable[[Any], Any]) -> lookup.Host:
@@ -21,3 +24,11 @@ def describe(facts: dict[str, Any], task_vars: dict[str, Any], template: Callabl
         machine_id=identity.get("machine_id", ""),
         boot_id=identity.get("boot_id", ""),
     )
+
+
+def find_node(action: ControllerAction, cluster: Cluster, name: str | None, timeout: float) -> Node:
+    """The Node of that name, or else the one that stands for the task's host."""
+    if name:
+        return lookup.patiently(partial(lookup.by_name, cluster, name), timeout)
+    machine = describe(access.facts_of(action), action.task_vars, action._templar.template)
+    return lookup.patiently(partial(lookup.by_host, cluster, machine), timeout)

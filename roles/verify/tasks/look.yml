@@ -2,7 +2,14 @@
 - name: Check the node
   gpunode.k8s.node_check:
     expected_gpus: "{{ gpunode_expected_gpus }}"
+    runtime: "{{ gpunode_runtime }}"
+    nri: "{{ gpunode_nri_enabled }}"
   register: __verify_node
+
+- name: Get ready to ask the cluster
+  ansible.builtin.import_role:
+    name: gpunode.k8s.preflight
+    tasks_from: cluster
 
 - name: Ask the cluster whether this node is to run the plugin
   gpunode.k8s.node_plugin_label:

@@ -1,0 +1,49 @@
+"""The pods and workload templates that name a RuntimeClass."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from .api import Cluster, Object
+
+_WORKLOADS = {
+    "Deployment": "/apis/apps/v1/deployments",
+    "DaemonSet": "/apis/apps/v1/daemonsets",
+    "StatefulSet": "/apis/apps/v1/statefulsets",
+    "CronJob": "/apis/batch/v1/cronjobs",
+    "Job": "/apis/batch/v1/jobs",
+    "ReplicationController": "/api/v1/replicationcontrollers",
+    "ReplicaSet": "/apis/apps/v1/replicasets",
+}
+
+
+def of_class(cluster: Cluster, name: str) -> Iterator[str]:
+    """Each as `Kind namespace/name`. The pods, which are the longest list, are fetched last if at all."""
+    for kind, path in _WORKLOADS.items():
+        for workload in cluster.items(path):
+            if _pod_spec(workload).get("runtimeClassName") == name and _can_make_pods(kind, workload):
+                yield _show(kind, workload)
+    for pod in cluster.pods():
+        if pod["spec"].get("runtimeClassName") == name:
+            yield _show("Pod", pod)
+
+
+def _pod_spec(workload: Object) -> Object:
+    spec = workload["spec"].get("jobTemplate", workload)["spec"]
+    found: Object = (spec.get("template") or {}).get("spec") or {}
+    return found
+
+
+def _can_make_pods(kind: str, workload: Object) -> bool:
+    """What is suspended or scaled to zero can. A finished Job and a Deployment's old revision cannot."""
+    if kind == "Job":
+        conditions = workload.get("status", {}).get("conditions") or ()
+        return not any(c["type"] in ("Complete", "Failed") and c["status"] == "True" for c in conditions)
+    if kind == "ReplicaSet":
+        owners = {owner["kind"] for owner in workload["metadata"].get("ownerReferences") or ()}
+        return workload["spec"].get("replicas") != 0 or "Deployment" not in owners
+    return True
+
+
+def _show(kind: str, found: Object) -> str:
+    return f"{kind} {found['metadata']['namespace']}/{found['metadata']['name']}"

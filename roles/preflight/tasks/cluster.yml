@@ -1,0 +1,11 @@
+---
+- name: Load the cluster's credentials
+  gpunode.k8s.node_kubeconfig:
+    kubeconfig: "{{ gpunode_kubeconfig }}"
+    context: "{{ gpunode_kube_context }}"
+  delegate_to: "{{ gpunode_kubeconfig_host or omit }}"
+  when:
+    - ansible_facts.gpunode.gpu_node or ansible_facts.gpunode.provisioned or ansible_facts.gpunode.expected_gpus == 0
+    - ansible_facts.gpunode.kubelet is none or ansible_facts.gpunode.kubelet.joined
+    # The other roles do without a cluster, and warn.
+    - gpunode_kubeconfig_host is truthy or 'verify' in __preflight_roles or 'node_labels' in __preflight_roles
