@@ -6,3 +6,6 @@
 - name: Configure the container runtime
   gpunode.k8s.node_runtime:
   register: __container_runtime_config
+
+- name: Create the RuntimeClass nvidia, or delete it where NRI takes its place
+  gpunode.k8s.node_runtime_class:
