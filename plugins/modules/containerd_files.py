@@ -39,6 +39,16 @@ options:
     type: list
     elements: str
     default: []
+  supervised:
+    description: Whether O(service) is a distribution's program, which runs containerd as its child.
+    type: bool
+    default: false
+  watched:
+    description: With O(supervised), a folder in which any change has that program restart containerd.
+    type: path
+  log:
+    description: With O(supervised), the file that has containerd's log in place of the journal.
+    type: path
   order:
     description: The packed plan to carry out.
     type: str
@@ -98,6 +108,9 @@ ARGUMENT_SPEC: dict[str, Any] = {
     "service": {"type": "str"},
     "address": {"type": "path"},
     "ctr": {"type": "list", "elements": "str", "default": []},
+    "supervised": {"type": "bool", "default": False},
+    "watched": {"type": "path"},
+    "log": {"type": "path"},
     "order": {"type": "str", "no_log": True},
 }
 
@@ -105,7 +118,8 @@ ARGUMENT_SPEC: dict[str, Any] = {
 def work(module: AnsibleModule) -> Result:
     params = module.params
     binary = Binary.find(params["executable"])
-    service = Unit(params["service"], params["address"], params["ctr"]) if params["service"] else None
+    names = ("service", "address", "ctr", "supervised", "watched", "log")
+    service = Unit(*(params[name] for name in names)) if params["service"] else None
     if params["order"]:
         return apply(Order.unpack(params["order"]), binary, service, check_mode=module.check_mode)
     # Links stay unresolved, because containerd looks for relative imports beside the link.

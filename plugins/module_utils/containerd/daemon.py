@@ -19,7 +19,10 @@ from .live import Features, Live
 _START_SECONDS = 300
 _ANSWER_SECONDS = 60
 # Only such lines are quoted: at level info, containerd logs its whole config, passwords included.
-_COMPLAINT = re.compile(r"level=(error|fatal)|level=warning.*failed to load plugin|^containerd: |^panic: ")
+# k0s puts each of containerd's lines into the `msg` of one of its own.
+_COMPLAINT = re.compile(
+    r'level=(error|fatal)|level=warning.*failed to load plugin|(^|msg=")(containerd|panic): '
+)
 
 
 class Daemon:
@@ -78,15 +81,15 @@ class Daemon:
         """Restart the unit and wait for it. Returns what is wrong with it, or None."""
         since = time.time()
         try:
-            # A daemon that crashed in a loop may have used up its start limit.
-            run(["systemctl", "reset-failed", "--", self.unit], check=False)
-            run(["systemctl", "restart", "--", self.unit], timeout=_START_SECONDS)
-            fault = self._await_answer(needed)
-        except GpunodeError as error:
+            fault = self._restart(needed)
+        except (GpunodeError, OSError) as error:
             fault = str(error)
         return f"{fault}\n{self._complaints(since)}".strip() if fault else None
 
-    def _await_answer(self, needed: Features) -> str | None:
+    def _restart(self, needed: Features) -> str | None:
+        # A daemon that crashed in a loop may have used up its start limit.
+        run(["systemctl", "reset-failed", "--", self.unit], check=False)
+        run(["systemctl", "restart", "--", self.unit], timeout=_START_SECONDS)
         deadline = time.monotonic() + _ANSWER_SECONDS
         while True:
             try:
@@ -114,10 +117,13 @@ class Daemon:
         lacking = needed.lacking(live)
         return f"It runs with {' and '.join(lacking)}." if lacking else None
 
-    def _complaints(self, since: float) -> str:
+    def _output(self, since: float) -> str:
         argv = ["journalctl", f"--unit={self.unit}", f"--since=@{since:.6f}", "--output=cat", "--all"]
+        return run(argv).stdout
+
+    def _complaints(self, since: float) -> str:
         try:
-            journal = run(argv).stdout
+            journal = self._output(since)
         except GpunodeError as error:
             return str(error)
         return last_lines("\n".join(filter(_COMPLAINT.search, journal.splitlines())), 8)

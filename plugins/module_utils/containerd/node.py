@@ -18,6 +18,7 @@ from .binary import Binary
 from .daemon import Daemon
 from .live import Features
 from .snapshot import Change, Snapshot, pack, unpack
+from .supervised import SupervisedDaemon
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,9 @@ class Unit:
     name: str
     address: str | None = None
     ctr: Sequence[str] = ()
+    supervised: bool = False
+    watched: str | None = None
+    log: str | None = None
 
 
 def _daemon(service: Unit | None, root: str, binary: Binary | None) -> Daemon | None:
@@ -68,7 +72,10 @@ def _daemon(service: Unit | None, root: str, binary: Binary | None) -> Daemon | 
         return None
     if not binary:
         raise GpunodeError("`service` needs the containerd binary, which is not on PATH. Set `executable`.")
-    daemon = Daemon(service.name, root, binary, service.address, service.ctr)
+    common = (service.name, root, binary, service.address, service.ctr)
+    daemon = (
+        SupervisedDaemon(*common, service.watched, service.log) if service.supervised else Daemon(*common)
+    )
     daemon.check_config_path()
     return daemon
 

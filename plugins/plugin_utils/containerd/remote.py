@@ -47,6 +47,9 @@ class Remote:
     ctr: Sequence[str] | None = None
     version: str | None = None
     """The release to plan for, in place of the binary's."""
+    supervised: bool | None = None
+    watched: str | None = None
+    log: str | None = None
 
     def survey(self, extra: Iterable[str] = ()) -> Survey:
         """Read the config with its imports, and what the `extra` paths and patterns match."""
@@ -93,7 +96,7 @@ class Remote:
         return bool(self._call(order=order.pack())["restarted"])
 
     def _call(self, **arguments: Any) -> Result:
-        shared = {name: getattr(self, name) for name in ("path", "executable", "service", "address", "ctr")}
+        shared = {name: value for name, value in vars(self).items() if name not in ("action", "version")}
         given = {name: value for name, value in shared.items() if value is not None}
         return self.action.on_node_unlogged("containerd_files", **given, **arguments)
 
