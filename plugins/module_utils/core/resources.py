@@ -17,7 +17,7 @@ from .selectors import gpu_selector, selectors_of
 from .slicing import Assignment, assign, entry_key
 
 # A DGX Station's display adapter, which is not meant for compute.
-_DISPLAY_ONLY = ("DGX Display", "NVIDIA DGX Display")
+DISPLAY_ONLY = ("DGX Display", "NVIDIA DGX Display")
 LONGEST_SOCKET_PATH = 107
 _DEFAULTS = Config()
 
@@ -77,7 +77,7 @@ def usable_gpus(inventory: Inventory, config: Config) -> list[Gpu]:
     return [
         gpu
         for gpu in sorted(inventory.gpus, key=lambda gpu: gpu.index)
-        if gpu.name not in _DISPLAY_ONLY and _selectors([gpu]).isdisjoint(config.excluded)
+        if gpu.name not in DISPLAY_ONLY and _selectors([gpu]).isdisjoint(config.excluded)
     ]
 
 

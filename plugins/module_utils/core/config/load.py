@@ -21,7 +21,7 @@ def load(flags: argparse.Namespace, environ: Mapping[str, str], program: str = "
     given = {
         option.field: setting
         for option in OPTIONS
-        if program in option.programs and (setting := _given(option, flags, environ, program))
+        if program in option.programs and (setting := setting_of(option, flags, environ, program))
     }
     path = given["file"].value if "file" in given else None
     return _merge(_read(path), given, program)
@@ -42,7 +42,7 @@ def from_text(text: str, name: str) -> Config:
 def value(flags: argparse.Namespace, environ: Mapping[str, str], flag: str) -> Any:
     """One option's flag, variable or default. No file is read."""
     option = BY_FLAG[flag]
-    setting = _given(option, flags, environ, option.programs[0])
+    setting = setting_of(option, flags, environ, option.programs[0])
     return setting.value if setting else getattr(Config, option.field, None)
 
 
@@ -57,9 +57,10 @@ def _read(path: Path | None) -> dict[str, Setting]:
     return {**settings_in(text, str(path)), "text": Setting(text, "")}
 
 
-def _given(
+def setting_of(
     option: Option, flags: argparse.Namespace, environ: Mapping[str, str], program: str
 ) -> Setting | None:
+    """What the option's flag or variable says, if either is given."""
     source, texts = option.flag, getattr(flags, option.dest, None)
     if texts is None:
         variables = [name for name in option.variables_for(program) if name in environ]

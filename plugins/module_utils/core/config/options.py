@@ -148,8 +148,11 @@ def add_flags(parser: argparse.ArgumentParser, program: str = "plugin") -> None:
 
 
 def add_flag(parser: argparse.ArgumentParser, flag: str, program: str = "plugin") -> None:
+    add_option(parser, BY_FLAG[flag], program)
+
+
+def add_option(parser: argparse.ArgumentParser, option: Option, program: str) -> None:
     """The flag's texts are stored as a list, or None. `load` converts them."""
-    option = BY_FLAG[flag]
     names = option.flags.split()
     hidden = [name[1:] for name in names if name.startswith("--")]  # Go takes one dash as well as two.
     how: dict[str, Any] = {"action": "append", "metavar": option.metavar}
