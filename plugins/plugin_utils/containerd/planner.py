@@ -59,12 +59,17 @@ class Plan:
 
 
 def plan(snapshot: Snapshot, release: Release, wanted: Wanted) -> Plan:
+    return plan_for(Config(load(snapshot, release), release), wanted)
+
+
+def plan_for(config: Config, wanted: Wanted) -> Plan:
+    """Edits the files of `config`."""
+    release = config.release
     if wanted.present and release < (1, 7) and (wanted.cdi or wanted.nri):
         raise GpunodeError(
             f"{'CDI' if wanted.cdi else 'NRI'} needs containerd 1.7 or later, and this is {release}. "
             "Upgrade containerd, or use the nvidia runtime handler without CDI and NRI."
         )
-    config = Config(load(snapshot, release), release)
     before = config.settings()
     warnings = list(_take_back(config, wanted))
     if wanted.present:

@@ -37,14 +37,17 @@ def for_planner(wanted: Wanted) -> planner.Wanted:
 
 
 def converge(remote: Remote, survey: Survey, wanted: planner.Wanted) -> Outcome:
+    return carry_out(remote, survey, planner.plan(survey.snapshot, survey.release, wanted), wanted.present)
+
+
+def carry_out(remote: Remote, survey: Survey, plan: planner.Plan, present: bool = True) -> Outcome:
     """Edit the config, and restart a daemon that would then run with other settings than it has."""
-    plan = planner.plan(survey.snapshot, survey.release, wanted)
     stale = bool(survey.live and plan.needed.lacking(survey.live))
     restarted = remote.apply(
         survey, plan.changes, plan.trial, plan.before != plan.after or stale, plan.needed
     )
     warnings = list(plan.warnings)
-    if remote.service and wanted.present and not (survey.live or survey.stopped or restarted):
+    if remote.service and present and not (survey.live or survey.stopped or restarted):
         warnings.append(
             f"The config is right, but {remote.service} does not answer on CRI to confirm it. "
             f"See `systemctl status {remote.service}`."
