@@ -1,0 +1,6 @@
+---
+- name: Converge
+  ansible.builtin.import_playbook: ../../site.yml
+  vars:
+    # The lab's RKE2 brings containerd 1.7, where only the legacy mode can be had.
+    gpunode_cdi_enabled: "{{ inventory_hostname != 'rke2' }}"

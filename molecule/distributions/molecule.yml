@@ -1,0 +1,12 @@
+---
+# See .config/molecule/config.yml.
+scenario:
+  name: distributions
+ansible:
+  env:
+    GPUNODE_LAB_SPARES: k3s rke2 k0s microk8s
+  executor:
+    args:
+      ansible_playbook:
+        - --inventory=${MOLECULE_PROJECT_DIRECTORY}/.lab/spare.yml
+        - --limit=localhost,k3s,rke2,k0s,microk8s

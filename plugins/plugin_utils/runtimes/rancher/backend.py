@@ -1,0 +1,94 @@
+"""Surveys the node, plans, and restarts the distribution's unit if its containerd would then differ."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from ....module_utils.containerd.live import Features, Live, essentials
+from ....module_utils.core.errors import GpunodeError
+from ....module_utils.distributions.rancher.startup import Startup
+from ...action import ControllerAction
+from ...containerd.remote import Remote, diffs
+from .. import containerd
+from ..contract import Outcome, Wanted
+from . import layout, planner
+
+_NAMES = {"k3s": "k3s", "rke2": "RKE2"}
+
+
+def ensure(action: ControllerAction, runtime: Mapping[str, Any], wanted: Wanted) -> Outcome:
+    unit = runtime["unit"]
+    found = action.on_node(
+        "node_rancher", distribution=runtime["distribution"], unit=unit, executable=runtime["executable"]
+    )
+    startup, remote = Startup(**found["startup"]), _remote(action, runtime, found["unpacked"])
+    survey = remote.survey([*layout.paths(runtime["config"]), startup.options_file])
+    files = layout.Layout(survey.snapshot, survey.release)
+    plan = planner.plan(_NAMES[runtime["distribution"]], files, startup, wanted)
+    before, after, needed = survey.config.settings(), plan.result.after, _needed(plan)
+    if before.default_runtime != after.default_runtime and plan.changes:
+        needed = replace(needed, default_runtime=after.default_runtime)
+    # An agent that waits for its server has no containerd yet, and a restart would not give it one.
+    restart = survey.live is not None and (bool(plan.changes) or _is_behind(survey.live, plan, needed))
+    if restart or plan.changes:
+        _check_template_is_in_effect(files, unit)
+    restarted = remote.apply(survey, plan.changes, plan.result.trial, restart, needed)
+    warnings = list(plan.result.warnings)
+    if remote.service and not (survey.live or survey.stopped or restarted):
+        warnings.append(
+            f"The containerd of {unit} does not answer, so the settings are written and not confirmed. "
+            f"See `systemctl status {unit}`, and run the play again."
+        )
+    return replace(
+        containerd.configured(after),
+        changed=bool(plan.changes or restarted or survey.leftovers),
+        restarted=restarted,
+        edited=plan.edited,
+        files=plan.files,
+        warnings=warnings,
+        diff=diffs(plan.changes),
+    )
+
+
+def observe(action: ControllerAction, runtime: Mapping[str, Any]) -> Outcome:
+    return containerd.observed(_remote(action, runtime, runtime["running"]).survey())
+
+
+def _remote(action: ControllerAction, runtime: Mapping[str, Any], unpacked: bool) -> Remote:
+    if not unpacked:
+        return Remote(action, runtime["config"], version=runtime["version"])
+    return Remote(
+        action,
+        runtime["config"],
+        runtime["executable"],
+        runtime["unit"],
+        runtime["socket"],
+        supervised=True,
+        log=f"{runtime['data_dir']}/agent/containerd/containerd.log",
+    )
+
+
+def _needed(plan: planner.Plan) -> Features:
+    """Releases differ in where they look for the toolkit, so the path that they find is their affair."""
+    needed = plan.result.needed
+    return replace(needed, handlers={name: {} for name in needed.handlers}) if plan.finds_toolkit else needed
+
+
+def _is_behind(live: Live, plan: planner.Plan, needed: Features) -> bool:
+    """The distribution finds the toolkit only when it starts, so no file need have changed."""
+    return bool(needed.lacking(live)) or any(
+        essentials(plan.result.after.runtimes[name])["BinaryName"] and not live.handlers[name]["BinaryName"]
+        for name in needed.handlers
+    )
+
+
+def _check_template_is_in_effect(files: layout.Layout, unit: str) -> None:
+    """A restart would also try the admin's edit, which can be neither validated nor rolled back."""
+    generated = files.snapshot.texts[files.snapshot.root]
+    if generated is not None and files.template.is_newer_than(generated):
+        raise GpunodeError(
+            f"{files.template.path} has changed since {unit} last started, so its result is not known. "
+            f"Run `systemctl restart {unit}`, then the play again."
+        )
