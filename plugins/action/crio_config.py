@@ -1,0 +1,50 @@
+"""Plans CRI-O's drop-in on the controller, which has a TOML parser, and has the node apply it."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Any, ClassVar
+
+from ..module_utils.core.paths import NVIDIA_RUNTIME
+from ..module_utils.entry import Result
+from ..plugin_utils.action import ControllerAction, require
+from .containerd_config import _cdi, _check_handler
+
+
+class ActionModule(ControllerAction):
+    argument_spec: ClassVar[dict[str, Any]] = {
+        "path": {"type": "str"},
+        "config_dir": {"type": "str"},
+        "crio_version": {"type": "str"},
+        "cdi": {"type": "raw", "default": True},
+        "nri": {"type": "bool"},
+        "nvidia_runtime": {"type": "bool"},
+        "nvidia_binary": {"type": "str", "default": NVIDIA_RUNTIME},
+        "nvidia_default": {"type": "bool"},
+        "state": {"type": "str", "choices": ["present", "absent"], "default": "present"},
+        "executable": {"type": "str"},
+        "service": {"type": "str"},
+    }
+
+    def work(self, params: dict[str, Any]) -> Result:
+        require("tomlkit")
+        # These need tomlkit, whose absence has to be reported first.
+        from ..plugin_utils.containerd.planner import Wanted
+        from ..plugin_utils.crio.remote import Remote
+        from ..plugin_utils.runtimes.crio import converge
+
+        _check_handler(params)
+        wanted = Wanted(
+            cdi=_cdi(params["cdi"]),
+            nri=params["nri"],
+            nvidia_runtime=params["nvidia_runtime"],
+            nvidia_default=params["nvidia_default"],
+            nvidia_binary=params["nvidia_binary"] or None,
+            present=params["state"] == "present",
+        )
+        places = {name: params[name] for name in ("path", "config_dir", "executable", "service")}
+        remote = Remote(self, **places, version=params["crio_version"])
+        survey = remote.survey()
+        result = asdict(converge(remote, survey, wanted))
+        del result["edited"]
+        return {**result, "crio_version": survey.version}

@@ -1,0 +1,1 @@
+"""The node's side of crio_config: reading, validating, writing and restarting."""

@@ -1,0 +1,79 @@
+"""The CRI-O daemon under systemd.
+
+It is restarted and never reloaded. A reload does not apply the NRI settings, forgets the handlers that
+flags gave, and leaves the CDI folders in the live config as they were, so that nothing can confirm it.
+"""
+
+from __future__ import annotations
+
+import time
+
+from ..containerd.live import Features, Live
+from ..core.errors import GpunodeError
+from ..core.process import last_lines, run
+from ..node import systemd
+from ..node.kubernetes import SOCKETS
+from . import casualties, flags, status
+
+_START_SECONDS = 300
+_ANSWER_SECONDS = 60
+
+
+class Daemon:
+    def __init__(self, unit: str, address: str | None = None) -> None:
+        self.unit = unit
+        self._properties = systemd.properties(
+            unit, "Id", "LoadState", "ActiveState", "KillMode", "ControlGroup"
+        )
+        if self._properties["LoadState"] != "loaded":
+            raise GpunodeError(
+                f"The systemd unit {unit} is {self._properties['LoadState']}. "
+                "Set `service` to the unit that runs CRI-O."
+            )
+        self.id = self._properties["Id"]
+        self.stopped = self._properties["ActiveState"] == "inactive"
+        self.flags = flags.of_unit(unit)
+        self.address = address or self.flags.get("listen", [SOCKETS["crio"]])[-1]
+
+    def status(self) -> status.Status | None:
+        return status.ask(self.address)
+
+    def serves_cri(self) -> bool:
+        return self.status() is not None
+
+    def check_restart_is_safe(self, then: Live, default_root: str) -> None:
+        mode, cgroup = self._properties["KillMode"], self._properties["ControlGroup"]
+        if cgroup and mode not in ("process", "none") and (count := casualties.monitors_in(cgroup)):
+            raise GpunodeError(
+                f"{self.unit} has KillMode={mode} and holds {count} container monitor(s), so a restart would "
+                "kill running containers. Nothing was changed. "
+                f"Drain the node, or set KillMode=process with `systemctl edit {self.unit}`."
+            )
+        if now := self.status():
+            casualties.check_handlers(now.run_root, now.live, then, default_root)
+
+    def restart(self, needed: Features) -> str | None:
+        """Restart the unit and wait for it. Returns what is wrong with it, or None."""
+        since = time.time()
+        try:
+            run(["systemctl", "reset-failed", "--", self.unit], check=False)
+            run(["systemctl", "restart", "--", self.unit], timeout=_START_SECONDS)
+            lacking = needed.lacking(self._await_answer()) if needed.cri else []
+            fault = f"It runs with {' and '.join(lacking)}." if lacking else None
+        except GpunodeError as error:
+            fault = str(error)
+        return f"{fault}\n{self._complaints(since)}".strip() if fault else None
+
+    def _await_answer(self) -> Live:
+        deadline = time.monotonic() + _ANSWER_SECONDS
+        while not (answer := self.status()):
+            if time.monotonic() >= deadline:
+                raise GpunodeError(f"It does not answer on {self.address}.")
+            time.sleep(0.5)
+        return answer.live
+
+    def _complaints(self, since: float) -> str:
+        argv = ["journalctl", f"--unit={self.unit}", f"--since=@{since:.6f}", "--output=cat", "--all"]
+        lines = run(argv, check=False).stdout.splitlines()
+        marks = ("level=fatal", "is being ignored due to", "panic: ")
+        return last_lines("\n".join(line for line in lines if any(mark in line for mark in marks)), 8)

@@ -1,0 +1,70 @@
+"""CRI-O, which gets one drop-in of ours."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from ...module_utils.containerd.live import Live
+from ...module_utils.containerd.snapshot import Change
+from ..action import ControllerAction
+from ..containerd import planner as options
+from ..containerd.remote import diffs
+from ..crio import planner
+from ..crio.effective import Config
+from ..crio.remote import Remote, Survey
+from .containerd import for_planner
+from .contract import Outcome, Wanted
+
+
+def ensure(action: ControllerAction, runtime: Mapping[str, Any], wanted: Wanted) -> Outcome:
+    remote = _remote(action, runtime)
+    return converge(remote, remote.survey(), for_planner(wanted))
+
+
+def observe(action: ControllerAction, runtime: Mapping[str, Any]) -> Outcome:
+    survey = _remote(action, runtime).survey()
+    node = survey.node
+    outcome = _outcome(node.config(node.ours), survey.live)
+    return replace(outcome, files=[node.files.ours] if node.ours else [])
+
+
+def _remote(action: ControllerAction, runtime: Mapping[str, Any]) -> Remote:
+    return Remote(
+        action, executable=runtime["executable"], service=runtime["unit"], address=runtime["socket"]
+    )
+
+
+def converge(remote: Remote, survey: Survey, wanted: options.Wanted) -> Outcome:
+    """Write the drop-in, and restart a daemon that would then run with other settings than it has."""
+    node = survey.node
+    plan = planner.plan(node, wanted)
+    changed, restarted = remote.apply(survey, plan)
+    warnings = list(plan.warnings)
+    if remote.service and wanted.present and not (survey.live or survey.stopped or restarted):
+        warnings.append(
+            f"The config is right, but {remote.service} does not answer on {survey.address} to confirm it. "
+            f"See `systemctl status {remote.service}`."
+        )
+    return replace(
+        _outcome(plan.after),
+        changed=changed,
+        restarted=restarted,
+        files=[node.files.ours] if plan.text else [],
+        warnings=warnings,
+        diff=diffs([Change(node.files.ours, node.ours, plan.text)] if plan.text != node.ours else []),
+    )
+
+
+def _outcome(config: Config, live: Live | None = None) -> Outcome:
+    live = live or config.as_live()
+    return Outcome(
+        changed=False,
+        restarted=False,
+        cdi=live.cdi,
+        nri=bool(live.sockets),
+        nri_socket=live.sockets[0] if live.sockets else config.values["nri_listen"],
+        default_runtime=live.default_runtime,
+        runtimes=sorted(live.handlers),
+    )
