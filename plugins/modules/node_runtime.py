@@ -8,7 +8,7 @@ description:
   - Records the files that it edits or adds in the node's state file.
 options:
   observe:
-    description: Change nothing, and report what the running daemon has, or else what its config says.
+    description: Change nothing, and report the settings that both the config and a running daemon have.
     type: bool
     default: false
 author: The gpunode.k8s maintainers

@@ -55,7 +55,7 @@ def _check_encoding(path: str, text: str, release: Release) -> None:
         raise GpunodeError(f"{path}, line {line}, is not UTF-8, which containerd {release} rejects. {fix}")
 
 
-def _parse(path: str, text: str) -> Document:
+def parse(path: str, text: str) -> Document:
     try:
         return Document(text)
     except tomllib.TOMLDecodeError as error:
@@ -74,7 +74,7 @@ class ConfigFile:
         self.path = path
         self.original = text
         _check_encoding(path, text or "", release)
-        self._document = _parse(path, (text or "").removeprefix(_BOM))
+        self._document = parse(path, (text or "").removeprefix(_BOM))
         comments = self._document.take_comments((_TITLE, _RECORD))
         self.edits = [_read_edit(path, line) for line in comments if line.startswith(_RECORD)]
         self._as_read = (self._document.text, list(self.edits))

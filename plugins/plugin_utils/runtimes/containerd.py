@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from ...module_utils.containerd.live import Features
 from ..action import ControllerAction
 from ..containerd import planner
 from ..containerd.effective import Settings
@@ -76,6 +77,7 @@ def configured(settings: Settings) -> Outcome:
 
 
 def observed(survey: Survey) -> Outcome:
+    """A setting counts if it works now and would after a restart."""
     outcome = replace(
         configured(survey.config.settings()), edited=[file.path for file in survey.config.files if file.edits]
     )
@@ -83,8 +85,8 @@ def observed(survey: Survey) -> Outcome:
         return outcome
     return replace(
         outcome,
-        cdi=live.cdi,
-        nri=live.serves(outcome.nri_socket),
+        cdi=outcome.cdi and not Features(cdi=True).lacking(live),
+        nri=outcome.nri and live.serves(outcome.nri_socket),
         default_runtime=live.default_runtime,
-        runtimes=sorted(live.handlers),
+        runtimes=[name for name in outcome.runtimes if name in live.handlers],
     )

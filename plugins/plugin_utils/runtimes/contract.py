@@ -51,4 +51,4 @@ class Backend(Protocol):
         """Honours check mode. A stopped runtime is configured and not started."""
 
     def observe(self, action: ControllerAction, runtime: Mapping[str, Any]) -> Outcome:
-        """Changes nothing. The running daemon's word counts, and the config's where there is none."""
+        """Changes nothing. A setting counts only if the config has it and a running daemon has it too."""
