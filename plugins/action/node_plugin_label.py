@@ -8,6 +8,8 @@ from ..module_utils.core.errors import GpunodeError
 from ..module_utils.entry import Result
 from ..plugin_utils.action import ControllerAction
 from ..plugin_utils.cluster import access, host
+from ..plugin_utils.cluster.api import Cluster
+from ..plugin_utils.cluster.runtime_class import CLASSES, HANDLER
 
 _LABEL = "nvidia.com/gpu.deploy.device-plugin"
 # Enough for a passing error, and little for those who run the role without a cluster.
@@ -37,7 +39,15 @@ class ActionModule(ControllerAction):
                     f"Cannot read the label {_LABEL}, so the plugin is not turned on or off. {error}"
                 ],
             }
+        found = {"node": node.name, "runtime_class": _has_runtime_class(cluster)}
         if node.labels.get(_LABEL, "").lower() == "false":
             reason = f"the node has the label {_LABEL}=false. Remove it and play again to turn the plugin on."
-            return {"deploy": False, "node": node.name, "reason": reason}
-        return {"deploy": True, "node": node.name, "reason": None}
+            return {**found, "deploy": False, "reason": reason}
+        return {**found, "deploy": True, "reason": None}
+
+
+def _has_runtime_class(cluster: Cluster) -> bool | None:
+    try:
+        return cluster.get(CLASSES, HANDLER) is not None
+    except GpunodeError:
+        return None

@@ -47,7 +47,9 @@ options:
   kubeconfig:
     description:
       - The path of a kubeconfig on the controller, or its content as a dictionary.
-      - Unset means E(K8S_AUTH_KUBECONFIG), then E(KUBECONFIG), then C(~/.kube/config).
+      - Unset means the one that the role C(preflight) has read from C(gpunode_kubeconfig_host), then
+        E(K8S_AUTH_KUBECONFIG), E(KUBECONFIG) and C(~/.kube/config), then the host's own if its facts show
+        that it is a server.
     type: raw
   context:
     description: The kubeconfig's context. Unset means E(K8S_AUTH_CONTEXT), then the current one.

@@ -6,7 +6,7 @@ short_description: Give a Kubernetes node its GPU labels and a taint
 description:
   - Reads the labels on the node, and patches the Node object from the controller if it differs.
   - Removes the stale labels that are the collection's or GPU feature discovery's, and no others.
-  - It needs the facts of M(gpunode.k8s.node_facts).
+  - It needs the facts of M(gpunode.k8s.node_facts), and passes over a node that has not joined a cluster.
 requirements:
   - The Python library C(kubernetes) on the controller
   - Permission to get, list and patch nodes

@@ -6,6 +6,7 @@ short_description: Ask the cluster whether a node is to run the device plugin
 description:
   - Reads the label C(nvidia.com/gpu.deploy.device-plugin), on the controller.
   - Where the cluster cannot be asked, it warns and does not fail.
+  - A node that has not joined a cluster is to run the plugin.
 options:
   node:
     description: As for M(gpunode.k8s.gpu_capacity).
@@ -37,6 +38,10 @@ node:
   description: The Node object's name, or null.
   returned: always
   type: str
+runtime_class:
+  description: Whether the RuntimeClass C(nvidia) exists. Null where that cannot be read.
+  returned: when the node was found
+  type: bool
 reason:
   description: Why the plugin may be off, or null where it is to run.
   returned: always

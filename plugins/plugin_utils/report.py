@@ -8,10 +8,12 @@ from typing import Any
 
 from ..module_utils.core.devices import GPU_RESOURCE
 from ..module_utils.node import delivery
+from .cluster.access import has_joined
 
 _COLUMNS = ("node", "gpus", "driver", "runtime", "advertised", "verdict")
 _ABSENT = "-"
 _MOST_NAMED = 2
+_TITLES = {"crio": "CRI-O", "rke2": "RKE2", "microk8s": "MicroK8s"}
 
 Values = Mapping[str, Any]
 
@@ -19,20 +21,24 @@ Values = Mapping[str, Any]
 def row(
     host: str, facts: Values, node: Values, label: Values, runtime: Values, cluster: Values, dry_run: bool
 ) -> dict[str, Any]:
-    """Join the results of node_check, node_plugin_label, containerd_config in check mode and gpu_capacity."""
+    """Join the results of node_check, node_plugin_label, node_runtime and gpu_capacity."""
     if not facts["gpu_node"]:
         return {"node": host, "verdict": f"skipped: {facts['skip_reason']}", "problems": [], "failed": False}
-    problems = list(node["problems"])
+    problems = [*node["problems"], *_runtime_problems(facts, node, runtime)]
     cautions = ["the node is NotReady"] if cluster.get("ready") is False else []
     if label.get("deploy") is False:
         cautions.append(f"its label turns our plugin off{', which still runs' * node['plugin_running']}")
     if label.get("deploy") is not False or node["plugin_running"]:
-        problems += [*node["plugin_problems"], *_runtime_problems(facts, node, runtime)]
+        problems += [*node["plugin_problems"], *_delivery_problems(facts, node, runtime)]
         if not (cluster.get("skipped") or cluster.get("matches")):
             problems.append(cluster["msg"])
         cautions += [f"GPU {','.join(node[key])} {key}" for key in ("quarantined", "waiting") if node[key]]
     if runtime.get("default_runtime", "").startswith("nvidia"):
         cautions.append("its default runtime may give GPUs to any pod")
+    elif node["strategies"] and not _uses_cdi(node) and label.get("runtime_class") is False:
+        cautions.append("the RuntimeClass nvidia, which its GPU pods need, is missing")
+    if not has_joined(facts):
+        cautions.append("the cluster was not checked, as the node has not joined")
     name = cluster.get("node") or label.get("node") or host
     models: Counter[str] = Counter(node["gpus"])
     ready = f"ok, but {' and '.join(cautions)}" if cautions else "ok"
@@ -41,7 +47,7 @@ def row(
         "node": host if name == host else f"{host} ({name})",
         "gpus": ", ".join(f"{count} x {model}" for model, count in models.items()),
         "driver": node["driver"],
-        "runtime": facts["runtime"] and f"{facts['runtime']['name']} {facts['runtime']['version']}",
+        "runtime": facts["runtime"] and _runtime_cell(facts["runtime"]),
         "advertised": "node" in cluster and _advertised(cluster),
         "verdict": unready if problems else ready,
         "problems": problems,
@@ -49,13 +55,45 @@ def row(
     }
 
 
+def _title(name: str) -> str:
+    return _TITLES.get(name, name)
+
+
+def _runtime_cell(runtime: Values) -> str:
+    distribution = runtime.get("distribution") and f"({_title(runtime['distribution'])})"
+    return " ".join(filter(None, [_title(runtime["name"]), runtime["version"], distribution]))
+
+
+def _runtime_name(facts: Values) -> str:
+    name, distribution = _title(facts["runtime"]["name"]), facts["runtime"].get("distribution")
+    return f"the {name} of {_title(distribution)}" if distribution else name
+
+
+def _uses_cdi(node: Values) -> bool:
+    return any(strategy.startswith("cdi-") for strategy in node["strategies"])
+
+
 def _runtime_problems(facts: Values, node: Values, runtime: Values) -> Iterator[str]:
-    if runtime.get("skipped") or not (strategies := node["strategies"]):
+    """Those that count with or without the device plugin."""
+    if runtime.get("skipped"):
         return
-    if "restarted" not in runtime:
+    if "cdi" not in runtime:
         yield runtime["msg"]
-    elif runtime["restarted"] and any(strategy.startswith("cdi-") for strategy in strategies):
-        yield "CDI is off in containerd, so pods would start without their GPUs. Run site.yml."
+    elif node["nri"] and not runtime["nri"]:
+        yield (
+            f"NRI is off in {_runtime_name(facts)} or in its config, so pods that ask for GPUs by "
+            "annotation would start without them. Run site.yml."
+        )
+
+
+def _delivery_problems(facts: Values, node: Values, runtime: Values) -> Iterator[str]:
+    if "cdi" not in runtime or not (strategies := node["strategies"]):
+        return
+    if _uses_cdi(node) and not runtime["cdi"]:
+        yield (
+            f"CDI is off in {_runtime_name(facts)} or in its config, so pods would start without their "
+            "GPUs. Run site.yml."
+        )
     elif obstacle := delivery.obstacle(
         strategies, facts["passes_cdi_devices"], runtime["runtimes"], node["toolkit_takes_mounts"]
     ):

@@ -13,6 +13,7 @@ from __future__ import annotations
 import re
 import uuid
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any
@@ -74,8 +75,10 @@ class RuntimeClass:
             self._create({**body, "metadata": metadata})
             return Verdict("created")
         if newly and not _owner(found) and not self.dry_run:
-            patch = {"metadata": {"uid": found["metadata"]["uid"], "annotations": {_CLAIM: uuid.uuid4().hex}}}
-            self.cluster.merge(CLASSES, self.name, patch, dry_run=False)
+            patch = {"metadata": {"annotations": {_CLAIM: uuid.uuid4().hex}}}
+            # It only guards against another controller's deletion, and is worth no warning.
+            with suppress(ForbiddenError):
+                self.cluster.merge(CLASSES, self.name, patch, dry_run=False)
         if found["handler"] == HANDLER:
             return Verdict("present")
         return Verdict(

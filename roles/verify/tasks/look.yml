@@ -19,17 +19,15 @@
   register: __verify_label
   when: ansible_facts.gpunode.gpu_node and __verify_node.driver is not none
 
-- name: Check that containerd can give pods their GPUs
-  gpunode.k8s.containerd_config:
-    path: "{{ ansible_facts.gpunode.runtime.config }}"
-    executable: "{{ ansible_facts.gpunode.runtime.executable }}"
-    service: "{{ ansible_facts.gpunode.runtime.unit }}"
-  check_mode: true
-  diff: false
+- name: Ask the runtime what it has turned on
+  gpunode.k8s.node_runtime:
+    observe: true
   register: __verify_runtime
-  changed_when: false
   failed_when: false
-  when: ansible_facts.gpunode.gpu_node and not __verify_broken
+  when:
+    - ansible_facts.gpunode.gpu_node and ansible_facts.gpunode.runtime is not none
+    # NRI being off in the runtime may be why its plugin has a problem.
+    - __verify_node.nri or not __verify_broken
 
 - name: Compare the cluster with the node
   gpunode.k8s.gpu_capacity:
@@ -44,4 +42,5 @@
   failed_when: false
   when:
     - __verify_node.resources is not none
+    - ansible_facts.gpunode.kubelet is none or ansible_facts.gpunode.kubelet.joined
     - __verify_node.plugin_running or __verify_label.deploy is not false

@@ -75,11 +75,13 @@ def test_the_toolkits_switch_is_read(tmp_path, line, takes):
     assert delivery.toolkit_takes_mounts(tmp_path / "config.toml") == takes
 
 
-def row(deploy=True, runtime=None, names=(GPU,), **node):
-    facts = {"gpu_node": True, "runtime": None, "passes_cdi_devices": True}
+def row(deploy=True, runtime=None, names=(GPU,), facts=None, runtime_class=True, **node):
+    containerd = {"name": "containerd", "version": "2.1.9", "distribution": None}
+    facts = {"gpu_node": True, "runtime": containerd, "passes_cdi_devices": True, **(facts or {})}
     lists = {key: [] for key in ("problems", "plugin_problems", "gpus", "quarantined", "waiting")}
     usual = {
         "driver": "595",
+        "nri": False,
         "plugin_running": True,
         "strategies": ["cdi-cri"],
         "toolkit_takes_mounts": False,
@@ -87,8 +89,9 @@ def row(deploy=True, runtime=None, names=(GPU,), **node):
     resources = {name: {"capacity": 2, "allocatable": 1} for name in names}
     totals = {"capacity": 2 * len(names), "allocatable": len(names)}
     cluster = {"node": "a", "matches": True, "resources": resources, **totals}
-    runtime = {"restarted": False, "runtimes": ["runc"], **(runtime or {})}
-    return report.row("a", facts, {**lists, **usual, **node}, {"deploy": deploy}, runtime, cluster, False)
+    runtime = {"cdi": True, "nri": False, "runtimes": ["runc"], **(runtime or {})}
+    label = {"deploy": deploy, "runtime_class": runtime_class}
+    return report.row("a", facts, {**lists, **usual, **node}, label, runtime, cluster, False)
 
 
 @pytest.mark.parametrize(
@@ -102,8 +105,19 @@ def row(deploy=True, runtime=None, names=(GPU,), **node):
         ),
         ({"deploy": False}, "ok, but its label turns our plugin off, which still runs"),
         ({"problems": ["lost"], "plugin_running": False, "deploy": False}, "FAILED"),
-        ({"runtime": {"restarted": True}}, "FAILED"),
-        ({"runtime": {"restarted": True, "runtimes": ["nvidia"]}, "strategies": ["envvar"]}, "ok"),
+        ({"runtime": {"cdi": False}}, "FAILED"),
+        ({"nri": True, "runtime": {"nri": True}}, "ok"),
+        ({"nri": True, "plugin_running": False, "deploy": False}, "FAILED"),
+        ({"runtime_class": False}, "ok"),
+        (
+            {"runtime": {"runtimes": ["nvidia"]}, "strategies": ["envvar"], "runtime_class": False},
+            "ok, but the RuntimeClass nvidia, which its GPU pods need, is missing",
+        ),
+        (
+            {"facts": {"kubelet": {"joined": False}}},
+            "ok, but the cluster was not checked, as the node has not joined",
+        ),
+        ({"runtime": {"cdi": False, "runtimes": ["nvidia"]}, "strategies": ["envvar"]}, "ok"),
         ({"strategies": ["envvar"]}, "FAILED"),
     ],
 )
@@ -117,3 +131,21 @@ def test_the_verdict(given, verdict):
 )
 def test_the_table_stays_short(names, cell):
     assert row(names=names)["advertised"] == cell
+
+
+@pytest.mark.parametrize(
+    ("name", "distribution", "cell", "words"),
+    [
+        ("containerd", None, "containerd 1.2", "containerd"),
+        ("crio", None, "CRI-O 1.2", "CRI-O"),
+        ("containerd", "rke2", "containerd 1.2 (RKE2)", "the containerd of RKE2"),
+    ],
+)
+def test_the_runtime_is_named(name, distribution, cell, words):
+    runtime = {"name": name, "version": "1.2", "distribution": distribution}
+    found = row(facts={"runtime": runtime}, runtime={"cdi": False}, nri=True)
+    assert found["runtime"] == cell
+    assert [problem.partition(" or in")[0] for problem in found["problems"]] == [
+        f"NRI is off in {words}",
+        f"CDI is off in {words}",
+    ]

@@ -1,0 +1,38 @@
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+name: unit_secrets
+short_description: The lines that keep a unit from a node's credentials (internal)
+description:
+  - They hide the cluster's credentials and the runtime's socket, and lead to the kubelet's sockets.
+    Its arguments may change in any release.
+author: The gpunode.k8s maintainers
+options:
+  _input:
+    description: The facts that the role preflight gathers.
+    type: dict
+    required: true
+  nri:
+    description: Whether the unit needs the NRI socket in place of the kubelet's.
+    type: bool
+    default: false
+"""
+
+EXAMPLES = r"""
+lines: "{{ ansible_facts.gpunode | gpunode.k8s.unit_secrets }}"
+"""
+
+RETURN = r"""
+_value:
+  description: Lines for the unit's Service section.
+  type: str
+"""
+
+from typing import Any
+
+from ..plugin_utils import sandbox
+
+
+class FilterModule:
+    def filters(self) -> dict[str, Any]:
+        return {"unit_secrets": sandbox.unit_secrets}
