@@ -16,6 +16,8 @@
       tags: [cdi]
     - role: gpunode.k8s.container_runtime
       tags: [container_runtime]
+    - role: gpunode.k8s.nri_plugin
+      tags: [nri_plugin]
     - role: gpunode.k8s.device_plugin
       tags: [device_plugin]
     - role: gpunode.k8s.node_labels

@@ -95,7 +95,7 @@ ARGUMENT_SPEC = {**OPTIONS, "nri": {"type": "bool", "default": False}}
 
 def work(module: AnsibleModule) -> Result:
     facts = gather(module.params["expected_gpus"], module.params["runtime"])
-    return {"ansible_facts": {"gpunode": facts.as_dict()}, **check(facts)}
+    return {"ansible_facts": {"gpunode": facts.as_dict()}, **check(facts, module.params["nri"])}
 
 
 def main() -> None:

@@ -4,29 +4,41 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-import yaml
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
+from ansible.module_utils.common.yaml import yaml_load
 
 from ..module_utils import toolkit
 from ..module_utils.apt.repository import Mirror
 from ..module_utils.core.errors import GpunodeError
 from ..module_utils.driver import choice
+from ..module_utils.node.nri import Namespaces
+from . import plugin_config
 from .cluster.taint import Taint
 
 _ROLES = Path(__file__).resolve().parents[2] / "roles"
 _SHARED_PREFIX = "gpunode_"
 # Other roles' variables may well start with `cdi_` or `verify_`, but hardly with these.
-_TELLING_PREFIXES = ("nvidia_driver_", "container_toolkit_", "device_plugin_", "node_tools_", "node_labels_")
+_TELLING_PREFIXES = (
+    "nvidia_driver_",
+    "container_toolkit_",
+    "nri_plugin_",
+    "device_plugin_",
+    "node_tools_",
+    "node_labels_",
+)
+_NRI_NAMESPACES = ("namespace", "management_namespaces", "gpu_namespaces")
 
 
+@cache
 def declared() -> dict[str, Any]:
     """The options of all the roles' argument specs."""
     options: dict[str, Any] = {}
     for path in sorted(_ROLES.glob("*/meta/argument_specs.yml")):
-        options.update(yaml.safe_load(path.read_text())["argument_specs"]["main"].get("options", {}))
+        options.update(yaml_load(path.read_text())["argument_specs"]["main"].get("options", {}))
     return options
 
 
@@ -55,18 +67,32 @@ def check_values(values: Mapping[str, Any], options: Mapping[str, Any]) -> dict[
         raise GpunodeError(f"A variable has a wrong value: {'; '.join(result.error_messages)}")
     checked: dict[str, Any] = result.validated_parameters
     for name, value in checked.items():
+        if value is None and options[name]["type"] == "bool" and "default" in options[name]:
+            raise GpunodeError(f"{name} is empty. Give true or false.")
         if options[name]["type"] == "int" and value is not None and value < 0:
             raise GpunodeError(f"{name} is {value}. Give 0 or more.")
-    if (
-        checked["device_plugin_device_list_strategy"] == "envvar"
-        and not checked["container_runtime_nvidia_handler"]
-    ):
-        raise GpunodeError(
-            "With device_plugin_device_list_strategy: envvar, pods get their GPUs only from containerd's "
-            "nvidia handler. Set container_runtime_nvidia_handler: true, or use auto."
-        )
+    _check_modes(checked)
+    plugin_config.check_strategy(checked)
+    Namespaces(*(checked[f"nri_plugin_{name}"] for name in _NRI_NAMESPACES)).flags()
     choice.wanted_version(checked["nvidia_driver_version"])
     toolkit.wanted_version(checked["container_toolkit_version"])
     Mirror.parse(checked["gpunode_mirror_url"], checked["gpunode_mirror_fingerprints"])
     Taint.parse(checked["node_labels_taint"])
     return checked
+
+
+def _check_modes(values: Mapping[str, Any]) -> None:
+    if not values["gpunode_cdi_enabled"] and values["gpunode_nri_enabled"]:
+        raise GpunodeError(
+            "gpunode_nri_enabled needs CDI, which gpunode_cdi_enabled turns off. Remove one of the two."
+        )
+    if not (values["gpunode_cdi_enabled"] or values["gpunode_toolkit_enabled"]):
+        raise GpunodeError(
+            "With gpunode_cdi_enabled and gpunode_toolkit_enabled both false, nothing gives pods their GPUs. "
+            "Turn one of them on."
+        )
+    if values["container_runtime_nvidia_default"] and values["container_runtime_nvidia_handler"] is False:
+        raise GpunodeError(
+            "container_runtime_nvidia_default needs the handler that "
+            "container_runtime_nvidia_handler: false takes away. Remove one of the two."
+        )

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from . import daemons, network
 from .cache import cached
-from .layout import HOST_ADDRESS, MIRROR, MIRROR_PORT
+from .layout import HOST_ADDRESS, MIRROR, MIRROR_PORT, real_binary
 from .sim import mirror
 from .state import State
 
 DAEMON = "mirror"
+_REAL_TOOLKIT = ("nvidia-ctk", "nvidia-cdi-hook", "nvidia-container-runtime", "nvidia-container-runtime-hook")
 
 
 def publish() -> None:
@@ -22,6 +23,8 @@ def publish() -> None:
         for path in source.rglob("*")
         if path.is_file() and "__pycache__" not in path.parts
     }
+    for path in filter(None, map(real_binary, _REAL_TOOLKIT)):
+        digests[path.name] = hashlib.sha256(path.read_bytes()).hexdigest()
     what = "building the stand-in vendor packages"
     folder = cached("mirror", [digests, kernel], what, lambda target: mirror.build(target, kernel))
     MIRROR.unlink(missing_ok=True)

@@ -16,7 +16,7 @@ from ..core.paths import PLUGIN_CONFIG
 from ..core.resources import unmatched
 from ..driver import kernel
 from ..entry import Result
-from . import delivery, plugin_status, preflight, systemd
+from . import delivery, nri, plugin_status, preflight, systemd
 from .expectation import expect
 from .facts import Facts
 from .plugin_status import PLUGIN_UNIT, Status
@@ -24,7 +24,7 @@ from .plugin_status import PLUGIN_UNIT, Status
 _FABRIC_UNIT = "nvidia-fabricmanager.service"
 
 
-def check(facts: Facts) -> Result:
+def check(facts: Facts, nri_wanted: bool = False) -> Result:
     """The plugin's problems are kept apart, as they do not count on a node that is labelled to have none."""
     problems = preflight.problems(facts)
     result: Result = {
@@ -52,6 +52,8 @@ def check(facts: Facts) -> Result:
         return result
     problems += _gpu_problems(facts, inventory)
     problems += _kubelet_problems(facts)
+    if nri_wanted or facts.nri_installed:
+        problems += nri.problems(runtime_runs=bool(facts.runtime and facts.runtime.running))
     unit = systemd.status(PLUGIN_UNIT)
     offering = _offering(inventory, unit)
     offering["plugin_problems"] += systemd.problems(PLUGIN_UNIT, unit, "The device plugin")

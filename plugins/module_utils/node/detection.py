@@ -45,6 +45,8 @@ def detect(choice: str) -> Stack:
 
 
 def _absent(choice: str) -> Stack:
+    if choice == "k0s" and k0s.only_controls():
+        return Stack(doubt=k0s.NO_WORKER)
     return Stack(
         doubt=f"gpunode_runtime is {choice}, which this node does not have. Install it, or use auto."
     )
@@ -62,7 +64,7 @@ def _in_use() -> Stack:
     best = [name for name, rank in ranks.items() if rank == max(ranks.values())]
     if len(best) > 1:
         return Stack(doubt=f"This node has {' and '.join(best)}. Name the one to use in gpunode_runtime.")
-    return stacks[best[0]] if best else Stack()
+    return stacks[best[0]] if best else Stack(doubt=k0s.NO_WORKER if k0s.only_controls() else None)
 
 
 def _with_runtime(kubelet: Kubelet) -> Stack:

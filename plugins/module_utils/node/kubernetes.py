@@ -55,6 +55,8 @@ class Runtime:
     """The Kubernetes distribution that brings this runtime and writes its config."""
     running: bool = True
     data_dir: str | None = None
+    program: str | None = None
+    """The distribution's own program."""
 
 
 def find_kubelet() -> Kubelet | None:

@@ -44,7 +44,12 @@ def named(name: str, proc: Path = PROC) -> Process | None:
 
 
 def listening_on(path: str) -> Process | None:
-    """The process that serves a Unix socket."""
+    pid = server_pid(path)
+    return None if pid is None else _read(PROC / str(pid))
+
+
+def server_pid(path: str) -> int | None:
+    """The process that serves a Unix socket, if any does."""
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(5)
         try:
@@ -52,7 +57,7 @@ def listening_on(path: str) -> Process | None:
         except OSError:
             return None
         credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i"))
-    return _read(PROC / str(struct.unpack("3i", credentials)[0]))
+    return int(struct.unpack("3i", credentials)[0])
 
 
 def _read(folder: Path) -> Process:

@@ -13,6 +13,9 @@
     msg: "{{ __preflight_node.problems }}"
   when: __preflight_node.problems | length > 0
 
+- name: Check the way to the cluster
+  ansible.builtin.import_tasks: cluster.yml
+
 - name: Report a host without GPUs
   ansible.builtin.debug:
     msg: "Skipping {{ inventory_hostname }}: {{ ansible_facts.gpunode.skip_reason }}."
@@ -31,7 +34,7 @@
       changed_when: false
       when: "'nvidia_driver' in __preflight_roles"
 
-    - name: Check that the toolkit can be had
+    - name: Check that the toolkit can be had and hardened
       gpunode.k8s.node_toolkit:
         version: "{{ container_toolkit_version | default(none) }}"
         mirror_url: "{{ gpunode_mirror_url }}"
@@ -39,11 +42,8 @@
       changed_when: false
       when: "'container_toolkit' in __preflight_roles"
 
-    - name: Check that containerd's config can be edited
-      gpunode.k8s.containerd_config:
-        path: "{{ ansible_facts.gpunode.runtime.config }}"
-        executable: "{{ ansible_facts.gpunode.runtime.executable }}"
-        service: "{{ ansible_facts.gpunode.runtime.unit }}"
+    - name: Check that the runtime can do what is asked
+      gpunode.k8s.node_runtime:
       changed_when: false
       when: "'container_runtime' in __preflight_roles"
 

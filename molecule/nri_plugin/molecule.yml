@@ -1,0 +1,12 @@
+---
+# See .config/molecule/config.yml.
+scenario:
+  name: nri_plugin
+ansible:
+  env:
+    GPUNODE_LAB_SPARES: nri17 nri21
+  executor:
+    args:
+      ansible_playbook:
+        - --inventory=${MOLECULE_PROJECT_DIRECTORY}/.lab/spare.yml
+        - --limit=localhost,nri17,nri21

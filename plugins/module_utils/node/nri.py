@@ -1,0 +1,98 @@
+"""Running the NRI plugin, and noticing when the runtime goes on without it."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..core.errors import GpunodeError
+from ..core.nri import settings, status
+from . import systemd
+from .changes import Changes
+from .systemd import NRI_UNIT
+
+FLAGS_FILE = Path("/etc/gpunode/nri.env")
+# systemd splits the flags at spaces, and reads quotes and backslashes.
+_PLAIN_PATH = re.compile(r"/[\w./@+-]+", re.A)
+_CONNECT_SECONDS = 30
+_RECONNECT_SECONDS = 3
+_MOST_NAMED = 10
+
+
+@dataclass(frozen=True)
+class Namespaces:
+    toolkit: str | None
+    management: Sequence[str] | None
+    gpu: Sequence[str] | None
+
+    def flags(self) -> list[str]:
+        """Raises on a name that the plugin would refuse, so what passes needs no quotes."""
+        own = settings.namespaces([self.toolkit or ""], "nri_plugin_namespace")
+        if len(own) != 1:
+            raise GpunodeError(
+                "nri_plugin_namespace takes one name. List others in nri_plugin_management_namespaces."
+            )
+        others = settings.namespaces(self.management or (), "nri_plugin_management_namespaces")
+        flags = [f"--nri-namespace={own[0]}"]
+        flags += [f"--nri-management-cdi-device-namespaces={name}" for name in others]
+        if self.gpu is not None:
+            allowed = settings.namespaces(self.gpu, "nri_plugin_gpu_namespaces")
+            flags.append(f"--nri-gpu-namespaces={','.join(allowed)}")
+        return flags
+
+
+def ensure(
+    changes: Changes, unit: str, release: str, socket: str, namespaces: Namespaces, *, runtime_runs: bool
+) -> None:
+    if not _PLAIN_PATH.fullmatch(socket):
+        raise GpunodeError(f"The runtime's NRI socket is {socket!r}. Give it a plain absolute path.")
+    flags = " ".join([f"--nri-socket={socket}", *namespaces.flags()])
+    changes.write(FLAGS_FILE, f'# Managed by gpunode.k8s. Edits are overwritten.\nNRI_FLAGS="{flags}"\n')
+    try:
+        systemd.ensure_unit(changes, NRI_UNIT, unit, [flags, release])
+    except GpunodeError:
+        changes.undo_writes()
+        raise
+    if runtime_runs and not changes.check_mode:
+        found = _connected(_CONNECT_SECONDS)
+        if not (found and found.connected):
+            raise GpunodeError(_disconnected(found))
+
+
+def remove(changes: Changes) -> None:
+    systemd.remove_unit(changes, NRI_UNIT)
+    changes.remove(FLAGS_FILE)
+
+
+def problems(*, runtime_runs: bool) -> Iterator[str]:
+    """NRI fails open, so nothing else shows that the plugin is away."""
+    if faults := systemd.problems(NRI_UNIT, systemd.status(NRI_UNIT), "The NRI plugin"):
+        yield from faults
+    elif runtime_runs:
+        found = _connected(_RECONNECT_SECONDS)
+        if not (found and found.connected):
+            yield _disconnected(found)
+        elif found.missed:
+            more = f" and {len(found.missed) - _MOST_NAMED} more" * (len(found.missed) > _MOST_NAMED)
+            yield (
+                "These containers started while the NRI plugin was away, and lack the devices that their "
+                f"annotations list: {', '.join(found.missed[:_MOST_NAMED])}{more}. Create their pods again."
+            )
+
+
+def _connected(seconds: float) -> status.Status | None:
+    deadline = time.monotonic() + seconds
+    while not ((found := status.read()) and found.connected) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    return found
+
+
+def _disconnected(found: status.Status | None) -> str:
+    reason = f" {found.problem.rstrip('.')}." if found and found.problem else ""
+    return (
+        "The NRI plugin is not connected to the runtime, so annotated pods start without their devices."
+        f"{reason} See `journalctl -u {NRI_UNIT}`."
+    )
