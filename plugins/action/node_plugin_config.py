@@ -30,7 +30,7 @@ class ActionModule(ControllerAction):
             "text": composed.text,
             "origin": composed.origin,
             "strategies": strategies,
-            "uses_cdi": any(name.startswith("cdi-") for name in strategies),
+            "uses_cdi": delivery.uses_cdi(strategies),
             "environment": plugin_config.environment(values),
         }
 

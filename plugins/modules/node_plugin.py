@@ -33,6 +33,12 @@ options:
     description: The handler of pods that name no RuntimeClass.
     type: str
     default: runc
+  accepts:
+    description: As M(gpunode.k8s.node_toolkit) returns it. Unset, the toolkit's config is read.
+    type: dict
+  containerd_socket:
+    description: That of a containerd which has to serve the strategies already.
+    type: str
   unit:
     description: The unit file's text.
     type: str
@@ -67,12 +73,16 @@ running:
   type: bool
 """
 
+from typing import Any
+
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils.containerd.live import Live
 from ..module_utils.core.errors import GpunodeError
 from ..module_utils.entry import Result, run_module
 from ..module_utils.node import delivery, plugin
 from ..module_utils.node.changes import Changes
+from ..module_utils.toolkit import settings
 
 ARGUMENT_SPEC = {
     "config": {"type": "str", "required": True},
@@ -81,22 +91,30 @@ ARGUMENT_SPEC = {
     "passes_cdi_devices": {"type": "bool", "required": True},
     "handlers": {"type": "list", "elements": "str", "default": []},
     "default_handler": {"type": "str", "default": "runc"},
+    "accepts": {"type": "dict"},
+    "containerd_socket": {"type": "str"},
     "unit": {"type": "str", "required": True},
     "release": {"type": "str"},
     "deploy": {"type": "bool"},
 }
 
 
+def _obstacle(params: dict[str, Any]) -> str | None:
+    strategies, socket = params["strategies"], params["containerd_socket"]
+    accepts = settings.Accepts(**params["accepts"]) if params["accepts"] else settings.accepts()
+    live = Live.ask(socket) if socket else None
+    return delivery.obstacle(
+        strategies, params["passes_cdi_devices"], params["handlers"], accepts.mounts, accepts.variable
+    ) or (delivery.containerd_obstacle(strategies, live) if live else None)
+
+
 def work(module: AnsibleModule) -> Result:
     params = module.params
     changes = Changes("device_plugin", module.check_mode)
     if params["deploy"] is not False:
-        strategies, mounts = params["strategies"], delivery.toolkit_takes_mounts()
-        if obstacle := delivery.obstacle(
-            strategies, params["passes_cdi_devices"], params["handlers"], mounts
-        ):
+        if obstacle := _obstacle(params):
             raise GpunodeError(obstacle)
-        changes.warnings += delivery.cautions(strategies, params["default_handler"])
+        changes.warnings += delivery.cautions(params["strategies"], params["default_handler"])
     if not module.check_mode or plugin.can_check(params["release"]):
         changes.warnings += plugin.check_config(params["config"], params["origin"])
     else:

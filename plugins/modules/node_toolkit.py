@@ -1,11 +1,14 @@
-from __future__ import annotations
+"""Documentation only. The work is done by the action plugin of the same name."""
 
 DOCUMENTATION = r"""
 module: node_toolkit
-short_description: Install the NVIDIA Container Toolkit
+short_description: Install and configure the NVIDIA Container Toolkit
 description:
   - Installs the toolkit's packages from NVIDIA's repository at one version, and holds them.
-  - A toolkit that was installed by other means is left alone unless O(version) is set.
+  - Packages that were installed by other means are left alone unless O(version) is set.
+  - Has any toolkit ignore C(NVIDIA_VISIBLE_DEVICES) from unprivileged containers, and accept volume mounts.
+    It fails, with their names and before any change, while running containers rely on the variable.
+  - Reads the facts, C(gpunode_toolkit_enabled) and C(container_toolkit_accept_visible_devices) itself.
 options:
   version:
     description: A full version or its first parts. Unset keeps the installed one, or takes the newest.
@@ -25,32 +28,11 @@ EXAMPLES = r"""
 
 RETURN = r"""
 version:
-  description: The toolkit's version. Null where check mode cannot tell.
+  description: The toolkit's version. Null where it is left out, or check mode cannot tell.
   returned: success
   type: str
+accepts:
+  description: Whether an unprivileged container can then ask for GPUs by C(variable) and by C(mounts).
+  returned: success
+  type: dict
 """
-
-from ansible.module_utils.basic import AnsibleModule
-
-from ..module_utils import toolkit
-from ..module_utils.apt.repository import MIRROR_OPTIONS, Mirror
-from ..module_utils.entry import Result, run_module
-from ..module_utils.node.changes import Changes
-from ..module_utils.node.system import read_system
-
-ARGUMENT_SPEC = {"version": {"type": "str"}, **MIRROR_OPTIONS}
-
-
-def work(module: AnsibleModule) -> Result:
-    changes = Changes("container_toolkit", module.check_mode)
-    mirror = Mirror.parse(module.params["mirror_url"], module.params["mirror_fingerprints"])
-    version = toolkit.ensure(changes, read_system().architecture, module.params["version"], mirror)
-    return changes.result(version=version)
-
-
-def main() -> None:
-    run_module(ARGUMENT_SPEC, work)
-
-
-if __name__ == "__main__":
-    main()

@@ -15,6 +15,8 @@ from ..module_utils.core.config.load import from_text
 from ..module_utils.core.config.model import Config
 from ..module_utils.core.devices import GPU_RESOURCE
 from ..module_utils.core.errors import GpunodeError
+from ..module_utils.node.delivery import uses_cdi
+from ..module_utils.toolkit.settings import OPT_OUT
 
 _HEADER = "# Managed by gpunode.k8s. Edits are overwritten.\n"
 _STRATEGY = "flags.plugin.deviceListStrategy"
@@ -43,10 +45,39 @@ def compose(variables: Mapping[str, Any], file: Source | None, passes_cdi_device
     merged = _merge(trees, "") if trees else {}
     # Before the additions, so that a message is about nothing but what the user wrote.
     _check(yaml.safe_dump(merged, sort_keys=False), origin, sources)
-    automatic = "cdi-cri" if passes_cdi_devices else "cdi-annotations"
+    through_cdi = "cdi-cri" if passes_cdi_devices else "cdi-annotations"
+    automatic = through_cdi if variables["gpunode_cdi_enabled"] else "volume-mounts"
     complete = _with_default(_with_default(merged, _STRATEGY, automatic), "version", "v1")
     text = _HEADER + yaml.safe_dump(complete)
-    return Composed(text, origin, from_text(text, origin))
+    config = from_text(text, origin)
+    _check_strategies(config.list_strategies, variables, origin)
+    return Composed(text, origin, config)
+
+
+def check_strategy(variables: Mapping[str, Any]) -> None:
+    """Refuse variables that leave pods no way to their GPUs. A strategy in a config is for `compose`."""
+    name = "device_plugin_device_list_strategy"
+    if variables[name] not in ("auto", None):
+        _check_strategies([variables[name]], variables, name)
+    elif not variables["gpunode_cdi_enabled"]:
+        _check_strategies(["volume-mounts"], variables, "gpunode_cdi_enabled: false")
+
+
+def _check_strategies(strategies: Sequence[str], variables: Mapping[str, Any], origin: str) -> None:
+    lead = f"The device list strategy {', '.join(strategies)}, from {origin},"
+    if uses_cdi(strategies):
+        if not variables["gpunode_cdi_enabled"]:
+            raise GpunodeError(f"{lead} needs CDI, and gpunode_cdi_enabled is false. Remove one of the two.")
+    elif variables["container_runtime_nvidia_handler"] is False:
+        raise GpunodeError(
+            f"{lead} works only under the runtime's nvidia handler. Remove "
+            "container_runtime_nvidia_handler: false, or use CDI."
+        )
+    elif "volume-mounts" not in strategies and not variables[OPT_OUT]:
+        raise GpunodeError(
+            f"{lead} needs NVIDIA_VISIBLE_DEVICES, which the toolkit is set to ignore. Remove the strategy, "
+            f"or set {OPT_OUT}: true, with which any pod under the nvidia handler can take every GPU."
+        )
 
 
 def environment(variables: Mapping[str, Any]) -> dict[str, str]:

@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..containerd.live import Live
 from ..core.config.model import Config
-from ..core.files import read_text
+from ..toolkit import settings
 
-TOOLKIT_CONFIG = Path("/etc/nvidia-container-runtime/config.toml")
-_MOUNTS_KEY = "accept-nvidia-visible-devices-as-volume-mounts"
-_MOUNTS_ACCEPTED = re.compile(rf"""^\ufeff?\s*["']?{_MOUNTS_KEY}["']?\s*=\s*true\b""", re.M)
-_USE_CDI = "Or remove the strategy from your config and variables, so that the role picks CDI."
+_USE_CDI = "Or have CDI on and name no strategy, so that the role picks CDI."
+_APPLY = "Run site.yml, or apply the role"
 
 
-def toolkit_takes_mounts(config: Path = TOOLKIT_CONFIG) -> bool:
-    return bool(_MOUNTS_ACCEPTED.search(read_text(config) or ""))
+def toolkit_takes_mounts(config: Path = settings.CONFIG) -> bool:
+    return settings.accepts(config).mounts
 
 
 def strategies_of(config: Config) -> list[str]:
-    """The runtime reads annotations only under CDI's own prefix. Any other is for NVIDIA's handler."""
+    """The runtime reads annotations only under CDI's own prefix."""
     prefix = config.cdi_annotation_prefix
     if prefix.startswith(Config.cdi_annotation_prefix):
         return list(config.list_strategies)
@@ -38,37 +36,71 @@ def missing_dev_root(config: Config) -> list[str]:
     ]
 
 
+def uses_cdi(strategies: Sequence[str]) -> bool:
+    return any(strategy.startswith("cdi-") for strategy in strategies)
+
+
 def obstacle(
-    strategies: Sequence[str], passes_cdi_devices: bool, handlers: Sequence[str], takes_mounts: bool
+    strategies: Sequence[str],
+    passes_cdi_devices: bool,
+    handlers: Sequence[str],
+    takes_mounts: bool,
+    takes_variable: bool = True,
 ) -> str | None:
     """Strategies add up, so one that works is enough."""
     if "cdi-annotations" in strategies or ("cdi-cri" in strategies and passes_cdi_devices):
         return None
-    lead = f"With the device list strategy {', '.join(strategies)}, pods would start without their GPUs"
+    lead = _lead(strategies)
     if "cdi-cri" in strategies:
-        return f"{lead}: cdi-cri needs kubelet 1.29 and containerd 1.7.2. Use cdi-annotations. {_USE_CDI}"
+        return (
+            f"{lead}: cdi-cri needs kubelet 1.29, and containerd 1.7.2 or CRI-O 1.28. Use cdi-annotations, "
+            "or name no strategy."
+        )
+    if not {"envvar", "volume-mounts"}.intersection(strategies):
+        return f"{lead}: the runtime reads only {Config.cdi_annotation_prefix}. Remove cdiAnnotationPrefix."
     if not any(map(_is_nvidia, handlers)):
         return (
-            f"{lead}: containerd has no nvidia handler. Set container_runtime_nvidia_handler: true, apply "
-            f"the role container_runtime, and run GPU pods under that handler. {_USE_CDI}"
+            f"{lead}: the runtime has no nvidia handler. {_APPLY} container_runtime, with "
+            f"container_runtime_nvidia_handler: true. {_USE_CDI}"
         )
     # This strategy replaces envvar's value, so envvar beside it does not help.
-    if "volume-mounts" in strategies and not takes_mounts:
+    if "volume-mounts" in strategies:
+        if not takes_mounts:
+            return (
+                f"{lead}: the toolkit ignores the mounts, or is missing. {_APPLY} container_toolkit. "
+                f"{_USE_CDI}"
+            )
+    elif not takes_variable:
         return (
-            f"{lead}: the toolkit ignores the mounts. Set `{_MOUNTS_KEY} = true` in {TOOLKIT_CONFIG}. "
-            f"{_USE_CDI}"
+            f"{lead}: the toolkit ignores the variable, or is missing. {_APPLY} container_toolkit, with "
+            f"{settings.OPT_OUT}: true. {_USE_CDI}"
         )
     return None
 
 
+def containerd_obstacle(strategies: Sequence[str], live: Live) -> str | None:
+    """What the running containerd lacks, whatever its config says by now."""
+    if uses_cdi(strategies):
+        lack = None if live.cdi else "CDI is off in containerd"
+    else:
+        programs = [Path(options["BinaryName"]).name for options in live.handlers.values()]
+        lack = None if any(map(_is_nvidia, programs)) else "no handler of containerd runs the toolkit"
+    return lack and f"{_lead(strategies)}: {lack}. {_APPLY} container_runtime."
+
+
 def cautions(strategies: Sequence[str], default_handler: str) -> list[str]:
-    if any(strategy.startswith("cdi-") for strategy in strategies) or _is_nvidia(default_handler):
+    if uses_cdi(strategies) or _is_nvidia(default_handler):
         return []
     return [
-        f"With the device list strategy {', '.join(strategies)}, a pod that names no RuntimeClass for the "
-        f"nvidia handler starts without its GPUs. Give every GPU pod one. {_USE_CDI}"
+        f"With the device list strategy {', '.join(strategies)}, a new pod starts without its GPUs unless "
+        "it has `runtimeClassName: nvidia`. Give that to every GPU pod, or set "
+        "container_runtime_nvidia_default: true."
     ]
 
 
-def _is_nvidia(handler: str) -> bool:
-    return handler.startswith("nvidia")
+def _lead(strategies: Sequence[str]) -> str:
+    return f"With the device list strategy {', '.join(strategies)}, pods would start without their GPUs"
+
+
+def _is_nvidia(name: str) -> bool:
+    return name.startswith("nvidia")

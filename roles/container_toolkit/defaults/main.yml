@@ -1,2 +1,3 @@
 ---
 container_toolkit_version: null
+container_toolkit_accept_visible_devices: false

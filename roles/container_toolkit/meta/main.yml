@@ -1,7 +1,7 @@
 ---
 galaxy_info:
   author: The gpunode.k8s maintainers
-  description: Install and hold the NVIDIA Container Toolkit.
+  description: Install, hold and configure the NVIDIA Container Toolkit.
   license: Apache-2.0
   min_ansible_version: "2.19"
   platforms:

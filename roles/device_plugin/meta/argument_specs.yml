@@ -3,7 +3,7 @@ argument_specs:
   main:
     short_description: Configure the device plugin and run it under systemd
     description:
-      - Runs C(gpunode serve) as C(gpunode-device-plugin.service), sandboxed and with no cluster credentials. It needs a loaded driver and the CDI specs.
+      - Runs C(gpunode serve) as C(gpunode-device-plugin.service), sandboxed and with no cluster credentials. It needs a loaded driver, and the CDI specs or the toolkit.
       - Joins the file, the config and the short variables into C(/etc/gpunode/device-plugin.yaml), which it replaces outright.
         Two that give one key different values are refused.
       - The result has to pass C(gpunode config check) on the node, and then applies without a restart. Neither that nor a restart disturbs running pods.
@@ -29,8 +29,10 @@ argument_specs:
       device_plugin_device_list_strategy:
         description:
           - How the runtime learns a container's GPUs.
-          - V(auto) is the config's strategy. Without one it is V(cdi-cri) from kubelet 1.29 with containerd 1.7.2, and V(cdi-annotations) before.
+          - V(auto) is the config's strategy. Without one it is V(cdi-cri) from kubelet 1.29 with containerd 1.7.2 or CRI-O 1.28, and V(cdi-annotations) before.
+            With C(gpunode_cdi_enabled) false it is V(volume-mounts), and the two CDI strategies are refused.
           - V(envvar) and V(volume-mounts) work only for pods under the C(nvidia) runtime handler, and are refused on a node without one.
+          - V(envvar) also needs C(container_toolkit_accept_visible_devices).
         type: str
         choices: [auto, cdi-cri, cdi-annotations, envvar, volume-mounts]
         default: auto

@@ -15,18 +15,13 @@
     context: "{{ gpunode_kube_context }}"
   register: __device_plugin_label
 
-- name: Find containerd's handlers, which a strategy without CDI depends on
-  gpunode.k8s.containerd_config:
-    path: "{{ ansible_facts.gpunode.runtime.config }}"
-    executable: "{{ ansible_facts.gpunode.runtime.executable }}"
-    nvidia_runtime: "{{ container_runtime_nvidia_handler | default(none) if __device_plugin_dry_runtime else none }}"
+- name: Find the runtime's handlers, which a strategy without CDI depends on
+  gpunode.k8s.node_runtime:
+    observe: "{{ not __device_plugin_runtime_to_come }}"
   check_mode: true
   diff: false
   changed_when: false
   register: __device_plugin_runtime
-  vars:
-    # In a dry run, container_runtime has not added the handler yet.
-    __device_plugin_dry_runtime: "{{ ansible_check_mode and 'container_runtime' in __preflight_roles }}"
   when: not __device_plugin_composed.uses_cdi
 
 - name: Configure and run the device plugin
@@ -37,6 +32,10 @@
     passes_cdi_devices: "{{ ansible_facts.gpunode.passes_cdi_devices }}"
     handlers: "{{ __device_plugin_runtime.runtimes | default(omit) }}"
     default_handler: "{{ __device_plugin_runtime.default_runtime | default(omit) }}"
+    accepts: "{{ __container_toolkit_state.accepts | default(omit) }}"
+    containerd_socket: >-
+      {{ ansible_facts.gpunode.runtime.socket
+         if ansible_facts.gpunode.runtime.name == 'containerd' and not __device_plugin_runtime_to_come else omit }}
     unit: "{{ lookup('ansible.builtin.template', 'gpunode-device-plugin.service.j2') }}"
     release: "{{ __node_tools_program.release | default(ansible_facts.gpunode.release) }}"
     deploy: "{{ __device_plugin_label.deploy }}"

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from . import versions
-from .apt import commands, family
-from .apt.repository import Mirror, Repository
-from .core.errors import GpunodeError
-from .node.changes import Changes
+from .. import versions
+from ..apt import commands, family
+from ..apt.repository import Mirror, Repository
+from ..core.errors import GpunodeError
+from ..node.changes import Changes
 
 # Every earlier release has a known way out of a container.
 OLDEST = "1.19.1"

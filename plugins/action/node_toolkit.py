@@ -1,0 +1,62 @@
+"""Plans the toolkit's config on the controller, which has a TOML parser. The node writes it and installs."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Any, ClassVar
+
+from ..module_utils.apt.repository import MIRROR_OPTIONS
+from ..module_utils.containerd.snapshot import Change, pack, unpack
+from ..module_utils.core.errors import GpunodeError
+from ..module_utils.entry import Result
+from ..module_utils.toolkit.settings import CONFIG, OPT_OUT, Accepts, Record
+from ..plugin_utils import variables
+from ..plugin_utils.action import ControllerAction, require
+
+
+class ActionModule(ControllerAction):
+    argument_spec: ClassVar[dict[str, Any]] = {"version": {"type": "str"}, **MIRROR_OPTIONS}
+
+    def work(self, params: dict[str, Any]) -> Result:
+        facts = self.task_vars.get("ansible_facts", {}).get("gpunode") or {}
+        if not facts.get("runtime"):
+            raise GpunodeError("No container runtime is known for this host. Run the role preflight first.")
+        options = variables.declared()
+        values = variables.check_values(self.values_of(options), options)
+        install, present = values["gpunode_toolkit_enabled"], bool(facts["toolkit_runtime"])
+        if not (install or present):
+            return {"version": None, "accepts": asdict(Accepts(variable=False))}
+        wanted = Accepts(variable=values[OPT_OUT], mounts=True)
+        given = {name: value for name, value in params.items() if value is not None}
+        arguments = {**given, "runtime": facts["runtime"], "install": install}
+        result = self._converge(arguments, wanted, guard=present and not wanted.variable)
+        return {**result, "accepts": asdict(wanted)}
+
+    def _converge(self, arguments: dict[str, Any], wanted: Accepts, guard: bool) -> Result:
+        require("tomlkit")
+        from ..plugin_utils.containerd.remote import diffs
+        from ..plugin_utils.toolkit_config import plan, same_settings
+
+        found = self.on_node("node_toolkit_files", **arguments, preview=True, guard=guard)
+        before, runtimes = unpack(found["text"]), found["hidden_runtimes"]
+        text, record = plan(before, Record(**found["record"]), wanted, runtimes)
+        edits = [Change(str(CONFIG), before, text)] if text != before else []
+        changed = bool(edits or found["changed"])
+        done = found
+        if changed and not self._task.check_mode:
+            # The config goes first: a handler may already name the program that the package brings.
+            order = {"edit": pack([before, text, asdict(record)])} if edits else {}
+            done = self.on_node("node_toolkit_files", **arguments, **order)
+            # The package has written the file again, without the admin's comments.
+            left = unpack(done["text"])
+            if not (before and left and same_settings(left, text)):
+                text, record = plan(left, record, wanted, runtimes)
+            if text != left:
+                repair = pack([left, text, asdict(record)])
+                self.on_node("node_toolkit_files", **{**arguments, "install": False}, edit=repair)
+        return {
+            "changed": changed,
+            "version": done["version"],
+            "warnings": list(dict.fromkeys([*found["notices"], *done["notices"]])),
+            "diff": [*diffs(edits), *done["changes"]],
+        }

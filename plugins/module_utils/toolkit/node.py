@@ -1,0 +1,35 @@
+"""The node's side of an edit of the toolkit's config, which the controller plans."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from ..containerd.snapshot import pack, unpack
+from ..core.errors import GpunodeError
+from ..core.files import read_text, write_atomically
+from ..node.changes import Changes
+from .settings import CONFIG, RECORD, Record, hidden_runtimes
+
+
+def survey(runtime: Mapping[str, Any], config: Path = CONFIG, record: Path = RECORD) -> dict[str, Any]:
+    return {
+        "text": pack(read_text(config)),
+        "record": asdict(Record.read(record)),
+        "hidden_runtimes": hidden_runtimes(runtime),
+    }
+
+
+def edit(changes: Changes, order: str, config: Path = CONFIG, record: Path = RECORD) -> None:
+    """`order` is the packed text before, text after and record."""
+    before, after, fields = unpack(order)
+    if read_text(config) != before:
+        raise GpunodeError(f"{config} changed while it was being edited. Run the play again.")
+    # Not `changes.write`: an install that fails would take the record back and leave the edit.
+    changes.own("files", [str(record)])
+    changes.own("edited", [str(config)])
+    if not changes.check_mode:
+        write_atomically(record, Record(**fields).text)
+        write_atomically(config, after)

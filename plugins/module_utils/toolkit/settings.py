@@ -1,0 +1,92 @@
+"""The toolkit's config file, and our record of what it said before."""
+
+from __future__ import annotations
+
+import json
+import re
+import shutil
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..core.errors import GpunodeError
+from ..core.files import read_text
+from ..core.paths import STATE_FILE
+
+CONFIG = Path("/etc/nvidia-container-runtime/config.toml")
+# Not in the config's comments, since the toolkit's package drops those at each installation.
+RECORD = STATE_FILE.with_name("toolkit-config.json")
+VARIABLE_KEY = "accept-nvidia-visible-devices-envvar-when-unprivileged"
+MOUNTS_KEY = "accept-nvidia-visible-devices-as-volume-mounts"
+DEFAULT_RUNTIMES = ("runc", "crun")
+OPT_OUT = "container_toolkit_accept_visible_devices"
+
+_FORMAT = 1
+# Where the toolkit looks, beyond the PATH that it inherits.
+_SEARCHED = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_CRIO = ("/usr/libexec/crio/crun", "/usr/libexec/crio/runc", "/usr/bin/crio-crun", "/usr/bin/crio-runc")
+_BUNDLED = {
+    "k3s": "{}/data/current/bin/runc",
+    "rke2": "{}/bin/runc",
+    "k0s": "{}/bin/runc",
+    "microk8s": "/snap/microk8s/current/bin/runc",
+}
+
+
+@dataclass(frozen=True)
+class Accepts:
+    """How an unprivileged container can ask for GPUs. The defaults are the toolkit's."""
+
+    variable: bool = True
+    mounts: bool = False
+
+
+def accepts(config: Path = CONFIG) -> Accepts:
+    """Read without a TOML parser, which a node's Python may lack."""
+    text = (read_text(config) or "").removeprefix("\ufeff")
+    top = re.split(r"^\s*\[", text, maxsplit=1, flags=re.M)[0]
+
+    def says(key: str, value: str) -> bool:
+        return bool(re.search(rf"""^\s*["']?{key}["']?\s*=\s*{value}\b""", top, re.M))
+
+    return Accepts(variable=not says(VARIABLE_KEY, "false"), mounts=says(MOUNTS_KEY, "true"))
+
+
+def hidden_runtimes(runtime: Mapping[str, Any], searched: str = _SEARCHED) -> list[str]:
+    """The full paths of this runtime's runc or crun, where the toolkit would find neither by name."""
+    if any(shutil.which(name, path=searched) for name in DEFAULT_RUNTIMES):
+        return []
+    if runtime.get("distribution"):
+        # A distribution may unpack it only at its first start.
+        return [_BUNDLED[runtime["distribution"]].format(runtime["data_dir"])]
+    beside = [str(Path(runtime["executable"]).with_name(name)) for name in DEFAULT_RUNTIMES]
+    return [path for path in (_CRIO if runtime["name"] == "crio" else beside) if shutil.which(path)]
+
+
+@dataclass(frozen=True)
+class Record:
+    created: bool = False
+    """Whether there was no file before we wrote one."""
+    was: dict[str, Any] = field(default_factory=dict)
+    """By dotted key, the value before our first edit of it. None stands for no such key."""
+
+    @classmethod
+    def read(cls, path: Path = RECORD) -> Record:
+        text = read_text(path)
+        if text is None:
+            return cls()
+        try:
+            stored = json.loads(text)
+            if stored["version"] != _FORMAT:
+                raise GpunodeError(f"{path} was written by a newer gpunode.k8s. Upgrade the collection.")
+            return cls(bool(stored["created"]), dict(stored["was"]))
+        except (ValueError, KeyError, TypeError) as error:
+            raise GpunodeError(
+                f"{path} is damaged ({error}). Restore it, or delete it: what {CONFIG} says now then counts "
+                "as yours."
+            ) from error
+
+    @property
+    def text(self) -> str:
+        return json.dumps({"version": _FORMAT, **asdict(self)}, indent=2, sort_keys=True) + "\n"

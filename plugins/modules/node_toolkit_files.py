@@ -1,0 +1,120 @@
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: node_toolkit_files
+short_description: The node's side of M(gpunode.k8s.node_toolkit)
+description:
+  - Writes the toolkit's config as planned, then installs the packages, then returns the config.
+options:
+  version:
+    description: A full version or its first parts. Unset keeps the installed one, or takes the newest.
+    type: str
+  runtime:
+    description: The fact of that name.
+    type: dict
+    required: true
+  install:
+    description: Whether to see to the packages.
+    type: bool
+    required: true
+  preview:
+    description: Changes nothing, as in check mode.
+    type: bool
+    default: false
+  guard:
+    description: Fails if the toolkit accepts C(NVIDIA_VISIBLE_DEVICES) and something relies on that.
+    type: bool
+    default: false
+  edit:
+    description: The packed edit of the config.
+    type: str
+author: The gpunode.k8s maintainers
+extends_documentation_fragment:
+  - gpunode.k8s.attributes
+  - gpunode.k8s.node
+  - gpunode.k8s.node.mirror
+"""
+
+EXAMPLES = r"""
+- name: Read the toolkit's config
+  gpunode.k8s.node_toolkit_files:
+    runtime: "{{ ansible_facts.gpunode.runtime }}"
+    install: false
+"""
+
+RETURN = r"""
+version:
+  description: The toolkit's version. Null without O(install), and where check mode cannot tell.
+  returned: success
+  type: str
+text:
+  description: The config, packed.
+  returned: success
+  type: str
+record:
+  description: What the config said before it was first edited.
+  returned: success
+  type: dict
+hidden_runtimes:
+  description: The paths of runc and crun, if the toolkit would not find them by name.
+  returned: success
+  type: list
+  elements: str
+changes:
+  description: The diff of the packages and their sources.
+  returned: success
+  type: list
+  elements: dict
+notices:
+  description: Warnings for the caller to show.
+  returned: success
+  type: list
+  elements: str
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils.apt.repository import MIRROR_OPTIONS, Mirror
+from ..module_utils.entry import Result, run_module
+from ..module_utils.node.changes import Changes
+from ..module_utils.node.system import read_system
+from ..module_utils.toolkit import dependents, node, packages, settings
+
+ARGUMENT_SPEC = {
+    "version": {"type": "str"},
+    "runtime": {"type": "dict", "required": True},
+    "install": {"type": "bool", "required": True},
+    "preview": {"type": "bool", "default": False},
+    "guard": {"type": "bool", "default": False},
+    "edit": {"type": "str"},
+    **MIRROR_OPTIONS,
+}
+
+
+def work(module: AnsibleModule) -> Result:
+    params = module.params
+    changes = Changes("container_toolkit", module.check_mode or params["preview"])
+    if params["guard"] and settings.accepts().variable:
+        changes.warnings += dependents.check(params["runtime"]["socket"])
+    if params["edit"]:
+        node.edit(changes, params["edit"])
+    version = None
+    if params["install"]:
+        mirror = Mirror.parse(params["mirror_url"], params["mirror_fingerprints"])
+        version = packages.ensure(changes, read_system().architecture, params["version"], mirror)
+    done = changes.result()
+    return {
+        "changed": done["changed"] or bool(params["edit"]),
+        "version": version,
+        "changes": done["diff"],
+        "notices": done["warnings"],
+        **node.survey(params["runtime"]),
+    }
+
+
+def main() -> None:
+    run_module(ARGUMENT_SPEC, work)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,71 @@
+"""Plans the toolkit's config.toml. Every line that is not ours keeps its bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..module_utils.core.errors import GpunodeError
+from ..module_utils.toolkit.settings import (
+    CONFIG,
+    DEFAULT_RUNTIMES,
+    MOUNTS_KEY,
+    VARIABLE_KEY,
+    Accepts,
+    Record,
+)
+from .containerd.config_file import parse
+from .containerd.document import Document, Key, dotted, leaves, lookup
+
+_BOM = "\ufeff"
+_RUNTIMES = ("nvidia-container-runtime", "runtimes")
+_DEFAULTS: dict[Key, Any] = {
+    (MOUNTS_KEY,): Accepts.mounts,
+    (VARIABLE_KEY,): Accepts.variable,
+    _RUNTIMES: list(DEFAULT_RUNTIMES),
+}
+
+
+def plan(text: str | None, record: Record, wanted: Accepts, runtimes: Sequence[str]) -> tuple[str, Record]:
+    """The text that the file should have, and the record to go with it. None is no file."""
+    document = _load(text)
+    listed = _effective(document, _RUNTIMES)
+    values = {
+        (VARIABLE_KEY,): wanted.variable,
+        (MOUNTS_KEY,): wanted.mounts,
+        # At the end: another first choice could not stop the containers that the present one started.
+        _RUNTIMES: [*listed, *(path for path in runtimes if path not in listed)],
+    }
+    due = {key: value for key, value in values.items() if _effective(document, key) != value}
+    if not due:
+        return text or "", record
+    was = dict(record.was)
+    for key, value in due.items():
+        if was.setdefault(dotted(key), lookup(document.data, key)) is None and value == _DEFAULTS[key]:
+            document.remove(key)
+        else:
+            document.set(key, value)
+    mark = _BOM if (text or "").startswith(_BOM) else ""
+    return mark + document.text, Record(record.created or (text is None and not record.was), was)
+
+
+def same_settings(one: str, other: str) -> bool:
+    return dict(leaves((), _load(one).data)) == dict(leaves((), _load(other).data))
+
+
+def _effective(document: Document, key: Key) -> Any:
+    found = lookup(document.data, key)
+    return _DEFAULTS[key] if found is None else found
+
+
+def _load(text: str | None) -> Document:
+    if "\0" in (text or ""):
+        raise GpunodeError(f"{CONFIG} holds NUL bytes, as UTF-16 text does. Save it as UTF-8.")
+    document = parse(str(CONFIG), (text or "").removeprefix(_BOM))
+    if not isinstance(document.data.get(_RUNTIMES[0], {}), dict):
+        raise GpunodeError(f"In {CONFIG}, {_RUNTIMES[0]} must be a table.")
+    for key, default in _DEFAULTS.items():
+        if type(_effective(document, key)) is not type(default):
+            kind = "a list of strings" if key == _RUNTIMES else "true or false, without quotes"
+            raise GpunodeError(f"In {CONFIG}, {dotted(key)} must be {kind}.")
+    return document
