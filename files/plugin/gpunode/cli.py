@@ -13,6 +13,7 @@ from .core.errors import GpunodeError
 
 _COMMANDS = {
     "serve": "run the kubelet's device plugin",
+    "nri": "run the NRI plugin, which gives pods the CDI devices that they name",
     "status": "show each GPU, its health and the pods that hold it",
     "config": "check a config file against this node",
     "quarantine": "keep new pods off a GPU",

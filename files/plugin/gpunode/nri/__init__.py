@@ -1,0 +1,1 @@
+"""The NRI plugin: ttrpc on the container runtime's socket."""

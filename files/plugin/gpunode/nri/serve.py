@@ -1,0 +1,112 @@
+"""The main loop of `gpunode nri`: reconnecting, the signals, systemd and the status file."""
+
+from __future__ import annotations
+
+import logging
+import signal
+import time
+from pathlib import Path
+from typing import IO
+
+from .. import systemd
+from ..core.files import version_of
+from ..core.nri import status
+from ..core.nri.status import Status
+from .connection import converse
+from .flags import Settings
+from .service import Service
+from .wire import ProtocolError
+
+log = logging.getLogger(__name__)
+
+# Containers that are created before the plugin is back get no devices, so it looks often.
+_RETRY_SECONDS = 0.025
+_LONGEST_RETRY_SECONDS = 1.0
+_REWRITE_SECONDS = 2
+
+
+def serve(settings: Settings) -> None:
+    """Stay connected to the runtime until a signal says to stop."""
+    stop_signals = _catch_signals()
+    service, reporter = Service(settings), _Reporter(settings.status_file)
+    watchdog = systemd.Watchdog(lambda: True)
+    problem, pause = f"Connecting to {settings.socket}.", _RETRY_SECONDS
+
+    def go_on() -> bool:
+        reporter.report(service.status("" if service.synchronized else problem))
+        watchdog.feed()
+        return not stop_signals
+
+    service.warm_up()
+    go_on()
+    # Not only once connected, because at boot the runtime starts after this unit.
+    systemd.notify_ready()
+    while go_on():
+        try:
+            converse(settings, service, go_on)
+        except (OSError, ProtocolError) as error:
+            problem = _problem(error, settings.socket)
+            # A runtime that is there and turns the plugin away logs each attempt.
+            patient = service.synchronized or isinstance(error, (FileNotFoundError, ConnectionRefusedError))
+            pause = _RETRY_SECONDS if patient else min(pause * 2, _LONGEST_RETRY_SECONDS)
+            service.disconnected()
+            if go_on():
+                time.sleep(pause)
+    log.info("Stopping on %s", stop_signals[0].name)
+
+
+def _problem(error: Exception, socket: Path) -> str:
+    if not isinstance(error, OSError):
+        return str(error)
+    fix = "Run as root." if isinstance(error, PermissionError) else "Check that the runtime runs with NRI on."
+    return f"Waiting for {socket}: {error.strerror or error}. {fix}"
+
+
+def _catch_signals() -> list[signal.Signals]:
+    """A list that fills as stop signals arrive. The call in hand is answered first."""
+    received: list[signal.Signals] = []
+    for each in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):
+        signal.signal(each, lambda number, frame: received.append(signal.Signals(number)))
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # There is nothing to reload.
+    return received
+
+
+class _Reporter:
+    """Keeps the journal, systemd and the status file up to date. No failure reaches the caller."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._status: Status | None = None
+        self._line = ""
+        self._file: IO[str] | None = None
+        self._due = 0.0
+
+    def report(self, new: Status) -> None:
+        if new != self._status or (time.monotonic() >= self._due and self._is_lost()):
+            self._write(new)
+        how = "applies the CDI specs itself" if new.direct else "passes CDI devices by name"
+        line = f"Connected to {new.runtime}; the plugin {how}" if new.connected else new.problem
+        if line != self._line:
+            self._line = line
+            log.log(logging.INFO if new.connected else logging.WARNING, "%s", line)
+            systemd.notify_status(line)
+
+    def _is_lost(self) -> bool:
+        self._due = time.monotonic() + _REWRITE_SECONDS
+        return self._file is None or version_of(self._path) is None
+
+    def _write(self, new: Status) -> None:
+        old, self._file = self._file, None
+        try:
+            self._file = status.publish(new, self._path)
+        except OSError as error:
+            if old or self._status is None:
+                log.warning(
+                    "Cannot write %s: %s. Pods are served, but `verify` will take the plugin for stopped. "
+                    "Correct --status-file.",
+                    self._path,
+                    error.strerror,
+                )
+        self._status = new
+        if old:  # After a failed write too, so that the old file is no longer vouched for.
+            old.close()

@@ -1,0 +1,198 @@
+"""Answers the runtime's calls."""
+
+from __future__ import annotations
+
+import logging
+from typing import Callable
+
+from google.protobuf.message import DecodeError
+
+from ..core.cdi import registry
+from ..core.errors import GpunodeError
+from ..core.files import version_of
+from ..core.nri import annotations, policy, runtimes
+from ..core.nri.refusal import DeniedError, MalformedError
+from ..core.nri.status import Status
+from . import adjustment, wire
+from . import api_pb2 as api
+from .flags import Settings
+from .roster import Roster
+from .withholding import Withholding
+from .worker import LateError, Worker
+
+log = logging.getLogger(__name__)
+
+_SERVICE = "nri.pkg.api.v1alpha1.Plugin"
+_EVENTS = {
+    3: "RemovePodSandbox",
+    4: "CreateContainer",
+    7: "PostStartContainer",
+    10: "StopContainer",
+    11: "RemoveContainer",
+}
+_INVALID_ARGUMENT, _PERMISSION_DENIED, _FAILED_PRECONDITION, _UNIMPLEMENTED, _INTERNAL = 3, 7, 9, 12, 13
+_CODES = {MalformedError: _INVALID_ARGUMENT, DeniedError: _PERMISSION_DENIED, DecodeError: _INVALID_ARGUMENT}
+_USUAL_TIMEOUT_SECONDS = 2.0
+_LONGEST_WAIT_SECONDS = 5.0
+_LONGEST_REASON = 2000
+_MARK = annotations.PREFIX.encode()
+
+
+class Service:
+    """Lasts across connections. Only the worker's jobs read the disk, and they change nothing here."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._withholding = Withholding(settings)
+        self._worker = Worker()
+        self._roster = Roster()
+        self._listed: list[api.SynchronizeRequest] = []
+        self._seconds = _USUAL_TIMEOUT_SECONDS / 2  # What the current call may spend.
+        self._runtime, self._direct = "", True
+        self.synchronized = False
+        self._methods: dict[str, Callable[[bytes], bytes]] = {
+            "Configure": self._configure,
+            "Synchronize": self._synchronize,
+            "CreateContainer": self._create,
+            "Shutdown": lambda _: b"",
+        }
+
+    def status(self, problem: str = "") -> Status:
+        roster = self._roster
+        return Status(
+            self.synchronized, self._runtime, self._direct, roster.missed, roster.unclaimed, problem
+        )
+
+    def warm_up(self) -> None:
+        """Parse the specs and the config before the first pod waits for that, and name what is wrong."""
+        if (config := self._settings.config_file) and version_of(config) is None:
+            log.warning("%s is not there. Its exclusions apply once it is.", config)
+        try:
+            self._worker.run(lambda: (self._registry(), self._withholding.read()), _LONGEST_WAIT_SECONDS)
+        except Exception as error:
+            log.warning("%s", _reason(error))
+
+    def disconnected(self) -> None:
+        self.synchronized = False
+        self._listed = []
+
+    def answer(self, body: bytes) -> api.Response:
+        """Never raises: the runtime would drop the plugin, and start the container without its devices."""
+        try:
+            request = api.Request.FromString(body)
+            timeout = request.timeout_nano / 1e9 if request.timeout_nano > 0 else _USUAL_TIMEOUT_SECONDS
+            self._seconds = min(timeout * 0.75, _LONGEST_WAIT_SECONDS)
+            if request.service == _SERVICE and request.method in self._methods:
+                return api.Response(payload=self._methods[request.method](request.payload))
+            if request.service == _SERVICE and request.method in ("StateChange", *_EVENTS.values()):
+                self._note(request.method, request.payload)
+                return api.Response()
+            return _failure(_UNIMPLEMENTED, f"{request.service}.{request.method} is not implemented.")
+        except Exception as error:
+            other = _FAILED_PRECONDITION if isinstance(error, (GpunodeError, LateError)) else _INTERNAL
+            code = _CODES.get(type(error), other)
+            if code == _INTERNAL:
+                log.exception("A call of the runtime's failed")
+            return _failure(code, _reason(error))
+
+    def _configure(self, payload: bytes) -> bytes:
+        request = api.ConfigureRequest.FromString(payload)
+        self._runtime = runtimes.describe(request.runtime_name, request.runtime_version)
+        self._direct = not runtimes.honours_cdi_devices(request.runtime_name, request.runtime_version)
+        return api.ConfigureResponse(events=sum(1 << (event - 1) for event in _EVENTS)).SerializeToString()
+
+    def _synchronize(self, payload: bytes) -> bytes:
+        request = api.SynchronizeRequest.FromString(payload)
+        self._listed.append(request)  # A container may come in an earlier part than its pod.
+        if not request.more:
+            parts, self._listed = self._listed, []
+            pods = {pod.id: pod for part in parts for pod in part.pods if annotations.ours(pod.annotations)}
+            containers = [each for part in parts for each in part.containers if each.pod_sandbox_id in pods]
+            self._roster.start_over(pods.values())
+            self._review([(pods[each.pod_sandbox_id], each) for each in containers])
+            self.synchronized = True
+        return api.SynchronizeResponse(more=request.more).SerializeToString()
+
+    def _create(self, payload: bytes) -> bytes:
+        if _MARK not in payload:  # Most pods, which nothing that follows can then fail or delay.
+            return b""
+        message = api.ContainerRequest.FromString(payload)
+        pod, container = message.pod, message.container
+        request = policy.Request(pod.namespace, annotations.ours(pod.annotations), container.name)
+        if not request.annotations:
+            return b""
+        self._roster.creating(pod, container)
+        who = f"{pod.namespace}/{pod.name}/{container.name}"
+        try:
+            if not (names := policy.admit(request, self._settings.rules)):
+                return b""
+            reply = self._worker.run(lambda: self._inject(request, container), self._seconds)
+        except Exception as error:
+            log.warning("Refused %s: %s", who, _reason(error))
+            raise
+        log.info("Gave %s %s", who, ", ".join(names))
+        return reply
+
+    def _inject(self, request: policy.Request, container: api.Container) -> bytes:
+        rules = self._settings.rules
+        withheld = policy.Withheld() if request.namespace in rules.authorised else self._withholding.read()
+        devices = policy.decide(request, rules, self._registry(), withheld)
+        build = adjustment.direct if self._direct else adjustment.by_name
+        adjust = build(devices, adjustment.present_in(container))
+        if adjust.ByteSize() > wire.LARGEST_REPLY:
+            raise adjustment.InexpressibleError(f"edits of {adjust.ByteSize()} bytes")
+        return api.CreateContainerResponse(adjust=adjust).SerializeToString()
+
+    def _note(self, method: str, payload: bytes) -> None:
+        """An error in reply to an event could keep a container from stopping, so there is none."""
+        if _MARK not in payload:
+            return
+        event: api.StateChangeEvent | api.ContainerRequest
+        try:
+            if method == "StateChange":
+                event = api.StateChangeEvent.FromString(payload)
+                method = _EVENTS.get(event.event, "")
+            else:
+                event = api.ContainerRequest.FromString(payload)
+        except DecodeError as error:
+            log.warning("%s", _reason(error))
+            return
+        if method == "RemovePodSandbox":
+            self._roster.removed(event.pod)
+        elif method in ("StopContainer", "RemoveContainer"):
+            self._roster.ended(event.pod, event.container)
+        elif method == "PostStartContainer" and annotations.ours(event.pod.annotations):
+            # One that was created while the plugin connected is in no list.
+            self._review([(event.pod, event.container)])
+
+    def _review(self, running: list[tuple[api.PodSandbox, api.Container]]) -> None:
+        if not running:
+            return
+        try:
+            specs = self._worker.run(self._registry, self._seconds / 2)
+        except Exception as error:
+            log.warning("Running containers are checked without the CDI specs. %s", _reason(error))
+            specs = registry.Registry()
+        for pod, container in running:
+            try:
+                self._roster.running(pod, container, specs)
+            except Exception:
+                log.exception("Cannot tell whether %s/%s has its devices", pod.namespace, pod.name)
+
+    def _registry(self) -> registry.Registry:
+        return registry.resolve(self._settings.spec_dirs)
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, GpunodeError):
+        return str(error)
+    if isinstance(error, LateError):
+        return "The node's CDI specs and settings were not read in time. Check its disk and its load."
+    if isinstance(error, DecodeError):
+        return f"The runtime's message cannot be decoded: {error}."
+    return f"Unexpected {error!r}. Check the node's CDI specs, and see `journalctl -u gpunode-nri`."
+
+
+def _failure(code: int, reason: str) -> api.Response:
+    text = " ".join(reason[:_LONGEST_REASON].encode(errors="replace").decode().split())
+    return api.Response(status=api.Status(code=code, message=f"gpunode nri: {text}"))

@@ -1,0 +1,1 @@
+"""What the NRI plugin decides, free of its protocol."""

@@ -1,0 +1,36 @@
+"""The namespaces that the NRI plugin trusts."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ..config.values import shown, split
+from ..errors import GpunodeError
+
+# The form of a namespace's name, and of a container's.
+DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+
+
+@dataclass(frozen=True)
+class Rules:
+    authorised: tuple[str, ...]  # These may have every NVIDIA device.
+    gpu_namespaces: tuple[str, ...] | None = None  # The others that may have one GPU. None is all.
+
+
+def namespaces(values: Iterable[object], origin: str) -> tuple[str, ...]:
+    """The names in a list whose items may be comma-separated. Errors start with `origin`."""
+    names = split([str(value) for value in values])
+    for name in names:
+        if re.search(r"[*?\[]", name):
+            raise GpunodeError(
+                f"{origin} has the wildcard {shown(name)}, but namespaces are matched exactly. "
+                "List each one by its name."
+            )
+        if not DNS_LABEL.fullmatch(name):
+            raise GpunodeError(
+                f"{origin} has {shown(name)}, which is not a namespace's name. Give up to 63 lower-case "
+                "letters, digits and inner '-', with commas between names."
+            )
+    return tuple(dict.fromkeys(names))
