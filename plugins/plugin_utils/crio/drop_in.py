@@ -8,7 +8,7 @@ from typing import Any
 import tomlkit
 
 from ...module_utils.core.errors import GpunodeError
-from ..containerd.config_file import _parse as parse
+from ..containerd.config_file import parse
 from ..containerd.document import Table, lookup
 
 HANDLER = "nvidia"

@@ -12,7 +12,7 @@ from ...module_utils.core.errors import GpunodeError
 from ...module_utils.crio.flags import Flags
 from ...module_utils.crio.status import essentials
 from ...module_utils.node.kubernetes import SOCKETS
-from ..containerd.config_file import _parse as parse
+from ..containerd.config_file import parse
 from ..containerd.document import Table
 
 Release = tuple[int, int]

@@ -138,7 +138,8 @@ def _check_result(after: Config, wanted: Wanted) -> None:
     if after.default_runtime not in after.handlers:
         raise GpunodeError(
             f"CRI-O cannot start, because {after.origins['default_runtime']} names the default runtime "
-            f"{after.default_runtime!r}, which has no table under crio.runtime.runtimes. Add it, or correct the name."
+            f"{after.default_runtime!r}, which has no table under crio.runtime.runtimes. "
+            "Add it, or correct the name."
         )
 
 

@@ -19,11 +19,10 @@ import socket
 import subprocess
 import sys
 import threading
+import tomllib
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
-
-import tomllib
 
 Table = dict[str, Any]
 SOCKET = "/var/run/crio/crio.sock"
