@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from ..core.cdi.device_nodes import gives_a_gpu
 from ..core.cdi.registry import Registry
-from ..core.nri import annotations, edits
+from ..core.nri import edits, keys
 from ..core.nri.refusal import MalformedError
 from . import api_pb2 as api
 from .adjustment import present_in
@@ -45,7 +45,7 @@ class Roster:
         entry = self._entry(pod)
         entry.missed.pop(container.name, None)
         entry.unclaimed.discard(container.name)
-        if entry.unclaimed and container.name not in annotations.named_containers(pod.annotations):
+        if entry.unclaimed and container.name not in keys.named_containers(pod.annotations):
             log.warning(
                 "%s/%s has no key of its own, and the pod's keys name %s, which has not been seen. "
                 "Check the spelling if the pod has no such container.",
@@ -74,13 +74,13 @@ class Roster:
         self._pods.pop(pod.id, None)
 
     def _entry(self, pod: api.PodSandbox) -> _Pod:
-        fresh = _Pod(f"{pod.namespace}/{pod.name}", set(annotations.named_containers(pod.annotations)))
+        fresh = _Pod(f"{pod.namespace}/{pod.name}", set(keys.named_containers(pod.annotations)))
         return self._pods.setdefault(pod.id, fresh)
 
 
 def _went_without(pod: api.PodSandbox, container: api.Container, registry: Registry) -> bool:
     try:
-        names = annotations.requested(pod.annotations, container.name)
+        names = keys.requested(pod.annotations, container.name)
     except MalformedError:
         return True  # The plugin would not have let it start.
     present = present_in(container)

@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from ..core.cdi import registry
 from ..core.errors import GpunodeError
 from ..core.files import version_of
-from ..core.nri import annotations, policy, runtimes
+from ..core.nri import keys, policy, runtimes
 from ..core.nri.refusal import DeniedError, MalformedError
 from ..core.nri.status import Status
 from . import adjustment, wire
@@ -35,7 +35,7 @@ _CODES = {MalformedError: _INVALID_ARGUMENT, DeniedError: _PERMISSION_DENIED, De
 _USUAL_TIMEOUT_SECONDS = 2.0
 _LONGEST_WAIT_SECONDS = 5.0
 _LONGEST_REASON = 2000
-_MARK = annotations.PREFIX.encode()
+_MARK = keys.PREFIX.encode()
 
 
 class Service:
@@ -106,7 +106,7 @@ class Service:
         self._listed.append(request)  # A container may come in an earlier part than its pod.
         if not request.more:
             parts, self._listed = self._listed, []
-            pods = {pod.id: pod for part in parts for pod in part.pods if annotations.ours(pod.annotations)}
+            pods = {pod.id: pod for part in parts for pod in part.pods if keys.ours(pod.annotations)}
             containers = [each for part in parts for each in part.containers if each.pod_sandbox_id in pods]
             self._roster.start_over(pods.values())
             self._review([(pods[each.pod_sandbox_id], each) for each in containers])
@@ -118,7 +118,7 @@ class Service:
             return b""
         message = api.ContainerRequest.FromString(payload)
         pod, container = message.pod, message.container
-        request = policy.Request(pod.namespace, annotations.ours(pod.annotations), container.name)
+        request = policy.Request(pod.namespace, keys.ours(pod.annotations), container.name)
         if not request.annotations:
             return b""
         self._roster.creating(pod, container)
@@ -161,7 +161,7 @@ class Service:
             self._roster.removed(event.pod)
         elif method in ("StopContainer", "RemoveContainer"):
             self._roster.ended(event.pod, event.container)
-        elif method == "PostStartContainer" and annotations.ours(event.pod.annotations):
+        elif method == "PostStartContainer" and keys.ours(event.pod.annotations):
             # One that was created while the plugin connected is in no list.
             self._review([(event.pod, event.container)])
 

@@ -10,7 +10,7 @@ from ..cdi.names import GPU_KIND, PLUGIN_KIND
 from ..cdi.registry import Registry, Resolved
 from ..errors import GpunodeError
 from ..resources import DISPLAY_ONLY
-from . import annotations, identity
+from . import identity, keys
 from .identity import Probed, Unit
 from .refusal import DeniedError
 from .settings import Rules
@@ -36,11 +36,11 @@ class Withheld:
 
 def admit(request: Request, rules: Rules) -> list[str]:
     """The names that a container asks for, after the checks that need nothing of the node."""
-    names = annotations.requested(request.annotations, request.container)
+    names = keys.requested(request.annotations, request.container)
     for name in names:
         if not f".{name.partition('/')[0]}".endswith(f".{_VENDOR}"):
             raise DeniedError(
-                f"{name} is another vendor's device, and {annotations.PREFIX} gives only NVIDIA's. "
+                f"{name} is another vendor's device, and {keys.PREFIX} gives only NVIDIA's. "
                 "Use that vendor's device plugin."
             )
         if request.namespace in rules.authorised:
@@ -113,7 +113,7 @@ def _check_not_withheld(name: str, unit: Unit, registry: Registry, withheld: Wit
 def _check_one_for_the_pod(request: Request, registry: Registry) -> None:
     """A name that is unknown or more than a GPU fails its own container, and so gives the pod nothing."""
     units: dict[Unit, str] = {}
-    for name in annotations.requested_by_any(request.annotations):
+    for name in keys.requested_by_any(request.annotations):
         if name in registry.devices and (unit := identity.unit_of(name, registry.devices[name])):
             units.setdefault(unit, name)
     if len(units) > 1:
