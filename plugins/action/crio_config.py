@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 from ..module_utils.core.paths import NVIDIA_RUNTIME
 from ..module_utils.entry import Result
 from ..plugin_utils.action import ControllerAction, require
-from .containerd_config import _cdi, _check_handler
 
 
 class ActionModule(ControllerAction):
@@ -29,19 +28,11 @@ class ActionModule(ControllerAction):
     def work(self, params: dict[str, Any]) -> Result:
         require("tomlkit")
         # These need tomlkit, whose absence has to be reported first.
-        from ..plugin_utils.containerd.planner import Wanted
+        from ..plugin_utils.containerd.options import wanted_from
         from ..plugin_utils.crio.remote import Remote
         from ..plugin_utils.runtimes.crio import converge
 
-        _check_handler(params)
-        wanted = Wanted(
-            cdi=_cdi(params["cdi"]),
-            nri=params["nri"],
-            nvidia_runtime=params["nvidia_runtime"],
-            nvidia_default=params["nvidia_default"],
-            nvidia_binary=params["nvidia_binary"] or None,
-            present=params["state"] == "present",
-        )
+        wanted = wanted_from(params)
         places = {name: params[name] for name in ("path", "config_dir", "executable", "service")}
         remote = Remote(self, **places, version=params["crio_version"])
         survey = remote.survey()
