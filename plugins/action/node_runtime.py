@@ -15,13 +15,6 @@ from ..plugin_utils.action import ControllerAction, require
 from ..plugin_utils.runtimes.contract import Backend, Wanted
 
 _BACKENDS = {"k3s": "rancher", "rke2": "rancher"}
-_VARIABLES = (
-    "gpunode_cdi_enabled",
-    "gpunode_nri_enabled",
-    "gpunode_toolkit_enabled",
-    "container_runtime_nvidia_handler",
-    "container_runtime_nvidia_default",
-)
 
 
 def _backend(runtime: Mapping[str, Any]) -> Backend:
@@ -48,20 +41,11 @@ class ActionModule(ControllerAction):
 
     def _wanted(self, facts: Mapping[str, Any]) -> Wanted:
         options = variables.declared()
-        cdi, nri, toolkit, handler, default = map(
-            variables.check_values(self.values_of(options), options).get, _VARIABLES
-        )
-        if default and handler is False:
-            raise GpunodeError(
-                "container_runtime_nvidia_default needs the handler that "
-                "container_runtime_nvidia_handler: false takes away. Remove one of the two."
-            )
-        if handler is None and (default or not nri):
-            handler = True
+        values = variables.check_values(self.values_of(options), options)
         binary = facts.get("toolkit_runtime")
-        if handler and not binary and toolkit is not False and self._toolkit_arrives():
+        if not binary and values["gpunode_toolkit_enabled"] and self._toolkit_arrives():
             binary = NVIDIA_RUNTIME
-        return Wanted(cdi is not False, bool(nri), handler, binary, bool(default))
+        return Wanted.of(values, binary)
 
     def _toolkit_arrives(self) -> bool:
         """The facts are older than this play's changes. A dry run predicts, and a real one looks."""

@@ -90,14 +90,19 @@ class Daemon:
         # A daemon that crashed in a loop may have used up its start limit.
         run(["systemctl", "reset-failed", "--", self.unit], check=False)
         run(["systemctl", "restart", "--", self.unit], timeout=_START_SECONDS)
-        deadline = time.monotonic() + _ANSWER_SECONDS
+        started, deadline = self._state(), time.monotonic() + _ANSWER_SECONDS
         while True:
             try:
                 return self._fault(needed)
             except GpunodeError:
+                if started["ActiveState"] != "active" or self._state() != started:
+                    return "It ended soon after its start."
                 if time.monotonic() >= deadline:
                     raise
                 time.sleep(0.5)
+
+    def _state(self) -> dict[str, str]:
+        return systemd.properties(self.unit, "InvocationID", "ActiveState", "MainPID")
 
     def _fault(self, needed: Features) -> str | None:
         """Raises until the daemon answers. By then its plugins have loaded or failed for good."""

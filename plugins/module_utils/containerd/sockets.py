@@ -2,27 +2,13 @@
 
 from __future__ import annotations
 
-import socket
-import struct
 from contextlib import suppress
 from pathlib import Path
 
 from ..core.files import read_text
-from ..node.processes import PROC
+from ..node.processes import PROC, server_pid
 
 _LISTENING = "00010000"
-
-
-def server_pid(address: str) -> int | None:
-    """The process that serves a socket, if any does."""
-    with socket.socket(socket.AF_UNIX) as connection:
-        connection.settimeout(5)
-        try:
-            connection.connect(address)
-        except OSError:
-            return None
-        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i"))
-    return int(struct.unpack("3i", credentials)[0])
 
 
 def served_beside(address: str) -> list[str]:

@@ -10,11 +10,10 @@ from pathlib import Path
 
 from ..core.errors import GpunodeError
 from ..core.process import run
-from ..node import systemd
+from ..node.processes import server_pid
 from .binary import Binary
 from .daemon import Daemon
 from .live import Features
-from .sockets import server_pid
 
 # A server starts containerd only once its control plane is up.
 _UNIT_SECONDS = 300
@@ -80,9 +79,6 @@ class SupervisedDaemon(Daemon):
                         return fault
             time.sleep(_POLL_SECONDS)
         return f"It had not started, with containerd on {self._address}, after {_UNIT_SECONDS} s."
-
-    def _state(self) -> dict[str, str]:
-        return systemd.properties(self.unit, "InvocationID", "ActiveState", "MainPID")
 
     def _output(self, since: float) -> str:
         output = super()._output(since)

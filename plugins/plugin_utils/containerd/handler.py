@@ -3,14 +3,27 @@
 from __future__ import annotations
 
 from ...module_utils.containerd.live import essentials
+from .config_file import ConfigFile, Edit
 from .document import Table
-from .effective import DEFAULT_NAME, RUNC_SHIM, Config
+from .effective import DEFAULT_NAME, RUNC_SHIM, RUNTIMES, Config
 
 
 def _filled(table: Table) -> Table:
     """A table without the empty tables in it."""
     inner = {name: _filled(value) if isinstance(value, dict) else value for name, value in table.items()}
     return {name: value for name, value in inner.items() if value != {}}
+
+
+def _but_cgroup_driver(handler: Table) -> Table:
+    options = {name: v for name, v in handler.get("options", {}).items() if name.lower() != "systemdcgroup"}
+    return {**handler, "options": options}
+
+
+def is_our_handler(file: ConfigFile, edit: Edit) -> bool:
+    """Once the admin has changed it, it is theirs. The usual sed over every SystemdCgroup does not count."""
+    if edit.key[2:] != (*RUNTIMES, "nvidia"):
+        return False
+    return _but_cgroup_driver(file.get(*edit.key) or {}) == _but_cgroup_driver(edit.value)
 
 
 def usual_default(config: Config) -> str:

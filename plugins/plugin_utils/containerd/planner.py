@@ -14,7 +14,7 @@ from . import concerns
 from .config_file import ConfigFile, Edit
 from .document import Key, dotted, lookup
 from .effective import CRI_V2, DEFAULT_NAME, RUNC_SHIM, RUNTIMES, Config, Settings
-from .handler import nvidia_handler
+from .handler import is_our_handler, nvidia_handler
 from .loader import load
 from .release import Release
 
@@ -176,8 +176,7 @@ def _add_handler(config: Config, binary: str | None) -> None:
     handler = nvidia_handler(config, binary)
     for file in config.files:
         for edit in list(file.edits):
-            # Ours follows its model. Once the admin has changed it, it is theirs.
-            if edit.key[2:] == (*RUNTIMES, "nvidia") and file.holds(edit) and edit.value != handler:
+            if is_our_handler(file, edit) and not (file.holds(edit) and edit.value == handler):
                 file.restore(edit, None)
     if "nvidia" in config.settings().runtimes:
         return
@@ -208,7 +207,7 @@ def _take_back(config: Config, wanted: Wanted) -> Iterator[str]:
 
 
 def _reason_to_stay(config: Config, file: ConfigFile, edit: Edit) -> str | None:
-    if not file.holds(edit):
+    if not (file.holds(edit) or is_our_handler(file, edit)):
         return "someone has changed it since"
     if edit.key == _VERSION and _plugin_names(config):
         return "other settings now depend on it"

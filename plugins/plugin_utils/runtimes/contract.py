@@ -22,6 +22,15 @@ class Wanted:
     default: bool
     """Whether `nvidia` is to be the default handler. False takes back our own edit."""
 
+    @classmethod
+    def of(cls, values: Mapping[str, Any], handler_binary: str | None) -> Wanted:
+        """What a host's checked variables ask for."""
+        nri, default = values["gpunode_nri_enabled"], values["container_runtime_nvidia_default"]
+        handler = values["container_runtime_nvidia_handler"]
+        if handler is None and (default or not nri):
+            handler = True
+        return cls(values["gpunode_cdi_enabled"], nri, handler, handler_binary, default)
+
 
 @dataclass(frozen=True)
 class Outcome:

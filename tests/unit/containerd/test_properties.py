@@ -22,7 +22,7 @@ LAYOUTS = [
     ("2.3", 2, OLD, NRI),
     ("2.3", 4, NEW, NRI),
 ]
-OURS = {"enable_cdi", "cdi_spec_dirs", "disable", "disabled_plugins", "nvidia"}
+OURS = {"enable_cdi", "cdi_spec_dirs", "disable", "disabled_plugins", "nvidia", "default_runtime_name"}
 
 
 def some(rng, **table):
@@ -32,12 +32,19 @@ def some(rng, **table):
 def make_data(rng, version, cri, nri):
     flag = rng.choice([True, False])
     runc = {"runtime_type": "io.containerd.runc.v2", **some(rng, options={"SystemdCgroup": flag})}
+    crun = {**runc, "options": {"BinaryName": "crun", "SystemdCgroup": not flag}}
+    handlers = rng.choice(
+        [
+            some(rng, default_runtime_name="runc", runtimes={"runc": runc}),
+            {"default_runtime_name": "crun", "runtimes": {"runc": runc, "crun": crun}},
+        ]
+    )
     cri_table = some(
         rng,
         enable_cdi=rng.choice([True, False]),
         cdi_spec_dirs=rng.sample(["/etc/cdi", "/opt/a, #b", "/var/run/cdi"], rng.randint(0, 3)),
         cni={"conf_dir": "[x] = 'y' # \"z\""},
-        containerd=some(rng, default_runtime_name="runc", runtimes={"runc": runc}),
+        containerd=handlers,
     )
     plugins = some(rng, **{cri: cri_table, nri: some(rng, disable=flag, socket_path="/run/n.sock")})
     disabled = rng.sample(["cri" if version == 1 else OLD, nri, "io.containerd.x.v1.y"], rng.randint(0, 2))
@@ -102,21 +109,48 @@ def comments(text):
     return re.findall(r"# note [^\r\n]*", text)
 
 
-WISHES = st.builds(Wanted, cdi=st.booleans(), nri=st.none() | st.booleans(), nvidia_runtime=st.booleans())
+SWITCH = st.sampled_from([True, False, None])
+WISHES = st.builds(
+    Wanted,
+    cdi=SWITCH,
+    nri=SWITCH,
+    nvidia_runtime=SWITCH,
+    nvidia_default=SWITCH,
+    nvidia_binary=st.sampled_from([None, "/usr/bin/nvidia-container-runtime", '/opt/a "b"\\c']),
+).filter(lambda wanted: not (wanted.nvidia_default and wanted.nvidia_runtime is False))
+
+
+def check_handlers(wanted, first, before, after):
+    """`first` is what the admin's own file means."""
+    assert after.runtimes["runc"]["runtime_type"] == "io.containerd.runc.v2"
+    if wanted.nvidia_default:
+        assert after.default_runtime == "nvidia"
+    elif False in (wanted.nvidia_default, wanted.nvidia_runtime):
+        assert after.default_runtime == first.default_runtime
+    else:
+        assert after.default_runtime == before.default_runtime
+    if wanted.nvidia_runtime or wanted.nvidia_default:
+        model = first.runtimes[first.default_runtime].get("options", {})
+        binary = {"BinaryName": wanted.nvidia_binary} if wanted.nvidia_binary else {}
+        assert after.runtimes["nvidia"].get("options", {}) == {**model, **binary}
+    else:
+        kept = before.runtimes.get("nvidia") if wanted.nvidia_runtime is None else None
+        assert after.runtimes.get("nvidia") == kept
 
 
 @settings(derandomize=True, max_examples=150, deadline=None, database=None)
-@given(st.randoms(use_true_random=True), st.sampled_from(LAYOUTS), st.lists(WISHES, min_size=1, max_size=3))
+@given(st.randoms(use_true_random=True), st.sampled_from(LAYOUTS), st.lists(WISHES, min_size=1, max_size=4))
 def test_only_our_keys_change_and_absent_restores_them(rng, layout, wishes):
     release, *names = layout
     text = original = Writer(rng).text(make_data(rng, *names))
+    text, first = run(text, release, Wanted(cdi=None))
+    after = first
     for wanted in wishes:
-        text, after = run(text, release, wanted)
+        before, (text, after) = after, run(text, release, wanted)
         assert after.cri
-        assert after.cdi or not wanted.cdi
-        assert after.nri or not wanted.nri
-        assert ("nvidia" in after.runtimes) == wanted.nvidia_runtime
-        assert after.runtimes["runc"]["runtime_type"] == "io.containerd.runc.v2"
+        assert after.cdi == {True: True, False: first.cdi, None: before.cdi}[wanted.cdi]
+        assert after.nri == {True: True, False: first.nri, None: before.nri}[wanted.nri]
+        check_handlers(wanted, first, before, after)
         assert unrelated(text) == unrelated(original)
         assert comments(text) == comments(original)
         assert run(text, release, wanted)[0] == text

@@ -177,6 +177,14 @@ def test_a_daemon_that_comes_back_without_a_setting_is_rolled_back(host, status,
     assert host.state() == ("old", "old", 2)
 
 
+def test_a_daemon_that_ends_after_its_start_is_not_waited_for(host, monkeypatch):
+    monkeypatch.setattr(daemon, "_ANSWER_SECONDS", 3600)
+    host.unit(ActiveState="activating")
+    with pytest.raises(GpunodeError, match="ended soon after its start"):
+        host.apply("hangs")
+    assert host.state() == ("old", "old", 2)
+
+
 def test_a_daemon_whose_cri_never_gets_ready_is_rolled_back(host):
     host.status = None
     with pytest.raises(GpunodeError, match="CRI does not answer"):
