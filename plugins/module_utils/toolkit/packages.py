@@ -7,11 +7,10 @@ from pathlib import Path
 from .. import versions
 from ..apt import commands, family
 from ..apt.repository import Mirror, Repository
+from ..core.cdi.ctk import OLDEST
 from ..core.errors import GpunodeError
 from ..node.changes import Changes
 
-# Every earlier release has a known way out of a container.
-OLDEST = "1.19.1"
 _VARIABLE = "container_toolkit_version"
 _PACKAGES = (
     "nvidia-container-toolkit-base",

@@ -45,3 +45,7 @@
   ansible.builtin.debug:
     msg: "The device plugin stays off on {{ inventory_hostname }}: {{ __device_plugin_label.reason }}"
   when: not __device_plugin_unit.running
+
+- name: Remove the CDI specs once no pod needs them
+  gpunode.k8s.node_cdi_retire:
+  when: not gpunode_cdi_enabled | bool

@@ -26,7 +26,41 @@ def test_auto_is_written_into_the_file(cri, strategy):
 
 @pytest.mark.parametrize("key", ["deviceListStrategy", "devicelistStrategy"])
 def test_auto_yields_to_the_users_strategy(key):
-    assert compose(f"flags: {{plugin: {{{key}: [envvar]}}}}").config.list_strategies == ("envvar",)
+    composed = compose(f"flags: {{plugin: {{{key}: [volume-mounts]}}}}")
+    assert composed.config.list_strategies == ("volume-mounts",)
+
+
+def strategies(named, **given):
+    source = plugin_config.Source("fleet.yaml", f"flags: {{plugin: {{deviceListStrategy: {named}}}}}")
+    return plugin_config.compose(variables.check_values(given, OPTIONS), source, True).config.list_strategies
+
+
+def test_without_cdi_auto_is_volume_mounts():
+    assert strategies("null", gpunode_cdi_enabled="false") == ("volume-mounts",)
+
+
+def test_envvar_passes_with_the_opt_out_or_beside_a_strategy_that_works():
+    assert strategies("envvar", container_toolkit_accept_visible_devices=True) == ("envvar",)
+    assert set(strategies("[envvar, cdi-cri]")) == {"envvar", "cdi-cri"}
+
+
+@pytest.mark.parametrize(
+    ("named", "given", "message"),
+    [
+        ("envvar", {}, "container_toolkit_accept_visible_devices: true"),
+        ("[volume-mounts, cdi-cri]", {"gpunode_cdi_enabled": False}, "needs CDI"),
+        ("volume-mounts", {"container_runtime_nvidia_handler": False}, "only under the runtime's nvidia"),
+    ],
+)
+def test_a_files_strategy_that_the_variables_rule_out_is_refused(named, given, message):
+    with pytest.raises(GpunodeError, match=f"from fleet.yaml, .*{message}"):
+        strategies(named, **given)
+
+
+def test_no_cdi_and_no_handler_is_refused():
+    given = {**checked(), "gpunode_cdi_enabled": False, "container_runtime_nvidia_handler": False}
+    with pytest.raises(GpunodeError, match="Remove container_runtime_nvidia_handler: false"):
+        plugin_config.check_strategy(given)
 
 
 def test_every_way_to_say_a_thing_gives_one_text():

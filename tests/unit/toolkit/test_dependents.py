@@ -1,0 +1,93 @@
+"""Who would lose by the hardening, and which strategies then bring a pod its GPUs."""
+
+import pytest
+
+from ansible_collections.gpunode.k8s.plugins.module_utils.containerd.live import Live
+from ansible_collections.gpunode.k8s.plugins.module_utils.node import delivery
+from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit import dependents
+from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit.containers import Container
+
+WITH_GPUS, WITHOUT = 7, 8
+ALL = "NVIDIA_VISIBLE_DEVICES=all"
+PRIVILEGED = {"bounding": ["CAP_SYS_ADMIN"]}
+MOUNT = {"source": "/dev/null", "destination": "/var/run/nvidia-container-devices/GPU-1"}
+
+
+@pytest.fixture
+def proc(tmp_path):
+    (tmp_path / f"{WITH_GPUS}/root/dev").mkdir(parents=True)
+    (tmp_path / f"{WITH_GPUS}/root/dev/nvidiactl").touch()
+    return tmp_path
+
+
+def container(*env, name="ml/train/main", pid=WITH_GPUS, capabilities=None, args=(), **spec):
+    return Container(name, pid, {"process": {"env": env, "capabilities": capabilities, "args": args}, **spec})
+
+
+@pytest.mark.parametrize(
+    ("found", "relies"),
+    [
+        (container(ALL), True),
+        (container("NVIDIA_VISIBLE_DEVICES=GPU-1,GPU-2"), True),
+        (container("CUDA_VERSION=8.0"), True),
+        (container(ALL, mounts=[{**MOUNT, "source": "/var/lib/kubelet/pods/1/volumes/a"}]), True),
+        (container(ALL, pid=WITHOUT), False),
+        (container(ALL, "NVIDIA_VISIBLE_DEVICES=void"), False),
+        (container("NVIDIA_VISIBLE_DEVICES=", "CUDA_VERSION=8.0"), False),
+        (container(ALL, capabilities=PRIVILEGED), False),
+        (container(ALL, mounts=[MOUNT]), False),
+        (container(ALL, annotations={"cdi.k8s.io/a": "nvidia.com/gpu=0"}), False),
+    ],
+)
+def test_a_container_is_named_if_the_variable_is_its_only_way(proc, found, relies):
+    refusal = dependents.refusal([found], False, proc)
+    assert "their GPUs: ml/train/main. Set" in refusal if relies else refusal is None
+
+
+@pytest.mark.parametrize(
+    ("env", "args", "relies"),
+    [
+        ([], ["nvidia-device-plugin"], True),
+        (["DEVICE_LIST_STRATEGY=envvar,cdi-cri"], [], False),
+        (["DEVICE_LIST_STRATEGY=envvar"], ["--device-list-strategy", "volume-mounts"], False),
+    ],
+)
+def test_nvidias_plugin_is_named_while_it_hands_out_the_variable(proc, env, args, relies):
+    name = "kube-system/plugin/nvidia-device-plugin-ctr"
+    refusal = dependents.refusal(
+        [container(*env, name=name, args=args, capabilities=PRIVILEGED)], False, proc
+    )
+    assert f"as {name} hands them out" in refusal if relies else refusal is None
+
+
+def test_a_long_list_is_cut(proc):
+    many = [container(ALL, name=f"ml/{number:03}/main") for number in range(250)]
+    assert "ml/049/main and 200 more" in dependents.refusal(many, False, proc)
+
+
+@pytest.mark.parametrize(
+    ("strategy", "takes_variable", "message"),
+    [
+        ("envvar", False, "ignores the variable"),
+        ("envvar", True, None),
+        ("annotations under the cdiAnnotationPrefix a/", True, "Remove cdiAnnotationPrefix"),
+    ],
+)
+def test_a_handler_alone_does_not_deliver(strategy, takes_variable, message):
+    obstacle = delivery.obstacle([strategy], True, ["nvidia"], True, takes_variable)
+    assert message in obstacle if message else obstacle is None
+
+
+@pytest.mark.parametrize(
+    ("strategy", "cdi", "binary", "message"),
+    [
+        ("cdi-cri", False, "/usr/bin/nvidia-container-runtime", "CDI is off"),
+        ("cdi-cri", True, "", None),
+        ("volume-mounts", True, "", "no handler of containerd runs the toolkit"),
+        ("volume-mounts", False, "/usr/bin/nvidia-container-runtime", None),
+    ],
+)
+def test_the_running_containerd_has_to_serve_the_strategy(strategy, cdi, binary, message):
+    live = Live(cdi, [], "runc", {"nvidia": {"BinaryName": binary}}, [])
+    obstacle = delivery.containerd_obstacle([strategy], live)
+    assert message in obstacle if message else obstacle is None
