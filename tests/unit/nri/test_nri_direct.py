@@ -2,10 +2,11 @@
 
 import pytest
 from unit.nri.fake_runtime import container, pack, unpack
-from unit.nri.specs import COMMON, GPU, LIBRARY, PLUGIN, nodes, write_spec
+from unit.nri.specs import CAPS, COMMON, GPU, LIBRARY, NODES, PLUGIN, nodes, write_spec
 
 from gpunode.core.cdi.registry import resolve
 from gpunode.core.errors import GpunodeError
+from gpunode.core.nri.edits import Present, was_given
 from gpunode.core.nri.runtimes import describe, honours_cdi_devices
 from gpunode.nri import adjustment, api_pb2
 
@@ -134,6 +135,16 @@ def test_which_runtimes_take_cdi_devices(name, honouring, ignoring):
     versions = [*honouring.split(), *ignoring.split(), ""]
 
     assert [version for version in versions if honours_cdi_devices(name, version)] == honouring.split()
+
+
+def test_a_spec_that_has_grown_does_not_make_a_served_container_look_missed(tmp_path):
+    grown = nodes(NODES[2], *CAPS[0])
+    write_spec(tmp_path, GPU, {"all": grown, "2:0": grown, "0": nodes(NODES[0])}, COMMON)
+    present = Present(nodes=frozenset({NODES[2], *CAPS[1]}), mounts=frozenset({LIBRARY}))
+
+    given = [name for name, each in resolve([tmp_path]).devices.items() if was_given(present, name, each)]
+
+    assert given == [f"{GPU}=all"]
 
 
 def test_containerd_2_0_is_shown_under_its_real_name():

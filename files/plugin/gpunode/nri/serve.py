@@ -87,9 +87,9 @@ class _Reporter:
         how = "applies the CDI specs itself" if new.direct else "passes CDI devices by name"
         line = f"Connected to {new.runtime}; the plugin {how}" if new.connected else new.problem
         if line != self._line:
-            self._line = line
-            log.log(logging.INFO if new.connected else logging.WARNING, "%s", line)
+            log.log(logging.WARNING if self._line and not new.connected else logging.INFO, "%s", line)
             systemd.notify_status(line)
+            self._line = line
 
     def _is_lost(self) -> bool:
         self._due = time.monotonic() + _REWRITE_SECONDS

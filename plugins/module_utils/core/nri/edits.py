@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..cdi.device_nodes import gives_a_gpu
 from ..cdi.registry import Resolved
+from .identity import is_cap, names_one_gpu
 
 Item = dict[str, Any]
 
@@ -39,7 +41,7 @@ def merge(devices: Iterable[Resolved]) -> Edits:
     """As CDI does: a file's own edits come once, before its first device, and the later item wins."""
     merged = Edits()
     for edits in _in_order(devices):
-        merged.env.update(str(setting).split("=", 1) for setting in edits.get("env") or ())
+        merged.env.update(str(setting).partition("=")[::2] for setting in edits.get("env") or ())
         merged.nodes.update((node["path"], node) for node in edits.get("deviceNodes") or ())
         merged.mounts.update((mount["containerPath"], mount) for mount in edits.get("mounts") or ())
         merged.hooks += edits.get("hooks") or ()
@@ -86,4 +88,9 @@ def was_given(present: Present, name: str, device: Resolved) -> bool:
     absent = lacking(edits, present)
     if not edits.nodes and not edits.mounts:
         return not absent.env
-    return not absent.nodes and (not edits.mounts or len(absent.mounts) < len(edits.mounts))
+    # Shared nodes and, in `all`, those of MIG instances are added to a spec while containers run.
+    telling = {
+        path for path in edits.nodes if gives_a_gpu(path) and (names_one_gpu(name) or not is_cap(path))
+    }
+    has_nodes = (telling or edits.nodes.keys()).isdisjoint(absent.nodes)
+    return has_nodes and (not edits.mounts or len(absent.mounts) < len(edits.mounts))

@@ -52,6 +52,11 @@ def names_one_gpu(name: str) -> bool:
     return kind in (GPU_KIND, PLUGIN_KIND) and device != "all"
 
 
+def is_cap(path: str) -> bool:
+    """Whether a node is a MIG instance's."""
+    return "/nvidia-caps/" in path
+
+
 def unit_of(name: str, resolved: Resolved) -> Unit | None:
     """None for a device that is not exactly one GPU or MIG device."""
     if not names_one_gpu(name):
@@ -59,7 +64,7 @@ def unit_of(name: str, resolved: Resolved) -> Unit | None:
     parts = (resolved.spec, resolved.device)
     nodes = (node for part in parts for node in (part.get("containerEdits") or {}).get("deviceNodes") or ())
     paths = set(filter(None, map(_gpu_path, nodes)))
-    caps = frozenset(path for path in paths if "/nvidia-caps/" in path)
+    caps = frozenset(filter(is_cap, paths))
     gpus = paths - caps
     if not paths and _selectors_in(name):  # A spec that gives its GPUs in another way.
         return Unit(json.dumps(resolved.device["containerEdits"], sort_keys=True), caps)
