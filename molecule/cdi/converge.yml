@@ -1,6 +1,6 @@
 ---
 - name: Converge
-  hosts: hgx:cpu
+  hosts: a100:cpu
   become: true
   gather_facts: false
   roles:

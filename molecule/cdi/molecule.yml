@@ -2,3 +2,11 @@
 # See .config/molecule/config.yml.
 scenario:
   name: cdi
+ansible:
+  env:
+    GPUNODE_LAB_SPARES: a100
+  executor:
+    args:
+      ansible_playbook:
+        - --inventory=${MOLECULE_PROJECT_DIRECTORY}/.lab/spare.yml
+        - --limit=localhost,a100,cpu

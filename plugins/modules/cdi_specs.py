@@ -12,7 +12,9 @@ description:
     C(nvidia.com/gpu) and C(management.nvidia.com/gpu).
   - It adds the C(gds), C(mofed), C(gdrcopy) and C(imex-channel) classes that
     C(/etc/gpunode/device-plugin.yaml) enables, and removes its own specs of the others.
-  - A kind that another program's file already defines in the folder is left to that file.
+  - A kind that another program's file already defines in the folder is left to that file. Such a file,
+    there or in C(/etc/cdi), gets a warning if it is stale.
+  - Where no GPU is left, it removes its own specs and fails.
   - In check mode, a node whose driver is not usable yet counts as changed and does not fail.
 author: The gpunode.k8s maintainers
 requirements:
@@ -25,6 +27,15 @@ options:
     description: The folder for the specs. Container runtimes read C(/etc/cdi) and C(/var/run/cdi).
     type: path
     default: /var/run/cdi
+  generator:
+    description:
+      - V(nvidia-ctk) takes libraries and hooks from the NVIDIA Container Toolkit, and fails without its
+        release 1.19.1 or later. V(builtin) writes specs without hooks.
+      - V(auto) tries the first where it is installed, and falls back on the second.
+      - Unset takes the node's own choice, which the role C(gpunode.k8s.cdi) stores, or else V(auto).
+        This option does not change that choice, so the next refresh follows it again.
+    type: str
+    choices: [auto, builtin, nvidia-ctk]
 """
 
 EXAMPLES = r"""
@@ -34,6 +45,11 @@ EXAMPLES = r"""
 """
 
 RETURN = r"""
+generator:
+  description: The generator that made the specs. Null in check mode if the driver is not usable yet.
+  returned: success
+  type: str
+  sample: nvidia-ctk
 files:
   description: The specs that this collection maintains. Empty in check mode if the driver is not usable yet.
   returned: success
@@ -63,46 +79,22 @@ from pathlib import Path
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.core.cdi.generator import Outcome, generate, installed_config
-from ..module_utils.core.cdi.names import EXTRA_FILE_NAMES, GENERATED_FOLDER
-from ..module_utils.core.prerequisites import MissingPrerequisiteError
-from ..module_utils.entry import Result, diff_entry, run_module
+from ..module_utils.core.cdi.names import GENERATED_FOLDER
+from ..module_utils.core.cdi.settings import GENERATORS
+from ..module_utils.entry import Result, run_module
+from ..module_utils.node.cdi_specs import write_specs
 
-ARGUMENT_SPEC = {"output_dir": {"type": "path", "default": str(GENERATED_FOLDER)}}
+ARGUMENT_SPEC = {
+    "output_dir": {"type": "path", "default": str(GENERATED_FOLDER)},
+    "generator": {"type": "str", "choices": list(GENERATORS)},
+}
 
 
 def work(module: AnsibleModule) -> Result:
-    folder = Path(module.params["output_dir"])
-    class_files = [str(folder / name) for name in EXTRA_FILE_NAMES.values()]
-    try:
-        outcome = generate(folder, installed_config, dry_run=module.check_mode)
-    except MissingPrerequisiteError as error:
-        if not module.check_mode:
-            raise
-        message = f"The specs would be written once the driver is usable. {error}"
-        return {
-            "changed": True,
-            "msg": message,
-            "files": [],
-            "class_files": class_files,
-            "foreign": {},
-            "created": [],
-        }
-    return {
-        "changed": outcome.changed,
-        "files": [str(file.path) for file in outcome.files if file.after is not None],
-        "class_files": class_files,
-        "foreign": {file.kind: str(file.foreign) for file in outcome.files if file.foreign},
-        "created": list(outcome.created),
-        "warnings": list(outcome.warnings),
-        **({"diff": _diff(outcome)} if module._diff else {}),
-    }
-
-
-def _diff(outcome: Outcome) -> list[dict[str, str]]:
-    changes = [(str(file.path), file.before or "", file.after or "") for file in outcome.files]
-    changes.append(("device nodes and links", "", "".join(f"{path}\n" for path in outcome.created)))
-    return [diff_entry(name, before, after) for name, before, after in changes if before != after]
+    result = write_specs(Path(module.params["output_dir"]), module.params["generator"], module.check_mode)
+    if not module._diff:
+        del result["diff"]
+    return result
 
 
 def main() -> None:

@@ -23,7 +23,7 @@ Defined = Mapping[str, frozenset[str]]
 class Specs:
     def __init__(self, config: Config) -> None:
         self._folders = config.cdi_spec_dirs
-        self._stamp = config.state_dir / CDI_STAMP
+        self._state_dir = config.state_dir
         self._cache: tuple[object, Defined] = (None, {})
 
     def defined(self) -> Defined:
@@ -40,10 +40,14 @@ class Specs:
         return defined
 
     def request_refresh(self) -> None:
-        try:
-            write_atomically(self._stamp, f"{time.time_ns()}\n")
-        except GpunodeError as error:
-            log.warning("Cannot ask for new CDI specs. %s", error)
+        request_refresh(self._state_dir)
+
+
+def request_refresh(state_dir: Path) -> None:
+    try:
+        write_atomically(state_dir / CDI_STAMP, f"{time.time_ns()}\n")
+    except GpunodeError as error:
+        log.warning("Cannot ask for new CDI specs. %s", error)
 
 
 def gaps(devices: Iterable[Device], config: Config, defined: Defined) -> dict[str, str]:

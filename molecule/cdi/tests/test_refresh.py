@@ -1,4 +1,4 @@
-"""The units that write the specs again. These tests write the stamp in the plugin's place."""
+"""The units that write the specs again. No device plugin runs, so tests write the stamp in its place."""
 
 import json
 
@@ -25,7 +25,7 @@ def exists(node, path):
 
 
 def settle(node):
-    wait_until("the refresh to end", lambda: not exists(node, STAMP) and state(node) == "dead")
+    wait_until("the refresh to end", lambda: not exists(node, STAMP) and state(node) == "dead", 90)
 
 
 def nodes(node):
@@ -33,82 +33,80 @@ def nodes(node):
     return {d["name"]: [n["path"] for n in d["containerEdits"]["deviceNodes"]] for d in devices}
 
 
-def test_a_mig_change_reaches_the_specs_and_restarts_nothing(play, hgx):
-    before = [invocation(hgx, unit) for unit in ("containerd", "kubelet", "gpunode-cdi")]
-    assert not exists(hgx, "/var/lib/gpunode/plugin")
-    uuids = mig.cut(hgx.hardware, 1, ["3g.40gb", "1g.10gb"])
+def test_a_mig_change_reaches_the_specs_unasked_and_restarts_nothing(play, a100):
+    before = [invocation(a100, unit) for unit in ("containerd", "kubelet", "gpunode-cdi")]
+    uuids = mig.cut(a100.hardware, 1, ["3g.20gb", "1g.5gb"])
 
-    ask(hgx)
-    settle(hgx)
+    wait_until("the MIG devices' specs", lambda: nodes(a100).keys() > set(uuids), 90)
+    settle(a100)
 
-    found = nodes(hgx)
+    found = nodes(a100)
     parent, *caps = found[uuids[1]]
-    assert (parent, len(caps)) == (f"/dev/nvidia{hgx.profile.gpus[1].minor}", 2)
+    assert (parent, len(caps)) == (f"/dev/nvidia{a100.profile.gpus[1].minor}", 2)
     assert found["1:1"] == found[uuids[1]] != found[uuids[0]]
     for cap in caps:
-        assert hgx.run(f"stat -c '%F %a' {cap}").stdout == "character special file 444\n"
-        assert hgx.run(f"realpath /dev/char/$(stat -c %Hr:%Lr {cap})").stdout == f"{cap}\n"
-    assert [invocation(hgx, unit) for unit in ("containerd", "kubelet", "gpunode-cdi")] == before
-    assert play.role("cdi", "hgx").changed == {"hgx": 0}
+        assert a100.run(f"stat -c '%F %a' {cap}").stdout == "character special file 444\n"
+        assert a100.run(f"realpath /dev/char/$(stat -c %Hr:%Lr {cap})").stdout == f"{cap}\n"
+    assert [invocation(a100, unit) for unit in ("containerd", "kubelet", "gpunode-cdi")] == before
+    assert play.role("cdi", "a100").changed == {"a100": 0}
 
-    mig.clear(hgx.hardware, 1)
-    ask(hgx)
-    settle(hgx)
-    assert not nodes(hgx).keys() & set(uuids)
+    mig.clear(a100.hardware, 1)
+    wait_until("their specs to go", lambda: not nodes(a100).keys() & set(uuids), 90)
+    settle(a100)
 
 
-def test_a_request_made_during_a_run_is_not_lost(hgx):
+def test_a_request_made_during_a_run_is_not_lost(a100):
     hold = f"/run/systemd/system/{SERVICE}.d/hold.conf"
-    hgx.run(
+    a100.run(
         f"mkdir -p $(dirname {hold}) && cat > {hold} && systemctl daemon-reload",
         stdin="[Service]\nExecStartPost=sh -c 'until test -e /run/go; do sleep 0.1; done'\n",
     )
-    ask(hgx)
-    wait_until("the first run to have written", lambda: state(hgx) == "start-post")
+    ask(a100)
+    wait_until("the first run to have written", lambda: state(a100) == "start-post")
 
-    hgx.run(f"rm {PLUGIN_SPEC}")
-    ask(hgx)
-    hgx.run("touch /run/go")
-    settle(hgx)
+    a100.run(f"rm {PLUGIN_SPEC}")
+    ask(a100)
+    a100.run("touch /run/go")
+    settle(a100)
 
-    hgx.run(f"rm {hold} /run/go && systemctl daemon-reload")
-    assert "7" in nodes(hgx)
+    a100.run(f"rm {hold} /run/go && systemctl daemon-reload")
+    assert "3" in nodes(a100)
 
 
-def test_many_requests_reach_no_start_limit(hgx):
+def test_many_requests_reach_no_start_limit(a100):
     taken = f"timeout 20 sh -c 'while test -e {STAMP}; do sleep 0.05; done'"
-    hgx.run(f"for i in $(seq 8); do touch {STAMP}; {taken} || exit; done")
-    settle(hgx)
-    assert hgx.run("systemctl is-active gpunode-cdi-refresh.path").stdout == "active\n"
+    a100.run(f"for i in $(seq 8); do touch {STAMP}; {taken} || exit; done")
+    settle(a100)
+    assert a100.run("systemctl is-active gpunode-cdi-refresh.path").stdout == "active\n"
 
 
-def test_a_class_follows_the_config_and_leaves_the_role_unchanged(play, hgx):
+def test_a_class_follows_the_config_and_leaves_the_role_unchanged(play, a100):
     config = "/etc/gpunode/device-plugin.yaml"
-    hgx.run(
+    a100.run(
         f"mknod /dev/gdrdrv c 1 3 && mkdir -p /etc/gpunode && cat > {config}",
         stdin="flags: {gdrcopyEnabled: true}",
     )
-    ask(hgx)
-    settle(hgx)
-    assert "/dev/gdrdrv" in hgx.read(GDRCOPY_SPEC)
-    assert play.role("cdi", "hgx").changed == {"hgx": 0}
+    ask(a100)
+    settle(a100)
+    assert "/dev/gdrdrv" in a100.read(GDRCOPY_SPEC)
+    assert play.role("cdi", "a100").changed == {"a100": 0}
 
-    hgx.run(f"rm {config} /dev/gdrdrv /dev/char/1:3")
-    ask(hgx)
-    settle(hgx)
-    assert not exists(hgx, GDRCOPY_SPEC)
+    a100.run(f"rm {config} /dev/gdrdrv /dev/char/1:3")
+    ask(a100)
+    settle(a100)
+    assert not exists(a100, GDRCOPY_SPEC)
 
 
-def test_an_unloaded_driver_is_waited_for_and_not_loaded(hgx):
-    good = hgx.read(PLUGIN_SPEC)
-    hgx.run(f"modprobe -r nvidia-uvm && modprobe -r nvidia && rm {PLUGIN_SPEC} /dev/nvidia-uvm")
-    ask(hgx)
-    wait_until("the first try to fail", lambda: state(hgx) == "auto-restart")
-    assert not exists(hgx, "/sys/module/nvidia")
+def test_an_unloaded_driver_is_waited_for_and_not_loaded(a100):
+    good = a100.read(PLUGIN_SPEC)
+    a100.run(f"modprobe -r nvidia-uvm && modprobe -r nvidia && rm {PLUGIN_SPEC} /dev/nvidia-uvm")
+    ask(a100)
+    wait_until("the first try to fail", lambda: state(a100) == "auto-restart")
+    assert not exists(a100, "/sys/module/nvidia")
 
-    hgx.run("modprobe nvidia")
-    settle(hgx)
+    a100.run("modprobe nvidia")
+    settle(a100)
 
-    assert hgx.read(PLUGIN_SPEC) == good
-    assert exists(hgx, "/sys/module/nvidia_uvm")
-    assert exists(hgx, "/dev/nvidia-uvm")
+    assert a100.read(PLUGIN_SPEC) == good
+    assert exists(a100, "/sys/module/nvidia_uvm")
+    assert exists(a100, "/dev/nvidia-uvm")

@@ -9,8 +9,10 @@ STATE_FILE = Path("/var/lib/gpunode/state.json")
 PLUGIN_CONFIG = Path("/etc/gpunode/device-plugin.yaml")
 # A folder of its own, so that the plugin's sandbox need not let it write the state file.
 PLUGIN_STATE = Path("/var/lib/gpunode/plugin")
-# In that folder. The plugin rewrites it when the CDI specs are due to be written again.
+# In that folder. It is rewritten when the CDI specs are due to be written again.
 CDI_STAMP = "cdi.stamp"
+CDI_SETTINGS = Path("/etc/gpunode/cdi.json")
+CDI_LOCK = Path("/run/gpunode-cdi.lock")
 
 CONTAINERD_CONFIG = "/etc/containerd/config.toml"
 NVIDIA_RUNTIME = "/usr/bin/nvidia-container-runtime"

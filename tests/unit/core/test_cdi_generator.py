@@ -15,6 +15,7 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
+from ansible_collections.gpunode.k8s.plugins.module_utils.node import cdi_specs as module_work
 from ansible_collections.gpunode.k8s.plugins.modules import cdi_specs
 from gpunode import cli
 from gpunode.commands import cdi as cdi_command
@@ -96,10 +97,11 @@ def node(boot, debian_driver, mknod, monkeypatch):
         inventory=Inventory(DRIVER_VERSION, None, tuple(gpus)),
         generate=functools.partial(generate, root / "run/cdi", root=root),
     )
-    for caller in (cdi_command, cdi_specs):
+    for caller in (cdi_command, module_work):
         generator = importlib.import_module(caller.generate.__module__)
         nvml = generator.nvml
         monkeypatch.setattr(generator.paths, "PLUGIN_CONFIG", node.config)
+        monkeypatch.setattr(generator.paths, "CDI_SETTINGS", root / "cdi.json")
         monkeypatch.setattr(nvml, "read_inventory", lambda roots: node.inventory)
         monkeypatch.setattr(nvml, "library_file", lambda: node.libraries / "libnvidia-ml.so.1")
         monkeypatch.setattr(caller, "generate", functools.partial(caller.generate, root=root))
@@ -330,7 +332,9 @@ def test_another_programs_class_file_is_not_removed(node, classes):
 
 def test_the_module_writes_the_classes_that_the_command_would(node, classes):
     node.config.write_text(ALL_CLASSES)
-    module = SimpleNamespace(params={"output_dir": str(node.specs)}, check_mode=False, _diff=False)
+    module = SimpleNamespace(
+        params={"output_dir": str(node.specs), "generator": None}, check_mode=False, _diff=False
+    )
 
     result = cdi_specs.work(module)
 
@@ -426,7 +430,7 @@ def test_the_command_leaves_out_a_lost_gpu_and_says_so(node, capsys, caplog):
 
 def test_the_module_predicts_in_check_mode_what_it_then_does(node):
     def run(check_mode):
-        params = {"output_dir": str(node.specs)}
+        params = {"output_dir": str(node.specs), "generator": None}
         return cdi_specs.work(SimpleNamespace(params=params, check_mode=check_mode, _diff=True))
 
     predicted = run(check_mode=True)

@@ -1,4 +1,4 @@
-"""`gpunode cdi generate`."""
+"""`gpunode cdi generate` and `gpunode cdi watch`."""
 
 from __future__ import annotations
 
@@ -8,20 +8,28 @@ import os
 from functools import partial
 from pathlib import Path
 
+from .. import device_watch
 from ..core import paths
 from ..core.cdi.generator import generate
 from ..core.cdi.names import GENERATED_FOLDER
+from ..core.cdi.settings import GENERATORS
 from ..core.config import load, options
 from ..core.config.model import Config
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    commands = parser.add_subparsers(title="commands", dest="command", required=True)
+    commands = parser.add_subparsers(title="commands", dest="cdi_command", required=True)
+    commands.add_parser(
+        "watch", help="keep the device nodes right, and ask for new specs after a change", allow_abbrev=False
+    )
     cdi_generate = commands.add_parser(
         "generate", help="create missing device nodes and write the specs", allow_abbrev=False
     )
     cdi_generate.add_argument(
         "--output-dir", type=Path, default=GENERATED_FOLDER, metavar="FOLDER", help="default: %(default)s"
+    )
+    cdi_generate.add_argument(
+        "--generator", choices=GENERATORS, help=f"default: the one in {paths.CDI_SETTINGS}, or auto"
     )
     cdi_generate.epilog = f"Without a config file, {paths.PLUGIN_CONFIG} is read if it exists."
     for flag in (
@@ -35,7 +43,14 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    outcome = generate(arguments.output_dir, partial(_config, arguments))
+    if arguments.cdi_command == "watch":
+        device_watch.run()
+    else:
+        _generate(arguments)
+
+
+def _generate(arguments: argparse.Namespace) -> None:
+    outcome = generate(arguments.output_dir, partial(_config, arguments), generator=arguments.generator)
     for warning in outcome.warnings:
         logging.warning("%s", warning)
     for path in outcome.created:
@@ -47,6 +62,7 @@ def run(arguments: argparse.Namespace) -> None:
             print(f"Removed {file.path}")
         else:
             print(f"{'Kept' if file.before == file.after else 'Wrote'} {file.path}")
+    print(f"Generator: {outcome.generator}")
 
 
 def _config(arguments: argparse.Namespace) -> Config:

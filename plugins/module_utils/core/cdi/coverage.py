@@ -10,6 +10,7 @@ from ..errors import GpunodeError
 from . import registry
 from .device_nodes import gives_a_gpu, nodes_of
 from .names import PLUGIN_VENDOR, plugin_device
+from .schema import Spec
 
 FIX = "Run `gpunode cdi generate` on the node."
 
@@ -25,29 +26,38 @@ def gaps(devices: Mapping[str, Device], defined: Mapping[str, frozenset[str]]) -
 
 def _gap(name: str, device: Device, defined: Mapping[str, frozenset[str]]) -> str | None:
     try:
-        own = nodes_of(device)
+        fault = mismatch(device, defined.get(name, ()))
     except GpunodeError as error:
         return str(error)
     if name not in defined:
         return f"No valid CDI spec defines {name}, or two in one folder do. {FIX}"
+    return f"The CDI spec of {name} is stale: {fault}. {FIX}" if fault else None
+
+
+def mismatch(device: Device, nodes: Iterable[str]) -> str | None:
+    """How the nodes that a spec gives differ from the device's. Raises where those are unknown."""
+    own = nodes_of(device)
     # Another program's spec may take the nodes from under a driver root.
-    given = {path[path.rfind("/dev/") :] for path in defined[name] if "/dev/" in path}
+    given = {path[path.rfind("/dev/") :] for path in nodes if "/dev/" in path}
     if lacking := [node for node in own if node not in given]:
-        return (
-            f"The CDI spec of {name} is stale: it lacks {lacking[0]}, so it may give another pod's GPU. {FIX}"
-        )
+        return f"it lacks {lacking[0]}, so it may give another pod's GPU"
     if others := sorted(filter(gives_a_gpu, given.difference(own))):
-        return f"The CDI spec of {name} is stale: it also gives {others[0]}, which is another device's. {FIX}"
+        return f"it also gives {others[0]}, which is another device's"
     return None
+
+
+def named_paths(spec: Spec) -> list[str]:
+    """The host's nodes, mounted files and hooks that a spec names."""
+    paths = set()
+    for part in (spec, *spec["devices"]):
+        edits = part.get("containerEdits") or {}
+        items = (item for key in ("deviceNodes", "mounts", "hooks") for item in edits.get(key) or ())
+        paths |= {str(item.get("hostPath") or item["path"]) for item in items}
+    # A mount of a file system such as tmpfs has no path for its source.
+    return sorted(path for path in paths if path.startswith("/"))
 
 
 def missing_paths(folders: Iterable[Path] = registry.DEFAULT) -> list[str]:
     """What the plugin's specs name and the node lacks. Any one of them stops a container's start."""
-    paths = set()
-    for folder in folders:
-        for spec in registry.valid_specs(folder).values():
-            for part in (spec, *spec["devices"]) if spec["kind"].startswith(f"{PLUGIN_VENDOR}/") else ():
-                edits = part.get("containerEdits") or {}
-                items = (*(edits.get("deviceNodes") or ()), *(edits.get("mounts") or ()))
-                paths |= {str(item.get("hostPath") or item["path"]) for item in items}
-    return sorted(path for path in paths if not Path(path).exists())
+    specs = [s for s in registry.resolve(folders).specs.values() if s["kind"].startswith(f"{PLUGIN_VENDOR}/")]
+    return sorted({path for spec in specs for path in named_paths(spec) if not Path(path).exists()})

@@ -73,11 +73,11 @@ def probed_minors(root: Path) -> set[int]:
 
 def wanted_nodes(minors: Iterable[int], root: Path) -> list[Node]:
     """The shared nodes and those of these GPUs, as far as their kernel modules are loaded."""
-    majors = _majors(root)
+    known = majors(root)
     candidates = {**SHARED_NODES, **{gpu_node(minor): (minor, _NVIDIA) for minor in sorted(minors)}}
     nodes = []
     for path, (minor, drivers) in candidates.items():
-        major = next((majors[driver] for driver in drivers if driver in majors), None)
+        major = next((known[driver] for driver in drivers if driver in known), None)
         if major is not None:
             nodes.append(Node(path, major, minor))
     return nodes
@@ -90,8 +90,13 @@ def cap_nodes(minors: Iterable[int], root: Path) -> list[Node]:
         settings = _device_file_settings(read_text(path))
         if "Minor" in settings:
             modes[settings["Minor"]] = settings.get("Mode", _CAP_MODE)
-    major = _majors(root).get("nvidia-caps")
+    major = majors(root).get("nvidia-caps")
     return [Node(cap_node(minor), major, minor, modes[minor]) for minor in sorted(modes)] if major else []
+
+
+def probed_nodes(root: Path) -> list[Node]:
+    """Every node that the kernel module tells of by itself."""
+    return wanted_nodes(probed_minors(root), root) + cap_nodes((), root)
 
 
 def existing_nodes(pattern: str, root: Path) -> list[Node]:
@@ -126,7 +131,7 @@ def repair(nodes: Iterable[Node], root: Path, *, dry_run: bool) -> list[str]:
     return made
 
 
-def _majors(root: Path) -> dict[str, int]:
+def majors(root: Path) -> dict[str, int]:
     registered = (read_text(root / "proc/devices") or "").partition("Block devices:")[0]
     return {name: int(major) for major, name in re.findall(r"^ *(\d+) (\S+)$", registered, re.M)}
 

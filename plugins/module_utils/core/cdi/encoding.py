@@ -26,7 +26,8 @@ def encode(spec: Spec, file_name: str) -> str:
         edits = spec.get("containerEdits", {})
         marked = {**spec, "containerEdits": {**edits, "env": [*edits.get("env", ()), _JSON_MARK]}}
         return json.dumps(marked, indent=2) + "\n"
-    body: str = _yaml().safe_dump(spec, sort_keys=False)
+    # The copy shares no part between two devices, which YAML would write as an alias.
+    body: str = _yaml().safe_dump(json.loads(json.dumps(spec)), sort_keys=False)
     return _YAML_MARK + body
 
 

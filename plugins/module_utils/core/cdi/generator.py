@@ -3,30 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Callable
 
-from .. import nvml, paths
+from .. import nvml, paths, pci
 from ..config.load import from_file
 from ..config.model import Config
 from ..devices import Device
 from ..errors import GpunodeError
-from ..inventory import Gpu
+from ..inventory import Gpu, Inventory
 from ..prerequisites import MissingPrerequisiteError
-from . import device_nodes, spec_files
+from . import ctk, device_nodes, others, spec_files, toolkit_unit
 from .driver_files import driver_mounts
 from .extras import enabled_extras
-from .specs import build_extra_specs, build_specs
+from .names import GENERATED_FOLDER, STATIC_FOLDER
+from .schema import Spec
+from .settings import AUTO, BUILTIN, NVIDIA_CTK, stored_generator
+from .specs import Content, build_extra_specs, build_specs, builtin_content
+from .turn import turn
 
 _LEFT_OUT = "It is left out of the CDI specs."
 
 
-@dataclass(frozen=True)
+@dataclass
 class Outcome:
-    created: tuple[str, ...]  # Device nodes and links.
-    files: tuple[spec_files.SpecFile, ...]
-    warnings: tuple[str, ...]
+    generator: str = BUILTIN  # The one that made the specs.
+    created: list[str] = field(default_factory=list)  # Device nodes and links.
+    files: list[spec_files.SpecFile] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def changed(self) -> bool:
@@ -42,52 +48,118 @@ def generate(
     folder: Path,
     read_config: Callable[[], Config] = Config,
     *,
+    generator: str | None = None,
+    redirected: bool = False,
     dry_run: bool = False,
     root: Path = Path("/"),
 ) -> Outcome:
-    """Write the specs to a folder, for the driver whose /dev, /proc and files are under root."""
-    warnings: list[str] = []
-    config = _usable_config(read_config, warnings)
-    # NVML opens the nodes, so they come first. It may load the kernel module, so look again after it.
-    nodes = device_nodes.wanted_nodes(device_nodes.probed_minors(root), root)
-    created = device_nodes.repair(nodes + device_nodes.cap_nodes((), root), root, dry_run=dry_run)
-    inventory = nvml.read_inventory(config.library_roots if config else ())
-    if not inventory.gpus:
-        cause = " ".join(map(str, inventory.unreadable)) or "Look for NVRM lines in `journalctl -k`."
-        raise GpunodeError(f"No CDI spec was written, because NVML reports no usable GPU. {cause}")
-    warnings += [f"{gpu} {_LEFT_OUT}" for gpu in inventory.unreadable]
-    nodes = device_nodes.wanted_nodes((gpu.minor for gpu in inventory.gpus), root)
-    shared = _shared_nodes(nodes)
-    caps = (minor for gpu in inventory.gpus for mig in gpu.mig_devices for minor in mig.cap_minors or ())
-    nodes += device_nodes.cap_nodes(caps, root)
-    mounts = driver_mounts(inventory.driver_version, nvml.library_file(), root)
-    specs = build_specs(_devices(inventory.gpus, nodes, warnings), shared, mounts)
+    """Write the specs to a folder, for the driver whose /dev, /proc and files are under root.
 
-    extras = enabled_extras(config, root) if config else []
-    warnings += [
-        f"The config enables {extra.cls}, but there is no {' or '.join(extra.patterns)}. {_LEFT_OUT} "
-        "Load its driver, then generate again."
-        for extra in extras
-        if not extra.nodes
-    ]
-    nodes += [node for extra in extras for node in extra.nodes]
-    files = spec_files.plan(specs + build_extra_specs([extra for extra in extras if extra.nodes]), folder)
-    if config:  # Else the plugin runs on with its last good config, and still names those classes.
-        files += spec_files.plan_removals(files, folder)
+    Without a `generator` the node's own choice holds, and a failing nvidia-ctk is only a warning.
+    `redirected` says that the toolkit's unit is about to get our drop-in, if it lacks it.
+    """
+    if generator == NVIDIA_CTK:
+        ctk.require(root)
+    with nullcontext() if dry_run else turn(root):
+        return _Run(folder, root, dry_run).write(read_config, generator, redirected)
 
-    created += device_nodes.repair(nodes, root, dry_run=dry_run)
-    if not dry_run:
-        for file in files:
+
+class _Run:
+    def __init__(self, folder: Path, root: Path, dry_run: bool) -> None:
+        self._folder, self._root, self._dry_run = folder, root, dry_run
+        self._outcome = Outcome()
+        self._warnings = self._outcome.warnings
+
+    def write(self, read_config: Callable[[], Config], generator: str | None, redirected: bool) -> Outcome:
+        folder, root = self._folder, self._root
+        config = self._usable_config(read_config)
+        # NVML opens the nodes, so they come first. It may load the kernel module, so look again after it.
+        self._repair(device_nodes.probed_nodes(root))
+        inventory = self._inventory(config)
+        nodes = device_nodes.wanted_nodes((gpu.minor for gpu in inventory.gpus), root)
+        shared = _shared_nodes(nodes)
+        caps = (minor for gpu in inventory.gpus for mig in gpu.mig_devices for minor in mig.cap_minors or ())
+        nodes += device_nodes.cap_nodes(caps, root)
+        self._repair(nodes)  # nvidia-ctk leaves out a node that is missing.
+        devices = _devices(inventory.gpus, nodes, self._warnings)
+        content = self._content(generator, devices, shared, inventory.driver_version)
+        further = content.nodes().difference(node.path for node in nodes)
+        self._repair([node for path in sorted(further) for node in device_nodes.existing_nodes(path, root)])
+
+        adopt = (
+            (redirected or toolkit_unit.is_redirected(root))
+            and toolkit_unit.is_installed(root)
+            and folder.resolve() == (root / GENERATED_FOLDER.relative_to("/")).resolve()
+        )
+        files = spec_files.plan(build_specs(devices, content) + self._extras(config), folder, adopt=adopt)
+        if config:  # Else the plugin runs on with its last good config, and still names those classes.
+            files += spec_files.plan_removals(files, folder)
+        self._apply(files)
+        self._warnings += toolkit_unit.unused_settings(root) if adopt else ()
+        self._warnings += others.complaints([root / STATIC_FOLDER.relative_to("/"), folder], files, devices)
+        return self._outcome
+
+    def _usable_config(self, read_config: Callable[[], Config]) -> Config | None:
+        try:
+            return read_config()
+        except (GpunodeError, OSError) as error:
+            self._warnings.append(
+                f"Only the GPUs' CDI specs are brought up to date, as the config is refused: {error}"
+            )
+            return None
+
+    def _inventory(self, config: Config | None) -> Inventory:
+        """Where no GPU is left, our specs go: a runtime would give out whatever has their nodes now."""
+        try:
+            inventory = nvml.read_inventory(config.library_roots if config else ())
+        except MissingPrerequisiteError:
+            if not pci.scan(self._root / pci.DEVICES.relative_to("/")).gpus:
+                self._apply(spec_files.plan_removals((), self._folder))
+            raise
+        if not inventory.gpus:
+            self._apply(spec_files.plan_removals((), self._folder))
+            cause = " ".join(map(str, inventory.unreadable)) or "Look for NVRM lines in `journalctl -k`."
+            raise GpunodeError(f"The node gets no CDI specs, because NVML reports no usable GPU. {cause}")
+        self._warnings += [f"{gpu} {_LEFT_OUT}" for gpu in inventory.unreadable]
+        return inventory
+
+    def _content(self, asked: str | None, devices: list[Device], shared: list[str], version: str) -> Content:
+        chosen = asked or stored_generator(self._warnings)
+        if chosen == NVIDIA_CTK or (chosen == AUTO and ctk.programs(self._root)):
+            try:
+                content = ctk.content(devices, shared, version, self._root)
+            except GpunodeError as error:
+                if self._dry_run and any(not path.startswith("/dev/char/") for path in self._outcome.created):
+                    raise MissingPrerequisiteError(
+                        "nvidia-ctk needs device nodes that are missing."
+                    ) from error
+                if asked == NVIDIA_CTK:
+                    raise
+                self._warnings.append(f"The built-in generator is used in place of nvidia-ctk. {error}")
+            else:
+                self._outcome.generator = NVIDIA_CTK
+                return content
+        return builtin_content(devices, shared, driver_mounts(version, nvml.library_file(), self._root))
+
+    def _extras(self, config: Config | None) -> list[Spec]:
+        extras = enabled_extras(config, self._root) if config else []
+        self._warnings += [
+            f"The config enables {extra.cls}, but there is no {' or '.join(extra.patterns)}. {_LEFT_OUT} "
+            "Load its driver, then generate again."
+            for extra in extras
+            if not extra.nodes
+        ]
+        self._repair([node for extra in extras for node in extra.nodes])
+        return build_extra_specs([extra for extra in extras if extra.nodes])
+
+    def _repair(self, nodes: Sequence[device_nodes.Node]) -> None:
+        made = device_nodes.repair(nodes, self._root, dry_run=self._dry_run)
+        self._outcome.created = list(dict.fromkeys([*self._outcome.created, *made]))
+
+    def _apply(self, files: Sequence[spec_files.SpecFile]) -> None:
+        self._outcome.files += files
+        for file in () if self._dry_run else files:
             spec_files.apply(file)
-    return Outcome(tuple(dict.fromkeys(created)), tuple(files), tuple(warnings))
-
-
-def _usable_config(read_config: Callable[[], Config], warnings: list[str]) -> Config | None:
-    try:
-        return read_config()
-    except (GpunodeError, OSError) as error:
-        warnings.append(f"Only the GPUs' CDI specs are brought up to date, as the config is refused: {error}")
-        return None
 
 
 def _shared_nodes(nodes: Sequence[device_nodes.Node]) -> list[str]:

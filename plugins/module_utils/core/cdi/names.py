@@ -9,6 +9,7 @@ PLUGIN_VENDOR = "k8s.device-plugin.nvidia.com"
 PLUGIN_KIND = f"{PLUGIN_VENDOR}/gpu"
 GPU_KIND = "nvidia.com/gpu"
 MANAGEMENT_KIND = "management.nvidia.com/gpu"
+GPU_KINDS = (PLUGIN_KIND, GPU_KIND, MANAGEMENT_KIND)
 # What the plugin's config can add to every GPU container.
 EXTRA_CLASSES = ("imex-channel", "gdrcopy", "gds", "mofed")
 EXTRA_FILE_NAMES = {f"{PLUGIN_VENDOR}/{cls}": f"{PLUGIN_VENDOR}-{cls}.json" for cls in EXTRA_CLASSES}

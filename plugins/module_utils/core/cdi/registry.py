@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable
 
 from ..errors import GpunodeError
 from ..files import read_text
@@ -44,13 +44,17 @@ class Registry:
     """For a resolvable name, the files of earlier folders that define it too."""
 
 
-def resolve(folders: Iterable[Path] = DEFAULT) -> Registry:
+def load(path: Path) -> Spec:
+    return decode(read_text(path) or "")
+
+
+def resolve(folders: Iterable[Path] = DEFAULT, load: Callable[[Path], Spec] = load) -> Registry:
     """Load the folders as a runtime does: a later one overrides an earlier one."""
     found = Registry()
     definitions: dict[str, list[Resolved]] = {}
     for path in (path for folder in _distinct(folders) for path in _spec_paths(folder)):
         try:
-            spec = found.specs[path] = decode(read_text(path) or "")
+            spec = found.specs[path] = load(path)
         except InvalidSpecError as error:
             found.invalid[path] = str(error)
             continue

@@ -9,7 +9,7 @@ from pathlib import Path
 from ..errors import GpunodeError
 from ..files import read_text, write_atomically
 from .encoding import encode, is_ours
-from .names import FILE_NAMES
+from .names import FILE_NAMES, GPU_KIND
 from .registry import valid_specs
 from .schema import Spec
 
@@ -25,22 +25,35 @@ class SpecFile:
     foreign: Path | None = None  # Another program's spec, to which ours gives way.
 
 
-def plan(specs: Iterable[Spec], folder: Path) -> list[SpecFile]:
-    """Validate every spec and work out each file's new text. Nothing is written."""
-    paths = {kind: folder / name for kind, name in FILE_NAMES.items()}
-    foreign_kinds = {
+def rivals(folder: Path) -> dict[Path, str]:
+    """Other programs' specs that have one of our kinds or file names, each with its kind."""
+    names = set(FILE_NAMES.values())
+    return {
         path: spec["kind"]
         for path, spec in valid_specs(folder).items()
-        if path not in paths.values() or not is_ours(read_text(path) or "")
+        if (not is_ours(read_text(path) or "") if path.name in names else spec["kind"] in FILE_NAMES)
     }
+
+
+def plan(specs: Iterable[Spec], folder: Path, *, adopt: bool = False) -> list[SpecFile]:
+    """Validate every spec and work out each file's new text. Nothing is written.
+
+    With `adopt` the file of the toolkit's refresh unit, whose work we have taken over, counts as ours.
+    """
+    paths = {kind: folder / name for kind, name in FILE_NAMES.items()}
+    foreign_kinds = rivals(folder)
+    adopted = paths[GPU_KIND] if adopt and foreign_kinds.get(paths[GPU_KIND]) == GPU_KIND else None
+    if adopted:
+        del foreign_kinds[adopted]
     files = []
     for spec in specs:
         kind, path = spec["kind"], paths[spec["kind"]]
         current = read_text(path)
-        rivals = [other for other, its_kind in foreign_kinds.items() if its_kind == kind or other == path]
-        if rivals:
+        others = [other for other, its_kind in foreign_kinds.items() if its_kind == kind or other == path]
+        if others:
             # Ours goes: beside the other file it would make the names of both unresolvable.
-            files.append(SpecFile(kind, path, current if is_ours(current or "") else None, None, rivals[0]))
+            ours = is_ours(current or "") or path == adopted
+            files.append(SpecFile(kind, path, current if ours else None, None, others[0]))
         else:
             files.append(SpecFile(kind, path, current, encode(spec, path.name)))
     return files

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,26 +14,52 @@ from .names import GPU_KIND, MANAGEMENT_KIND, PLUGIN_KIND, PLUGIN_VENDOR
 from .schema import Spec
 
 # The newest version that every runtime with CDI accepts.
-_CDI_VERSION = "0.5.0"
+CDI_VERSION = "0.5.0"
 _MOUNT_OPTIONS = ("ro", "nosuid", "nodev", "rbind", "rprivate")
+# Keeps NVIDIA's runtime from adding the GPUs that the image's own variable names.
+NO_FURTHER_GPUS = "NVIDIA_VISIBLE_DEVICES=void"
+
+Edits = dict[str, list[Any]]
 
 
-def build_specs(
+@dataclass(frozen=True)
+class Content:
+    """What a generator found that a container needs: with any device, and with each one by its UUID."""
+
+    common: Edits
+    own: Mapping[str, Edits]
+
+    def nodes(self) -> set[str]:
+        return {node["path"] for edits in (self.common, *self.own.values()) for node in edits["deviceNodes"]}
+
+
+def builtin_content(
     devices: Sequence[Device], shared_nodes: Sequence[str], mounts: Mapping[str, Path]
-) -> list[Spec]:
+) -> Content:
+    # The sockets of nvidia-persistenced and the fabric manager are left out. CUDA works without
+    # them, and no container would start while one of them is gone.
+    common: Edits = {
+        "env": [NO_FURTHER_GPUS],
+        "deviceNodes": node_edits(shared_nodes),
+        "mounts": _mounts(mounts),
+    }
+    return Content(common, {device.uuid: {"deviceNodes": node_edits(nodes_of(device))} for device in devices})
+
+
+def build_specs(devices: Sequence[Device], content: Content) -> list[Spec]:
     """One spec for each kind of GPU."""
     each = {
-        **{device.index: nodes_of(device) for device in devices},
-        **{device.uuid: nodes_of(device) for device in devices},
+        **{device.index: content.own[device.uuid] for device in devices},
+        **{device.uuid: content.own[device.uuid] for device in devices},
     }
-    every = list(dict.fromkeys(node for nodes in each.values() for node in nodes))
+    every = _merged(content.own.values())
     kinds = {PLUGIN_KIND: each, GPU_KIND: {**each, "all": every}, MANAGEMENT_KIND: {"all": every}}
     return [
         {
-            "cdiVersion": _CDI_VERSION,
+            "cdiVersion": CDI_VERSION,
             "kind": kind,
-            "devices": [_device(name, nodes, {}) for name, nodes in names.items()],
-            "containerEdits": _shared_edits(shared_nodes, mounts),
+            "devices": [{"name": name, "containerEdits": edits} for name, edits in names.items()],
+            "containerEdits": content.common,
         }
         for kind, names in kinds.items()
     ]
@@ -45,25 +72,23 @@ def build_extra_specs(extras: Sequence[Extra]) -> list[Spec]:
         device = _device(extra.name, (node.path for node in extra.nodes), extra.mounts)
         classes.setdefault(extra.cls, []).append(device)
     return [
-        {"cdiVersion": _CDI_VERSION, "kind": f"{PLUGIN_VENDOR}/{cls}", "devices": devices}
+        {"cdiVersion": CDI_VERSION, "kind": f"{PLUGIN_VENDOR}/{cls}", "devices": devices}
         for cls, devices in classes.items()
     ]
 
 
 def _device(name: str, nodes: Iterable[str], mounts: Mapping[str, Path]) -> dict[str, Any]:
-    edits = {"deviceNodes": _nodes(nodes), **({"mounts": _mounts(mounts)} if mounts else {})}
+    edits = {"deviceNodes": node_edits(nodes), **({"mounts": _mounts(mounts)} if mounts else {})}
     return {"name": name, "containerEdits": edits}
 
 
-def _shared_edits(nodes: Sequence[str], mounts: Mapping[str, Path]) -> dict[str, Any]:
-    # The sockets of nvidia-persistenced and the fabric manager are left out. CUDA works without
-    # them, and no container would start while one of them is gone.
-    return {
-        # Keeps NVIDIA's runtime from adding the GPUs that the image's own variable names.
-        "env": ["NVIDIA_VISIBLE_DEVICES=void"],
-        "deviceNodes": _nodes(nodes),
-        "mounts": _mounts(mounts),
-    }
+def _merged(parts: Iterable[Edits]) -> Edits:
+    merged: Edits = {}
+    for edits in parts:
+        for key, items in edits.items():
+            known = merged.setdefault(key, [])
+            known += [item for item in items if item not in known]
+    return merged
 
 
 def _mounts(mounts: Mapping[str, Path]) -> list[dict[str, Any]]:
@@ -73,6 +98,6 @@ def _mounts(mounts: Mapping[str, Path]) -> list[dict[str, Any]]:
     ]
 
 
-def _nodes(paths: Iterable[str]) -> list[dict[str, str]]:
+def node_edits(paths: Iterable[str]) -> list[dict[str, str]]:
     # Without numbers, the runtime reads them from the host's node, so they cannot go stale here.
     return [{"path": path} for path in paths]

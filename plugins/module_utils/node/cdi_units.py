@@ -1,0 +1,93 @@
+"""The units that keep a node's device nodes and CDI specs right, and taking the specs' ones away."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from ..core import paths
+from ..core.cdi import settings, spec_files, toolkit_unit
+from ..core.cdi.names import GENERATED_FOLDER
+from ..core.cdi.turn import turn
+from ..core.errors import GpunodeError
+from ..core.process import run
+from ..entry import Result
+from . import systemd
+from .cdi_specs import write_specs
+from .changes import Changes
+
+ROLE = "cdi"
+_DEVICES = "gpunode-devices.service"
+_BOOT = "gpunode-cdi.service"
+_REFRESH = "gpunode-cdi-refresh.service"
+_TRIGGER = "gpunode-cdi-refresh.path"
+
+
+def in_place(changes: Changes) -> bool:
+    """Whether the node has anything of ours that CDI needs and the legacy stack does not."""
+    return bool(set(changes.record.files) - {str(systemd.UNIT_FOLDER / _DEVICES)})
+
+
+def ensure(changes: Changes, enabled: bool, generator: str, units: Mapping[str, str], release: str) -> Result:
+    """With CDI off, specs that are there are kept up: pods may need them until `remove`."""
+    specs = None
+    if enabled or in_place(changes):
+        specs = _ensure_specs(changes, generator)
+        changes.write(toolkit_unit.DROP_IN, units[toolkit_unit.UNIT])
+    systemd.ensure_unit(changes, _DEVICES, units[_DEVICES], [release])
+    if specs is None:
+        return changes.result(generator=None)
+    # The drop-in counts as part of this unit, so that a change of it has systemd reload.
+    systemd.ensure_unit(changes, _BOOT, units[_BOOT], [units[toolkit_unit.UNIT]])
+    systemd.ensure_unit(changes, _REFRESH, units[_REFRESH], [], triggered=True)
+    systemd.ensure_unit(changes, _TRIGGER, units[_TRIGGER], [])
+    result = changes.result()
+    return {
+        **specs,
+        "changed": specs["changed"] or result["changed"],
+        "diff": [*specs["diff"], *result["diff"]],
+    }
+
+
+def _ensure_specs(changes: Changes, generator: str) -> Result:
+    # The choice comes first, or a refresh just now would put the other generator's specs back.
+    changes.write(paths.CDI_SETTINGS, settings.text_of(generator))
+    try:
+        specs = write_specs(GENERATED_FOLDER, generator, changes.check_mode, redirected=True)
+    except GpunodeError:
+        changes.undo_writes()
+        raise
+    # The class files too, which come and go with the plugin's config between two runs.
+    specs["changed"] |= changes.own("files", specs["files"] + specs["class_files"])
+    return specs
+
+
+def remove(changes: Changes) -> None:
+    """The writers go first. The settings go last, so that the next run finishes one that was killed."""
+    changes.remove(toolkit_unit.DROP_IN)
+    for unit in (_TRIGGER, _REFRESH, _BOOT):
+        systemd.remove_unit(changes, unit)
+    if changes.check_mode:
+        _remove_specs(changes)
+    else:
+        with turn():
+            _remove_specs(changes)
+        _return_toolkit_unit()
+    changes.remove(paths.CDI_SETTINGS)
+
+
+def _remove_specs(changes: Changes) -> None:
+    for file in spec_files.plan_removals((), GENERATED_FOLDER):
+        changes.remove(file.path)
+    for path in [Path(name) for name in changes.record.files if Path(name).parent == GENERATED_FOLDER]:
+        changes.disown(path)
+
+
+def _return_toolkit_unit() -> None:
+    folder = toolkit_unit.DROP_IN.parent
+    if folder.is_dir() and not any(folder.iterdir()):
+        folder.rmdir()
+    run(["systemctl", "daemon-reload"])
+    if systemd.status(toolkit_unit.UNIT).enablement == "enabled":
+        # Docker and Podman may use its nvidia.yaml, which it would otherwise write only at the next boot.
+        run(["systemctl", "start", "--no-block", toolkit_unit.UNIT], check=False)

@@ -1,0 +1,48 @@
+"""Who still needs the CDI specs on a node that is changing over to the legacy stack."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+from pathlib import Path
+
+from ..core import paths
+from ..core.cdi.names import PLUGIN_VENDOR
+from ..core.config.load import from_file
+from ..core.errors import GpunodeError
+from ..core.files import read_text
+from . import plugin_status
+
+CHECKPOINT = "kubelet_internal_checkpoint"
+
+
+def plugin_objection() -> str | None:
+    """Why the device plugin may still give out CDI names."""
+    text = read_text(paths.PLUGIN_CONFIG)
+    if text is not None and from_file(paths.PLUGIN_CONFIG).uses_cdi:
+        return f"{paths.PLUGIN_CONFIG} has a CDI strategy. Apply the role gpunode.k8s.device_plugin."
+    status = plugin_status.read()
+    if status.running and status.config_sha256 != hashlib.sha256((text or "").encode()).hexdigest():
+        return f"The device plugin does not run with {paths.PLUGIN_CONFIG} yet. See `gpunode status`."
+    return None
+
+
+def allocated_pods(checkpoint: Path) -> set[str]:
+    """The UIDs of the pods whose Allocate answer has a CDI name. Some may have ended long ago.
+
+    The kubelet uses that answer again whenever one of their containers restarts, after a reboot too.
+    """
+    text = read_text(checkpoint)
+    if text is None:
+        return set()
+    try:
+        entries = json.loads(text)["Data"]["PodDeviceEntries"] or ()
+        # The answer is protobuf, which holds the names as plain text under either CDI strategy.
+        mark = f"{PLUGIN_VENDOR}/".encode()
+        return {str(e["PodUID"]) for e in entries if mark in base64.b64decode(e["AllocResp"] or "")}
+    except (ValueError, KeyError, TypeError) as error:
+        raise GpunodeError(
+            f"{checkpoint} cannot be read ({error}), so it is unknown which pods hold CDI devices. "
+            "The kubelet writes it again at its next allocation."
+        ) from error

@@ -1,0 +1,2 @@
+---
+cdi_generator: auto
