@@ -16,9 +16,7 @@ from ...core.files import read_text
 from ...core.process import run
 from . import options_file
 
-UNIT_FOLDERS = [
-    Path(top, "systemd/system") for top in ("/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib")
-]
+UNIT_FOLDERS = [Path(top, "systemd/system") for top in ("/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib")]
 CONFIG_ROOT = Path("/etc/rancher")
 _SYSTEMD_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"
 _PROPERTIES = "ActiveState,UnitFileState,ExecStart,Environment,EnvironmentFiles"

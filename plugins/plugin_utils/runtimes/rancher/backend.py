@@ -28,10 +28,11 @@ def ensure(action: ControllerAction, runtime: Mapping[str, Any], wanted: Wanted)
     files = layout.Layout(survey.snapshot, survey.release)
     plan = planner.plan(_NAMES[runtime["distribution"]], files, startup, wanted)
     before, after, needed = survey.config.settings(), plan.result.after, _needed(plan)
-    if before.default_runtime != after.default_runtime and plan.changes:
+    differs = bool(plan.changes) and before != after
+    if differs and before.default_runtime != after.default_runtime:
         needed = replace(needed, default_runtime=after.default_runtime)
     # An agent that waits for its server has no containerd yet, and a restart would not give it one.
-    restart = survey.live is not None and (bool(plan.changes) or _is_behind(survey.live, plan, needed))
+    restart = survey.live is not None and (differs or _is_behind(survey.live, plan, needed))
     if restart or plan.changes:
         _check_template_is_in_effect(files, unit)
     restarted = remote.apply(survey, plan.changes, plan.result.trial, restart, needed)

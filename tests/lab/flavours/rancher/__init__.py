@@ -20,6 +20,8 @@ Type=notify
 EnvironmentFile=-/etc/default/%N
 EnvironmentFile=-/etc/sysconfig/%N
 EnvironmentFile=-{path}.env
+# The real ones load kernel modules here.
+ExecStartPre=sleep 0.5
 ExecStart=/usr/local/bin/{command}
 KillMode=process
 Delegate=yes
