@@ -112,7 +112,7 @@ overrides:
   type: list
   elements: dict
 gpus_checked:
-  description: Whether a spec was compared with the GPUs. False where NVML fails, or no spec is of their kinds.
+  description: Whether a spec was compared with the GPUs. False where NVML fails, or none is of their kinds.
   returned: success
   type: bool
 result:

@@ -33,11 +33,12 @@ def ensure(changes: Changes, enabled: bool, generator: str, units: Mapping[str, 
     specs = None
     if enabled or in_place(changes):
         specs = _ensure_specs(changes, generator)
-        changes.write(toolkit_unit.DROP_IN, units[toolkit_unit.UNIT])
+        if changes.write(toolkit_unit.DROP_IN, units[toolkit_unit.UNIT]) and not changes.check_mode:
+            run(["systemctl", "daemon-reload"])
     systemd.ensure_unit(changes, _DEVICES, units[_DEVICES], [release])
     if specs is None:
         return changes.result(generator=None)
-    # The drop-in counts as part of this unit, so that a change of it has systemd reload.
+    # The drop-in counts as part of this unit, so that a run that was killed before the reload is finished.
     systemd.ensure_unit(changes, _BOOT, units[_BOOT], [units[toolkit_unit.UNIT]])
     systemd.ensure_unit(changes, _REFRESH, units[_REFRESH], [], triggered=True)
     systemd.ensure_unit(changes, _TRIGGER, units[_TRIGGER], [])

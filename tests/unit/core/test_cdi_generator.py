@@ -1,7 +1,5 @@
 """The generator, its command and its module, on a node whose root is a temporary folder."""
 
-import functools
-import importlib
 import os
 import platform
 import shutil
@@ -15,16 +13,13 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.node import cdi_specs as module_work
 from ansible_collections.gpunode.k8s.plugins.modules import cdi_specs
 from gpunode import cli
-from gpunode.commands import cdi as cdi_command
-from gpunode.core.cdi.generator import generate
 from gpunode.core.cdi.registry import resolvable_devices
 from gpunode.core.errors import GpunodeError
-from gpunode.core.inventory import Gpu, Inventory, MigDevice, UnreadableGpu
+from gpunode.core.inventory import MigDevice, UnreadableGpu
+from gpunode.core.prerequisites import MissingPrerequisiteError
 from lab.sim import DRIVER_VERSION, hardware, mig
-from lab.sim.compiler import shared_library
 from lab.sim.kernel import Kernel
 
 MULTIARCH = f"usr/lib/{platform.machine()}-linux-gnu"
@@ -35,77 +30,6 @@ cdiVersion: 0.5.0
 kind: nvidia.com/gpu
 devices: [{name: "0", containerEdits: {deviceNodes: [{path: /dev/nvidia2}]}}]
 """
-
-
-@pytest.fixture(scope="module")
-def debian_driver(tmp_path_factory, nvml_library):
-    """The files of Debian's own driver packages, with leftovers of another version and word size."""
-    root = tmp_path_factory.mktemp("driver")
-    source, current = root / "empty.c", root / MULTIARCH / "nvidia/current"
-    source.touch()
-    shared_library(current / f"libcuda.so.{DRIVER_VERSION}", "libcuda.so.1", source)
-    shared_library(current / f"libnvidia-nvvm.so.{DRIVER_VERSION}", "libnvidia-nvvm.so.4", source)
-    shared_library(root / MULTIARCH / "libcuda.so.470.1", "libcuda.so.1", source)
-    gpucomp = f"libnvidia-gpucomp.so.{DRIVER_VERSION}"
-    shared_library(root / MULTIARCH / gpucomp, gpucomp, source)
-    shutil.copy(nvml_library, current)
-    (current / f"lib32bit.so.{DRIVER_VERSION}").write_bytes(b"\x7fELF\x01\x01".ljust(64, b"\0"))
-    (current / f"libtruncated.so.{DRIVER_VERSION}").write_bytes(b"\x7fELF\x02\x01")
-    for name in ("usr/lib/nvidia/current/nvidia-smi", f"lib/firmware/nvidia/{DRIVER_VERSION}/gsp_ga10x.bin"):
-        (root / name).parent.mkdir(parents=True)
-        (root / name).touch()
-    (root / "usr/bin").mkdir()
-    (root / "usr/bin/nvidia-smi").symlink_to("../lib/nvidia/current/nvidia-smi")
-    return root
-
-
-@pytest.fixture
-def mknod(tmp_path, monkeypatch):
-    """Where the test may not make device nodes, a file that holds the device number stands for one."""
-    try:
-        os.mknod(tmp_path / "probe", stat.S_IFCHR, os.makedev(1, 3))
-    except PermissionError:
-        real_lstat = Path.lstat
-
-        def lstat(path):
-            found = real_lstat(path)
-            if "dev" not in path.parent.parts[-2:] or not stat.S_ISREG(found.st_mode):
-                return found
-            mode = stat.S_IFCHR | stat.S_IMODE(found.st_mode)
-            return SimpleNamespace(st_mode=mode, st_rdev=int(path.read_text()))
-
-        monkeypatch.setattr(os, "mknod", lambda path, mode, device: path.write_text(str(device)))
-        monkeypatch.setattr(Path, "lstat", lstat)
-
-
-@pytest.fixture
-def node(boot, debian_driver, mknod, monkeypatch):
-    """An 8-GPU node just after its boot: the driver is loaded and /dev is empty."""
-    machine = boot("hgx")
-    root = machine.state
-    shutil.copytree(debian_driver, root, symlinks=True, dirs_exist_ok=True)
-    (root / "dev").mkdir()
-    gpus = [
-        Gpu(g.index, g.uuid, g.name, g.minor, g.pci_address, None, None, None, None) for g in machine.gpus
-    ]
-    node = SimpleNamespace(
-        root=root,
-        env=machine.env,
-        config=root / "device-plugin.yaml",
-        specs=root / "run/cdi",
-        libraries=root / MULTIARCH / "nvidia/current",
-        inventory=Inventory(DRIVER_VERSION, None, tuple(gpus)),
-        generate=functools.partial(generate, root / "run/cdi", root=root),
-    )
-    for caller in (cdi_command, module_work):
-        generator = importlib.import_module(caller.generate.__module__)
-        nvml = generator.nvml
-        monkeypatch.setattr(generator.paths, "PLUGIN_CONFIG", node.config)
-        monkeypatch.setattr(generator.paths, "CDI_SETTINGS", root / "cdi.json")
-        monkeypatch.setattr(nvml, "read_inventory", lambda roots: node.inventory)
-        monkeypatch.setattr(nvml, "library_file", lambda: node.libraries / "libnvidia-ml.so.1")
-        monkeypatch.setattr(caller, "generate", functools.partial(caller.generate, root=root))
-    return node
 
 
 def numbers(path):
@@ -410,6 +334,59 @@ def test_no_spec_is_written_that_would_not_work(node, fault, message):
     with pytest.raises(GpunodeError, match=message):
         node.generate()
     assert not node.specs.exists()
+
+
+def test_our_specs_go_with_the_last_gpu_and_another_programs_stays(node):
+    node.generate()
+    (node.specs / "nvidia.yaml").write_text(TOOLKIT_SPEC)
+    node.inventory = replace(node.inventory, gpus=(), unreadable=(UnreadableGpu(0, "GPU is lost"),))
+
+    with pytest.raises(GpunodeError, match=r"no usable GPU.*GPU is lost"):
+        node.generate()
+
+    assert [path.name for path in node.specs.iterdir()] == ["nvidia.yaml"]
+
+
+@pytest.mark.parametrize("on_the_bus", [True, False])
+def test_without_a_driver_our_specs_go_only_if_the_gpus_have(node, monkeypatch, on_the_bus):
+    def no_driver(roots):
+        raise MissingPrerequisiteError("not loaded")
+
+    node.generate()
+    monkeypatch.setattr("gpunode.core.nvml.read_inventory", no_driver)
+    if not on_the_bus:
+        shutil.rmtree(node.root / "sys/bus/pci/devices")
+
+    with pytest.raises(GpunodeError, match="not loaded"):
+        node.generate()
+
+    assert (node.specs / PLUGIN_FILE).exists() == on_the_bus
+
+
+def test_a_stale_spec_and_a_conflict_of_others_are_reported_and_left(node):
+    static = node.root / "etc/cdi"
+    static.mkdir(parents=True)
+    gone = TOOLKIT_SPEC.replace("/dev/nvidia2", "/dev/gone")
+    texts = {"a.yaml": gone, "b.yaml": gone, "other.yaml": gone.replace("nvidia.com", "example.com")}
+    for name, text in texts.items():
+        (static / name).write_text(text)
+
+    first, second, conflict = node.generate().warnings
+
+    assert f"{static}/a.yaml is stale: /dev/gone does not exist" in first
+    assert "b.yaml is stale" in second
+    assert f"nvidia.com/gpu=0, because {static}/a.yaml and {static}/b.yaml" in conflict
+    assert {path.name: path.read_text() for path in static.iterdir()} == texts
+
+
+def test_giving_way_to_a_spec_that_an_old_runtime_rejects_is_reported(node):
+    node.specs.mkdir(parents=True)
+    text = "{cdiVersion: 0.7.0, kind: nvidia.com/gpu, devices: [{name: all, containerEdits: {env: [A=b]}}]}"
+    (node.specs / "nvidia.yaml").write_text(text)
+
+    (warning,) = node.generate().warnings
+
+    assert "cdiVersion 0.7.0 an older runtime rejects" in warning
 
 
 def test_the_command_leaves_out_a_lost_gpu_and_says_so(node, capsys, caplog):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gpunode.core.cdi.registry import resolvable_devices
+from gpunode.core.cdi.registry import resolvable_devices, resolve
 
 
 def device(name="a", **edits):
@@ -31,6 +31,31 @@ def test_a_name_twice_in_one_folder_resolves_nowhere(tmp_path):
     write(tmp_path / "run/one.json")
 
     assert set(resolvable_devices([tmp_path / "etc", tmp_path / "run"])) == {"x.org/gpu=b"}
+
+
+def test_the_files_behind_each_name_are_told(tmp_path):
+    etc, run = tmp_path / "etc", tmp_path / "run"
+    write(etc / "one.json", devices=[device("a"), device("b")])
+    write(etc / "two.json")
+    write(run / "one.json", devices=[device("a"), device("b", env=["A=b"])])
+    write(run / "bad.json", comment="unknown")
+
+    found = resolve([etc, run])
+
+    assert found.conflicts == {"x.org/gpu=a": [etc / "one.json", etc / "two.json"]}
+    assert found.overridden == {"x.org/gpu=b": [etc / "one.json"]}
+    (only,) = found.devices.values()
+    assert (only.path, only.device) == (run / "one.json", device("b", env=["A=b"]))
+    assert "unknown field 'comment'" in found.invalid[run / "bad.json"]
+
+
+def test_a_folder_under_two_names_is_no_conflict(tmp_path):
+    write(tmp_path / "run/a.json")
+    (tmp_path / "link").symlink_to("run")
+
+    found = resolve([tmp_path / "run", tmp_path / "link", tmp_path / "run"])
+
+    assert (list(found.devices), found.conflicts, found.overridden) == (["x.org/gpu=a"], {}, {})
 
 
 @pytest.mark.parametrize("name", ["a.yml", "a.json.tmp", "below.json/a.json"])
