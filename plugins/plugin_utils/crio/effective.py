@@ -149,7 +149,7 @@ def _apply_flags(config: Config, flags: Flags) -> None:
             config.origins[key] = f"the flag --{flag} of CRI-O's unit, or its environment variable,"
     for item in _items(flags.get("runtimes", [])):
         name, *fields = item.split(":")
-        config.handlers[name] = dict(zip(("runtime_path", "runtime_root", "runtime_type"), fields))
+        config.handlers[name] = dict(zip(("runtime_path", "runtime_root", "runtime_type"), [*fields, "oci"]))
 
 
 def load(texts: Mapping[str, str], flags: Flags, release: Release) -> Config:
