@@ -117,6 +117,14 @@ def read(state_dir: Path) -> Snapshot | None:
     )
 
 
+def last_socket(state_dir: Path) -> Path | None:
+    """The pod-resources socket of the plugin that ran last, which outlasts the rest of its snapshot."""
+    try:
+        return Path(json.loads(read_text(state_dir / _FILE) or "")["pod_resources_socket"])
+    except (GpunodeError, ValueError, KeyError, TypeError):
+        return None
+
+
 def _offset(text: str) -> int:
     return _RUNNING + 1 + zlib.crc32(text.encode("utf-8", "surrogateescape"))
 

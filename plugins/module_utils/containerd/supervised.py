@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import tempfile
 import time
 from collections.abc import Sequence
@@ -21,6 +22,7 @@ _CHILD_SECONDS = 60
 # k0s acts when its folder has been quiet for this long.
 _QUIET_SECONDS = 3
 _POLL_SECONDS = 0.3
+_DEATH = re.compile(r'level=fatal|msg="(containerd|panic): ')
 
 
 class SupervisedDaemon(Daemon):
@@ -52,11 +54,15 @@ class SupervisedDaemon(Daemon):
         with tempfile.NamedTemporaryFile(dir=self._watched, prefix=".gpunode.", suffix=".tmp"):
             pass
         time.sleep(_QUIET_SECONDS)
-        old, deadline = server_pid(self._address), time.monotonic() + _CHILD_SECONDS
+        old, since = server_pid(self._address), time.time()
+        deadline = time.monotonic() + _CHILD_SECONDS
         while time.monotonic() < deadline:
             if server_pid(self._address) not in (None, old):
                 with suppress(GpunodeError):
                     return self._fault(needed)
+            # The first may be of a process that began with the config before.
+            if len(_DEATH.findall(self._output(since))) > 1:
+                return "Its containerd ends soon after each start."
             time.sleep(_POLL_SECONDS)
         # Perhaps it was not restarted at all, and runs as it did.
         return self._fault(needed)

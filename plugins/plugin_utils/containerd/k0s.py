@@ -22,7 +22,7 @@ _MARK = "# k0s_managed=true"
 _HEADER = "# Written by gpunode.k8s. Put your own settings in another file.\n"
 UPGRADE = (
     f"k0s 1.36 does not start while {DROP_IN} has version 2. To upgrade, stop k0s, replace its program, "
-    "run the play, which rewrites that file, and start k0s. If k0s already fails, run the play."
+    "play the role container_runtime, and start k0s. That role also mends a k0s that already fails."
 )
 # What k0s itself sets, as far as it bears on our settings.
 _GENERATED = {

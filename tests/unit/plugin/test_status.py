@@ -164,6 +164,15 @@ def test_uses_the_plugins_socket_unless_given_another(publish, status, pods, fol
     assert not status("--json", socket=folder / "other.sock")["pods_known"]
 
 
+def test_a_stopped_plugin_still_tells_the_socket(status, pods, folder, monkeypatch):
+    monkeypatch.setattr(paths, "POD_RESOURCES_SOCKET", folder / "default.sock")
+    with closing(Publisher(folder / "state")) as publisher:
+        publisher.publish(busy_view(pod_resources_socket=pods.socket))
+
+    shown = status("--json", socket=folder / "default.sock")
+    assert (shown["running"], shown["pods_known"]) == (False, True)
+
+
 def test_control_characters_do_not_reach_the_terminal(publish, status, pods):
     nasty = "é\x1b[2J\r\n\x9b\u202e\udcff"
     publish(replace(busy_view(), unhealthy={"GPU-3": nasty}, config_error=nasty, problems=(nasty,)))

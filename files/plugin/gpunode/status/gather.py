@@ -7,7 +7,6 @@ import threading
 from collections import defaultdict
 from concurrent.futures import Future
 from concurrent.futures import TimeoutError as NoAnswerError
-from pathlib import Path
 from typing import Any, Callable, TypeVar
 
 from .. import report
@@ -42,9 +41,9 @@ def gather(config: Config) -> Json:
     summary = snapshot or _without_plugin(config)
 
     socket = config.pod_resources_socket
-    if snapshot and socket == paths.POD_RESOURCES_SOCKET:
+    if socket == paths.POD_RESOURCES_SOCKET:
         # The plugin was told where a kubelet with another root folder keeps it.
-        socket = Path(snapshot["pod_resources_socket"])
+        socket = report.last_socket(config.state_dir) or socket
     try:
         holdings = list_holdings(socket, _KUBELET_SECONDS)
     except PodResourcesError as error:
