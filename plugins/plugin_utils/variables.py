@@ -13,6 +13,7 @@ from ansible.module_utils.common.yaml import yaml_load
 
 from ..module_utils import toolkit
 from ..module_utils.apt.repository import Mirror
+from ..module_utils.core.cdi import settings as cdi_settings
 from ..module_utils.core.errors import GpunodeError
 from ..module_utils.driver import choice
 from ..module_utils.node.nri import Namespaces
@@ -74,6 +75,7 @@ def check_values(values: Mapping[str, Any], options: Mapping[str, Any]) -> dict[
     _check_modes(checked)
     plugin_config.check_strategy(checked)
     Namespaces(*(checked[f"nri_plugin_{name}"] for name in _NRI_NAMESPACES)).flags()
+    cdi_settings.chosen(checked["cdi_generator"], toolkit=checked["gpunode_toolkit_enabled"])
     choice.wanted_version(checked["nvidia_driver_version"])
     toolkit.wanted_version(checked["container_toolkit_version"])
     Mirror.parse(checked["gpunode_mirror_url"], checked["gpunode_mirror_fingerprints"])

@@ -34,20 +34,20 @@ ALLOWED = {
 }
 # The namespace, the annotations, and a part of the reason.
 DENIED = {
-    "management": ("default", {MAIN: MANAGEMENT}, "namespace"),
-    "near-match": ("monitoring-2", {MAIN: MANAGEMENT}, "namespace"),
-    "all": ("default", {MAIN: "nvidia.com/gpu=all"}, "namespace"),
-    "two": ("default", {MAIN: "nvidia.com/gpu=0,nvidia.com/gpu=1"}, "one GPU"),
+    "management": ("default", {MAIN: MANAGEMENT}, "only in the authorised namespaces"),
+    "near-match": ("monitoring-2", {MAIN: MANAGEMENT}, "only in the authorised namespaces"),
+    "all": ("default", {MAIN: "nvidia.com/gpu=all"}, "only in the authorised namespaces"),
+    "two": ("default", {MAIN: "nvidia.com/gpu=0,nvidia.com/gpu=1"}, "at most one GPU"),
     "one-each": (
         "default",
         {MAIN: "nvidia.com/gpu=0", f"{KEY}/container.other": "nvidia.com/gpu=1"},
-        "one GPU",
+        "at most one GPU",
     ),
     "excluded": ("default", {MAIN: "nvidia.com/gpu={3}"}, "excluded"),
     "quarantined": ("default", {MAIN: "nvidia.com/gpu=2"}, "quarantined"),
-    "unknown": ("kube-system", {MAIN: "nvidia.com/gpu=9"}, "nvidia.com/gpu=9"),
+    "unknown": ("kube-system", {MAIN: "nvidia.com/gpu=9"}, "is unknown"),
     "malformed": ("default", {MAIN: "gpu0"}, "gpu0"),
-    "vendor": ("kube-system", {MAIN: "example.com/fpga=0"}, "example.com/fpga"),
+    "vendor": ("kube-system", {MAIN: "example.com/fpga=0"}, "another vendor"),
 }
 
 
@@ -143,13 +143,15 @@ def test_it_reconnects_after_a_runtime_restart(nodes, pod):
 
 
 def test_verify_notices_a_plugin_that_is_down_and_the_pod_that_it_missed(play, nodes, pod):
+    served = annotated(pod, nodes[0], "default", {MAIN: "nvidia.com/gpu=1"})
+    assert reached(served, nodes[0]) == {1}
     for node in nodes:
         node.run("systemctl stop gpunode-nri")
     pods = [annotated(pod, node, "default", {MAIN: "nvidia.com/gpu=0"}) for node in nodes]
     assert [reached(made, node) for made, node in zip(pods, nodes, strict=True)] == [set(), set()]
     nodes[0].run("systemctl start gpunode-nri")
     outcome = play.playbook("playbooks/verify.yml", HOSTS, fails=True, **CONVERGED)
-    assert f"annotations list: default/{pods[0].name}/main" in outcome.text
+    assert f"annotations list: default/{pods[0].name}/main. Create" in outcome.text
     assert "The NRI plugin is not running" in outcome.text
     nodes[1].run("systemctl start gpunode-nri")
     wait_until("the missed pod", lambda: pods[1].name in nodes[1].read("/run/gpunode-nri/status.json"))
@@ -172,7 +174,7 @@ def test_the_allow_list_limits_single_gpus(play, nodes, pod):
     ]
     for node, listed, unlisted in pods:
         assert reached(listed, node) == {1}
-        assert "default" in refusal(unlisted)
+        assert "may not have a GPU by annotation" in refusal(unlisted)
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Callable, Optional
 
+from ..core.errors import GpunodeError
 from ..distributions import k0s, k3s, microk8s, rke2
 from . import kubernetes
 from .kubernetes import SOCKETS, Kubelet, Runtime
@@ -28,6 +29,14 @@ class Stack:
 
 
 def detect(choice: str) -> Stack:
+    try:
+        return _chosen(choice)
+    except GpunodeError as error:
+        # A host without GPUs is skipped, whatever its distribution's config holds.
+        return Stack(doubt=str(error))
+
+
+def _chosen(choice: str) -> Stack:
     if choice in DISTRIBUTIONS:
         found = DISTRIBUTIONS[choice](True)
         return Stack(*found) if found else _absent(choice)
