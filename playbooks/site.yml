@@ -16,10 +16,11 @@
       tags: [cdi]
     - role: gpunode.k8s.container_runtime
       tags: [container_runtime]
-    - role: gpunode.k8s.nri_plugin
-      tags: [nri_plugin]
     - role: gpunode.k8s.device_plugin
       tags: [device_plugin]
+    # After the device plugin, whose config names the GPUs that no annotation may take.
+    - role: gpunode.k8s.nri_plugin
+      tags: [nri_plugin]
     - role: gpunode.k8s.node_labels
       tags: [node_labels]
     - role: gpunode.k8s.verify
