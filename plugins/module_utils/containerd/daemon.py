@@ -102,7 +102,7 @@ class Daemon:
                 time.sleep(0.5)
 
     def _state(self) -> dict[str, str]:
-        return systemd.properties(self.unit, "InvocationID", "ActiveState", "MainPID")
+        return systemd.properties(self.unit, "InvocationID", "ActiveState", "SubState", "MainPID")
 
     def _fault(self, needed: Features) -> str | None:
         """Raises until the daemon answers. By then its plugins have loaded or failed for good."""

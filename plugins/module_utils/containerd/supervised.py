@@ -77,7 +77,8 @@ class SupervisedDaemon(Daemon):
             state = self._state()
             if first is None and state["InvocationID"] not in ("", before):
                 first = state["InvocationID"]
-            if first and (state["InvocationID"] != first or state["MainPID"] == "0"):
+            gone = state["MainPID"] == "0" and state["SubState"] not in ("condition", "start-pre")
+            if first and (gone or state["InvocationID"] != first):
                 return "It ended soon after its start."
             if first and server_pid(self._address) not in (None, old):
                 with suppress(GpunodeError):
