@@ -19,12 +19,28 @@ Values = Mapping[str, Any]
 
 
 def row(
-    host: str, facts: Values, node: Values, label: Values, runtime: Values, cluster: Values, dry_run: bool
+    host: str,
+    facts: Values,
+    node: Values,
+    label: Values,
+    runtime: Values,
+    cluster: Values,
+    dry_run: bool,
+    guards_toolkit: bool = False,
 ) -> dict[str, Any]:
-    """Join the results of node_check, node_plugin_label, node_runtime and gpu_capacity."""
+    """Join the results of node_check, node_plugin_label, node_runtime and gpu_capacity.
+
+    `guards_toolkit` says that the variables have the toolkit ignore NVIDIA_VISIBLE_DEVICES.
+    """
     if not facts["gpu_node"]:
         return {"node": host, "verdict": f"skipped: {facts['skip_reason']}", "problems": [], "failed": False}
     problems = [*node["problems"], *_runtime_problems(facts, node, runtime)]
+    runs_toolkit = facts.get("toolkit_runtime") and "nvidia" in runtime.get("runtimes", ())
+    if guards_toolkit and runs_toolkit and node.get("toolkit_takes_variable"):
+        problems.append(
+            "The toolkit gives every GPU to any pod of the nvidia handler that sets NVIDIA_VISIBLE_DEVICES. "
+            "Run site.yml, or allow it with container_toolkit_accept_visible_devices: true."
+        )
     cautions = ["the node is NotReady"] if cluster.get("ready") is False else []
     if label.get("deploy") is False:
         cautions.append(f"its label turns our plugin off{', which still runs' * node['plugin_running']}")
@@ -35,7 +51,11 @@ def row(
         cautions += [f"GPU {','.join(node[key])} {key}" for key in ("quarantined", "waiting") if node[key]]
     if runtime.get("default_runtime", "").startswith("nvidia"):
         cautions.append("its default runtime may give GPUs to any pod")
-    elif node["strategies"] and not _uses_cdi(node) and label.get("runtime_class") is False:
+    elif (
+        node["strategies"]
+        and not delivery.uses_cdi(node["strategies"])
+        and label.get("runtime_class") is False
+    ):
         cautions.append("the RuntimeClass nvidia, which its GPU pods need, is missing")
     if not has_joined(facts):
         cautions.append("the cluster was not checked, as the node has not joined")
@@ -69,10 +89,6 @@ def _runtime_name(facts: Values) -> str:
     return f"the {name} of {_title(distribution)}" if distribution else name
 
 
-def _uses_cdi(node: Values) -> bool:
-    return any(strategy.startswith("cdi-") for strategy in node["strategies"])
-
-
 def _runtime_problems(facts: Values, node: Values, runtime: Values) -> Iterator[str]:
     """Those that count with or without the device plugin."""
     if runtime.get("skipped"):
@@ -89,13 +105,17 @@ def _runtime_problems(facts: Values, node: Values, runtime: Values) -> Iterator[
 def _delivery_problems(facts: Values, node: Values, runtime: Values) -> Iterator[str]:
     if "cdi" not in runtime or not (strategies := node["strategies"]):
         return
-    if _uses_cdi(node) and not runtime["cdi"]:
+    if delivery.uses_cdi(strategies) and not runtime["cdi"]:
         yield (
             f"CDI is off in {_runtime_name(facts)} or in its config, so pods would start without their "
             "GPUs. Run site.yml."
         )
     elif obstacle := delivery.obstacle(
-        strategies, facts["passes_cdi_devices"], runtime["runtimes"], node["toolkit_takes_mounts"]
+        strategies,
+        facts["passes_cdi_devices"],
+        runtime["runtimes"],
+        node["toolkit_takes_mounts"],
+        node.get("toolkit_takes_variable", True),
     ):
         yield obstacle
 

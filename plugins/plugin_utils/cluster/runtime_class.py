@@ -15,7 +15,8 @@ import uuid
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from heapq import merge
+from itertools import islice
 from typing import Any
 
 from ...module_utils.core.errors import GpunodeError
@@ -121,7 +122,7 @@ class RuntimeClass:
             NODES, page=len(marks) + _MOST_NAMED + 1, labelSelector=label_of(self.name)
         )
         names = (name for node in labelled if (name := node["metadata"]["name"]) not in marks)
-        some = _some(chain(names, filter(marks.get, marks)))
+        some = _some(merge(names, sorted(filter(marks.get, marks))))
         return some and f"these nodes run without NRI and need it: {some}."
 
     def _users(self) -> str | None:

@@ -17,7 +17,8 @@
   ansible.builtin.set_fact:
     __verify_row: >-
       {{ inventory_hostname | gpunode.k8s.verify_row(
-           ansible_facts.gpunode, __verify_node, __verify_label, __verify_runtime, __verify_cluster, __verify_dry_run) }}
+           ansible_facts.gpunode, __verify_node, __verify_label, __verify_runtime, __verify_cluster,
+           __verify_dry_run, __verify_guards_toolkit) }}
 
 - name: Show the result # noqa: run-once[task]
   ansible.builtin.debug:

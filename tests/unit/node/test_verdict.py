@@ -75,9 +75,10 @@ def test_the_toolkits_switch_is_read(tmp_path, line, takes):
     assert delivery.toolkit_takes_mounts(tmp_path / "config.toml") == takes
 
 
-def row(deploy=True, runtime=None, names=(GPU,), facts=None, runtime_class=True, **node):
+def row(deploy=True, runtime=None, names=(GPU,), facts=None, runtime_class=True, guarded=False, **node):
     containerd = {"name": "containerd", "version": "2.1.9", "distribution": None}
     facts = {"gpu_node": True, "runtime": containerd, "passes_cdi_devices": True, **(facts or {})}
+    facts["toolkit_runtime"] = "/usr/bin/nvidia-container-runtime"
     lists = {key: [] for key in ("problems", "plugin_problems", "gpus", "quarantined", "waiting")}
     usual = {
         "driver": "595",
@@ -91,7 +92,7 @@ def row(deploy=True, runtime=None, names=(GPU,), facts=None, runtime_class=True,
     cluster = {"node": "a", "matches": True, "resources": resources, **totals}
     runtime = {"cdi": True, "nri": False, "runtimes": ["runc"], **(runtime or {})}
     label = {"deploy": deploy, "runtime_class": runtime_class}
-    return report.row("a", facts, {**lists, **usual, **node}, label, runtime, cluster, False)
+    return report.row("a", facts, {**lists, **usual, **node}, label, runtime, cluster, False, guarded)
 
 
 @pytest.mark.parametrize(
@@ -109,6 +110,13 @@ def row(deploy=True, runtime=None, names=(GPU,), facts=None, runtime_class=True,
         ({"nri": True, "runtime": {"nri": True}}, "ok"),
         ({"nri": True, "plugin_running": False, "deploy": False}, "FAILED"),
         ({"runtime_class": False}, "ok"),
+        ({"runtime": {"runtimes": ["nvidia"]}, "toolkit_takes_variable": True}, "ok"),
+        ({"runtime": {"runtimes": ["nvidia"]}, "toolkit_takes_variable": True, "guarded": True}, "FAILED"),
+        ({"runtime": {"runtimes": ["nvidia"]}, "toolkit_takes_variable": False, "guarded": True}, "ok"),
+        (
+            {"runtime": {"runtimes": ["nvidia"]}, "toolkit_takes_variable": False, "strategies": ["envvar"]},
+            "FAILED",
+        ),
         (
             {"runtime": {"runtimes": ["nvidia"]}, "strategies": ["envvar"], "runtime_class": False},
             "ok, but the RuntimeClass nvidia, which its GPU pods need, is missing",
