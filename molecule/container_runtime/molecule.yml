@@ -2,3 +2,12 @@
 # See .config/molecule/config.yml.
 scenario:
   name: container_runtime
+ansible:
+  env:
+    GPUNODE_LAB_SPARES: sysd
+  executor:
+    args:
+      ansible_playbook:
+        - --inventory=${MOLECULE_PROJECT_DIRECTORY}/.lab/inventory.yml
+        - --inventory=${MOLECULE_PROJECT_DIRECTORY}/.lab/spare.yml
+        - --limit=localhost,hgx,rtx,cpu,sysd

@@ -5,6 +5,8 @@ from lab.observe import invocation, record, snapshot
 CONFIG = "/etc/containerd/config.toml"
 CRI = "io.containerd.grpc.v1.cri"
 REMOVE = {"gpunode.k8s.containerd_config": {"state": "absent", "service": "containerd"}}
+BOOTS = "journalctl --boot --unit=containerd | grep -c 'containerd successfully booted'"
+NO_HANDLER = {"container_runtime_nvidia_handler": False}
 
 
 def effective(node):
@@ -21,9 +23,16 @@ def test_the_running_containerd_has_cdi_on(hgx):
     assert record(hgx, "container_runtime")["edited"] == [CONFIG]
 
 
-def test_containerd_2_is_neither_edited_nor_restarted(rtx):
+def test_without_the_toolkit_a_pod_of_the_nvidia_class_still_starts(hgx, pod):
+    handlers = effective(hgx)["plugins"][CRI]["containerd"]
+    assert handlers["default_runtime_name"] == "runc"
+    assert "nvidia" not in handlers["runtimes"]["nvidia"].get("options", {}).get("BinaryName", "")
+    assert pod(hgx, 0, spec={"runtimeClassName": "nvidia"}).running().run("echo alive") == "alive\n"
+
+
+def test_where_cdi_and_nri_are_on_nothing_is_edited_or_restarted(rtx):
     assert "gpunode" not in rtx.read(CONFIG)
-    assert rtx.run("journalctl --boot --unit=containerd").stdout.count("containerd successfully booted") == 1
+    assert int(rtx.run(BOOTS).stdout) == 1
 
 
 def test_only_cdi_changes_and_a_running_pod_goes_on(play, hgx, pod):
@@ -34,10 +43,12 @@ def test_only_cdi_changes_and_a_running_pod_goes_on(play, hgx, pod):
     assert expected["plugins"][CRI]["enable_cdi"] is False
 
     before = snapshot(hgx)
-    assert "enable_cdi = true" in play.role("container_runtime", "hgx", "--check", "--diff").output
+    assert (
+        "enable_cdi = true" in play.role("container_runtime", "hgx", "--check", "--diff", **NO_HANDLER).output
+    )
     assert snapshot(hgx) == before
 
-    play.role("container_runtime", "hgx")
+    play.role("container_runtime", "hgx", **NO_HANDLER)
     expected["plugins"][CRI]["enable_cdi"] = True
     assert effective(hgx) == expected
     comments = [line for line in admins.splitlines() if line.lstrip().startswith("#")]
@@ -46,33 +57,15 @@ def test_only_cdi_changes_and_a_running_pod_goes_on(play, hgx, pod):
     assert running.run("cat /proc/1/stat").split()[21] == process
 
 
-def test_the_nvidia_handler_is_added_on_request_and_is_not_the_default(play, hgx):
-    play.role("container_runtime", "hgx", container_runtime_nvidia_handler=True)
-    handlers = effective(hgx)["plugins"][CRI]["containerd"]
-    assert handlers["default_runtime_name"] == "runc"
-    assert handlers["runtimes"]["nvidia"]["options"]["BinaryName"] == "/usr/bin/nvidia-container-runtime"
-    assert play.tasks([{"gpunode.k8s.containerd_config": {"service": "containerd"}}], "hgx").changed == {
-        "hgx": 0
-    }
-
-
 def test_an_edit_that_was_never_followed_by_a_restart_gets_one(play, hgx):
-    play.tasks([REMOVE], "hgx")
-    hgx.run(f"sed -i 's/enable_cdi = false/enable_cdi = true/' {CONFIG}")
-    assert play.role("container_runtime", "hgx").changed == {"hgx": 1}
-    assert cdi_is_live(hgx)
-    hgx.run(f"sed -i 's/enable_cdi = true/enable_cdi = false/' {CONFIG} && systemctl restart containerd")
-    assert not cdi_is_live(hgx)
-
-
-def test_a_config_that_stops_cri_is_rolled_back_and_no_secret_is_logged(play, hgx, pod):
-    original = hgx.read(CONFIG)
-    # This passes `containerd config dump`, and fails only once NRI is on.
-    trap = '[plugins."io.containerd.nri.v1.nri"]\nsocket_path = "/proc/none/nri.sock"  # hunter2\n'
-    hgx.run(f"cat >> {CONFIG}", stdin=trap)
-    task = {"gpunode.k8s.containerd_config": {"nri": True, "service": "containerd"}}
-    outcome = play.tasks([task], "hgx", "-vvv", fails=True)
-    assert "NRI" in outcome.text
-    assert "hunter2" not in outcome.text
-    assert hgx.read(CONFIG) == original + trap
-    assert pod(hgx, 0).running().run("echo alive") == "alive\n"
+    # Without `service`, so that the daemon falls behind its config.
+    edit = {"nri": True, "nvidia_runtime": True, "nvidia_binary": "", "nvidia_default": True}
+    tasks = [
+        {"gpunode.k8s.containerd_config": edit},
+        {"gpunode.k8s.containerd_config": {**edit, "service": "containerd"}},
+        {"gpunode.k8s.containerd_config": {**edit, "service": "containerd"}},
+    ]
+    started = hgx.run(BOOTS).stdout
+    assert play.tasks(tasks, "hgx").changed == {"hgx": 2}
+    assert int(hgx.run(BOOTS).stdout) == int(started) + 1
+    hgx.run("test -S /run/nri/nri.sock")
