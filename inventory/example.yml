@@ -14,6 +14,14 @@ gpu_nodes:
 
     # The cluster's kubeconfig, on this machine. The default is $KUBECONFIG, then ~/.kube/config.
     # gpunode_kubeconfig: ~/.kube/production
+    # Or use the admin kubeconfig of a server in this inventory. A single k3s box needs neither.
+    # gpunode_kubeconfig_host: server-1.example.com
+
+    # Let pods ask for CDI devices by annotation. Read docs/nri.md first: this bypasses the scheduler.
+    # gpunode_nri_enabled: true
+
+    # Use NVIDIA's runtime in place of CDI. GPU pods then need `runtimeClassName: nvidia`.
+    # gpunode_cdi_enabled: false
 
     # A branch or a full version, in quotes.
     # nvidia_driver_version: "595"

@@ -72,6 +72,10 @@ toolkit_takes_mounts:
   description: Whether the toolkit is set up for the strategy C(volume-mounts).
   returned: always
   type: bool
+toolkit_takes_variable:
+  description: Whether the toolkit honours C(NVIDIA_VISIBLE_DEVICES) in unprivileged containers.
+  returned: always
+  type: bool
 quarantined:
   description: The indices of the quarantined GPUs.
   returned: always

@@ -102,7 +102,8 @@ def test_allowed_requests_get_exactly_their_gpus(nodes, pod):
         wanted = ALLOWED[case][2]
         assert {name: reached(made, node, name) for name in wanted} == wanted, (node, case)
         if case == "uuid":
-            files = "ls /dev/nvidiactl /usr/bin/nvidia-smi /usr/lib64/libcuda.so.1 >/dev/null"
+            # A hook makes the library's link.
+            files = "ls -L /dev/nvidiactl /usr/bin/nvidia-smi /usr/lib/*/libcuda.so.1 >/dev/null"
             assert made.run(f"{files} && echo $NVIDIA_VISIBLE_DEVICES") == "void\n"
 
 

@@ -16,6 +16,7 @@ from ..core.paths import PLUGIN_CONFIG
 from ..core.resources import unmatched
 from ..driver import kernel
 from ..entry import Result
+from ..toolkit import settings
 from . import delivery, nri, plugin_status, preflight, systemd
 from .expectation import expect
 from .facts import Facts
@@ -27,6 +28,7 @@ _FABRIC_UNIT = "nvidia-fabricmanager.service"
 def check(facts: Facts, nri_wanted: bool = False) -> Result:
     """The plugin's problems are kept apart, as they do not count on a node that is labelled to have none."""
     problems = preflight.problems(facts)
+    toolkit = settings.accepts()
     result: Result = {
         "problems": problems,
         "plugin_problems": [],
@@ -37,7 +39,8 @@ def check(facts: Facts, nri_wanted: bool = False) -> Result:
         "expected": None,
         "resources": None,
         "strategies": [],
-        "toolkit_takes_mounts": False,
+        "toolkit_takes_mounts": toolkit.mounts,
+        "toolkit_takes_variable": toolkit.variable,
         "quarantined": [],
         "waiting": [],
     }
@@ -126,7 +129,6 @@ def _offering(inventory: Inventory, unit: systemd.UnitStatus) -> Result:
         "expected": sum(counts["capacity"] for counts in expected.counts.values()),
         "resources": expected.counts,
         "strategies": delivery.strategies_of(config),
-        "toolkit_takes_mounts": delivery.toolkit_takes_mounts(),
         "quarantined": expected.quarantined,
         "waiting": expected.waiting,
     }
