@@ -33,7 +33,10 @@ def _monitors(cgroup: str, proc: Path) -> set[str]:
 
 
 def monitors_in(cgroup: str, proc: Path = PROC) -> int:
-    """How many container monitors systemd would kill with the unit. CRI-O normally moves them out."""
+    """How many container monitors systemd would kill with the unit.
+
+    The systemd cgroup manager moves them out. The cgroupfs manager does not.
+    """
     found = _monitors(cgroup, proc)
     if found:
         # Each starts there, so one look may catch it on its way.

@@ -46,7 +46,7 @@ class Daemon:
         if cgroup and mode not in ("process", "none") and (count := casualties.monitors_in(cgroup)):
             raise GpunodeError(
                 f"{self.unit} has KillMode={mode} and holds {count} container monitor(s), so a restart would "
-                "kill running containers. Nothing was changed. "
+                "cut running containers off from their output and exit codes. Nothing was changed. "
                 f"Drain the node, or set KillMode=process with `systemctl edit {self.unit}`."
             )
         if now := self.status():
