@@ -121,12 +121,16 @@ def test_denied_requests_fail_with_the_reason(nodes, pod):
         node.run("gpunode release 2")
 
 
-def test_pods_in_a_user_namespace_get_their_gpu(nodes, pod):
-    # User namespaces need containerd 2. Such a pod cannot make device nodes, so it opens those that it has.
-    node, spec = nodes[1], {"hostUsers": False}
-    pods = [annotated(pod, node, "default", {MAIN: "nvidia.com/gpu=1"}, spec=spec), pod(node, 1, spec=spec)]
+def test_pods_that_are_not_the_hosts_root_get_their_gpu(nodes, pod):
+    request, mapped = {MAIN: "nvidia.com/gpu=1"}, {"hostUsers": False}
+    # User namespaces need containerd 2.
+    pods = [annotated(pod, nodes[1], "default", request, spec=mapped), pod(nodes[1], 1, spec=mapped)]
+    user = {"securityContext": {"runAsUser": 1000}}
+    pods += [annotated(pod, node, "default", request, spec=user) for node in nodes]
     for made in pods:
-        assert made.running().run("cat /proc/self/uid_map").split()[1] != "0"
+        uid, _, mapped_to, _ = made.running().run("id -u; cat /proc/self/uid_map").split()
+        assert int(uid) + int(mapped_to) > 0
+        # Such a pod cannot make device nodes, so it opens those that it has.
         opened = made.run("for gpu in /dev/nvidia[0-9]*; do head -c0 $gpu 2>&1; done; true").splitlines()
         assert [line.rpartition(": ")[2] for line in opened] == ["No such device or address"]
 
@@ -145,7 +149,8 @@ def test_it_reconnects_after_a_runtime_restart(nodes, pod):
 
 def test_verify_notices_a_plugin_that_is_down_and_the_pod_that_it_missed(play, nodes, pod):
     served = annotated(pod, nodes[0], "default", {MAIN: "nvidia.com/gpu=1"})
-    assert reached(served, nodes[0]) == {1}
+    misspelt = annotated(pod, nodes[0], "default", {f"{KEY}/container.mian": "nvidia.com/gpu=1"})
+    assert (reached(served, nodes[0]), reached(misspelt, nodes[0])) == ({1}, set())
     for node in nodes:
         node.run("systemctl stop gpunode-nri")
     pods = [annotated(pod, node, "default", {MAIN: "nvidia.com/gpu=0"}) for node in nodes]
@@ -153,6 +158,7 @@ def test_verify_notices_a_plugin_that_is_down_and_the_pod_that_it_missed(play, n
     nodes[0].run("systemctl start gpunode-nri")
     outcome = play.playbook("playbooks/verify.yml", HOSTS, fails=True, **CONVERGED)
     assert f"annotations list: default/{pods[0].name}/main. Create" in outcome.text
+    assert f"has not seen: default/{misspelt.name}/mian" in outcome.text
     assert "The NRI plugin is not running" in outcome.text
     nodes[1].run("systemctl start gpunode-nri")
     wait_until("the missed pod", lambda: pods[1].name in nodes[1].read("/run/gpunode-nri/status.json"))

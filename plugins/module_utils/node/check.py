@@ -57,6 +57,7 @@ def check(facts: Facts, nri_wanted: bool = False) -> Result:
     problems += _kubelet_problems(facts)
     if nri_wanted or facts.nri_installed:
         problems += nri.problems(runtime_runs=bool(facts.runtime and facts.runtime.running))
+        result["warnings"] = list(nri.warnings())
     unit = systemd.status(PLUGIN_UNIT)
     offering = _offering(inventory, unit)
     offering["plugin_problems"] += systemd.problems(PLUGIN_UNIT, unit, "The device plugin")

@@ -76,11 +76,23 @@ def problems(*, runtime_runs: bool) -> Iterator[str]:
         if not (found and found.connected):
             yield _disconnected(found)
         elif found.missed:
-            more = f" and {len(found.missed) - _MOST_NAMED} more" * (len(found.missed) > _MOST_NAMED)
             yield (
                 "These containers started while the NRI plugin was away, and lack the devices that their "
-                f"annotations list: {', '.join(found.missed[:_MOST_NAMED])}{more}. Create their pods again."
+                f"annotations list: {_some(found.missed)}. Create their pods again."
             )
+
+
+def warnings() -> Iterator[str]:
+    if (found := status.read()) and found.unclaimed:
+        yield (
+            f"Annotations name these containers, which the NRI plugin has not seen: {_some(found.unclaimed)}. "
+            "Unless they are init containers or yet to start, correct the names in the keys."
+        )
+
+
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
 
 
 def _connected(seconds: float) -> status.Status | None:
