@@ -51,7 +51,10 @@ def find(forced: bool) -> tuple[Kubelet, Runtime | None] | None:
     command = service.command
     data = Path("/", command.flag("--data-dir") or _DATA_DIR)
     found = processes.named("kubelet") if service.active else None
-    running = found if found and found.unit == service.unit else None
+    # Its cgroup names no unit of k0s's: it moves itself to that of containerd.service.
+    running = (
+        found if found and Path(found.executable).resolve() == (data / "bin/kubelet").resolve() else None
+    )
     flags = running or _kubelet_flags(command)
     name = flags.flag("--hostname-override")
     external = command.flag("--cri-socket")

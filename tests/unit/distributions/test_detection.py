@@ -87,7 +87,7 @@ def test_the_running_k0s_counts_and_not_the_program_that_replaced_it(host):
     write(host.data / "kubelet.conf")
     program(host.data / "bin/containerd", "containerd github.com/containerd/containerd 1.7.34 abc")
     executable = program(host.data / "bin/kubelet", "Kubernetes v1.35.3+k0s")
-    host.running["kubelet"] = Process(("kubelet", "--root-dir=/k"), executable, "k0sworker.service")
+    host.running["kubelet"] = Process(("kubelet", "--root-dir=/k"), executable, "containerd.service")
     kubelet, runtime = k0s.find(False)
     assert (kubelet.version, kubelet.root, kubelet.running, kubelet.joined) == ("1.35.3", "/k", True, True)
     assert (runtime.version, runtime.running, runtime.unit) == ("1.7.34", True, "k0sworker.service")
