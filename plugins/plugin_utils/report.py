@@ -36,7 +36,7 @@ def row(
         return {"node": host, "verdict": f"skipped: {facts['skip_reason']}", "problems": [], "failed": False}
     problems = [*node["problems"], *_runtime_problems(facts, node, runtime)]
     runs_toolkit = facts.get("toolkit_runtime") and "nvidia" in runtime.get("runtimes", ())
-    if guards_toolkit and runs_toolkit and node.get("toolkit_takes_variable"):
+    if guards_toolkit and runs_toolkit and node["toolkit_takes_variable"]:
         problems.append(
             "The toolkit gives every GPU to any pod of the nvidia handler that sets NVIDIA_VISIBLE_DEVICES. "
             "Run site.yml, or allow it with container_toolkit_accept_visible_devices: true."
@@ -115,7 +115,7 @@ def _delivery_problems(facts: Values, node: Values, runtime: Values) -> Iterator
         facts["passes_cdi_devices"],
         runtime["runtimes"],
         node["toolkit_takes_mounts"],
-        node.get("toolkit_takes_variable", True),
+        node["toolkit_takes_variable"],
     ):
         yield obstacle
 

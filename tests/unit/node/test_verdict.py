@@ -86,6 +86,7 @@ def row(deploy=True, runtime=None, names=(GPU,), facts=None, runtime_class=True,
         "plugin_running": True,
         "strategies": ["cdi-cri"],
         "toolkit_takes_mounts": False,
+        "toolkit_takes_variable": True,
     }
     resources = {name: {"capacity": 2, "allocatable": 1} for name in names}
     totals = {"capacity": 2 * len(names), "allocatable": len(names)}
