@@ -85,7 +85,7 @@ def problems(*, runtime_runs: bool) -> Iterator[str]:
 def warnings() -> Iterator[str]:
     if (found := status.read()) and found.unclaimed:
         yield (
-            f"Annotations name these containers, which the NRI plugin has not seen: {_some(found.unclaimed)}. "
+            f"Annotations name containers that the NRI plugin has not seen: {_some(found.unclaimed)}. "
             "Unless they are init containers or yet to start, correct the names in the keys."
         )
 
