@@ -62,8 +62,12 @@ def _borrow(action: ControllerAction, host: str) -> dict[str, Any]:
             found.clear()
             try:
                 found.update(_read(action), occasion=task.get_play()._uuid)
-            except (GpunodeError, AnsibleConnectionFailure) as error:
+            except GpunodeError as error:
                 found.update(error=str(error), occasion=task._uuid)
+            except AnsibleConnectionFailure:
+                # Its own text is censored, like all that this connection says.
+                problem = f"Ansible cannot connect to it. `ansible {host} -m ping` says why."
+                found.update(error=problem, occasion=task._uuid)
     if "error" in found:
         raise GpunodeError(f"The admin kubeconfig cannot be read from {host}. {found['error']}")
     if not found:

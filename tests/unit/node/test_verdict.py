@@ -11,6 +11,7 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.core.inventory import 
 from ansible_collections.gpunode.k8s.plugins.module_utils.node import delivery, plugin_status
 from ansible_collections.gpunode.k8s.plugins.module_utils.node.expectation import expect
 from ansible_collections.gpunode.k8s.plugins.module_utils.node.plugin_status import Status
+from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit import settings
 from ansible_collections.gpunode.k8s.plugins.plugin_utils import report
 
 GPU, SLICE = "nvidia.com/gpu", "nvidia.com/mig-1g.5gb"
@@ -72,7 +73,7 @@ def test_a_strategy_that_brings_no_gpus_is_found(strategies, cri, handlers, moun
 )
 def test_the_toolkits_switch_is_read(tmp_path, line, takes):
     (tmp_path / "config.toml").write_text(line.format("accept-nvidia-visible-devices-as-volume-mounts"))
-    assert delivery.toolkit_takes_mounts(tmp_path / "config.toml") == takes
+    assert settings.accepts(tmp_path / "config.toml").mounts == takes
 
 
 def row(deploy=True, runtime=None, names=(GPU,), facts=None, runtime_class=True, guarded=False, **node):
