@@ -30,7 +30,7 @@ def find(program: str, forced: bool) -> tuple[Kubelet, Runtime | None] | None:
     if service.switch("disable-agent"):
         return kubelet, None
     if service.switch("docker"):
-        docker = Runtime("docker", None, service.executable, None, None, kubelet.runtime_socket)
+        docker = Runtime("docker", None, "cri-dockerd", service.unit, None, kubelet.runtime_socket)
         return kubelet, docker
     if kubelet.runtime_socket != SOCKET:
         return kubelet, kubernetes.find_runtime(kubelet.runtime_socket)
