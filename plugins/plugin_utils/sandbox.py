@@ -53,10 +53,10 @@ def unit_secrets(facts: Mapping[str, Any], nri: bool = False) -> str:
     socket = PurePosixPath(runtime["socket"].replace("/var/run/", "/run/", 1))
     data = _data_folders(runtime)
     hidden: list[object] = [*_CREDENTIALS, *_SOCKET_FOLDERS]
-    if not any(socket.is_relative_to(folder) for folder in (*_SOCKET_FOLDERS, *data)):
-        hidden.append(socket)
     # Only what is there at the start can be hidden, and we may start before the runtime.
     early = [folder for folder in _SOCKET_FOLDERS if socket.is_relative_to(folder)]
+    if not early and not any(socket.is_relative_to(folder) for folder in data):
+        hidden.append(socket)
     own_data = _mkdir([runtime["data_dir"]] if runtime.get("data_dir") else [])
     if nri:
         roots = [] if any(root.is_relative_to(folder) for folder in data) else [root]

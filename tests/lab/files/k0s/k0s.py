@@ -18,6 +18,9 @@ import threading
 import time
 import tomllib
 from pathlib import Path
+from typing import Any
+
+Table = dict[str, Any]
 
 PACKED = Path("/usr/local/lib/k0s-packed/current").resolve()
 MERGES = PACKED.name == "1.34"
@@ -32,37 +35,37 @@ RESPAWN_SECONDS = 2  # The real one waits 5.
 MODIFY_MOVE_CREATE_DELETE = 0x3C2
 
 libc = ctypes.CDLL(None)
-children = {}
+children: dict[str, subprocess.Popen[str]] = {}
 stopping = threading.Event()
 
 
-def log(level, message, component="k0s"):
+def log(level: str, message: str, component: str = "k0s") -> None:
     print(f"level={level} msg={json.dumps(message)} component={component}", flush=True)
 
 
-def toml(value):
+def toml(value: Any) -> str:
     if isinstance(value, dict):
         return "{" + ", ".join(f"{json.dumps(key)} = {toml(inner)}" for key, inner in value.items()) + "}"
     return f"[{', '.join(map(toml, value))}]" if isinstance(value, list) else json.dumps(value)
 
 
-def tables(table, path=()):
+def tables(table: Table, path: tuple[str, ...] = ()) -> str:
     text = f"[{'.'.join(map(json.dumps, path))}]\n" if path else ""
     text += "".join(f"{json.dumps(k)} = {toml(v)}\n" for k, v in table.items() if not isinstance(v, dict))
     return text + "".join(tables(v, (*path, k)) for k, v in table.items() if isinstance(v, dict))
 
 
-def merge(base, patch):
+def merge(base: Table, patch: Table) -> Table:
     for key, value in patch.items():
         base[key] = merge(base.get(key, {}), value) if isinstance(value, dict) else value
     return base
 
 
-def drop_ins():
+def drop_ins() -> dict[str, Table]:
     return {str(path): tomllib.loads(path.read_text()) for path in sorted(DROP_INS.glob("*.toml"))}
 
 
-def write_config():
+def write_config() -> None:
     if CONFIG.exists() and not CONFIG.read_text().startswith(f"{MARK}\n"):
         return
     if MERGES:
@@ -82,18 +85,18 @@ def write_config():
     CONFIG.write_text(f"{MARK}\n" + re.sub(r'(?m)^"(\w+)" =', r"\1 =", tables(config)))
 
 
-def supervise(name, *flags):
+def supervise(name: str, *flags: str) -> None:
     while not stopping.is_set():
         child = children[name] = subprocess.Popen(
             [DATA / "bin" / name, *flags], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
         )
-        for line in child.stdout:
+        for line in child.stdout or ():
             log("info", line.rstrip(), name)
         child.wait()
         time.sleep(RESPAWN_SECONDS)
 
 
-def stop(*_):
+def stop(*_: object) -> None:
     stopping.set()
     for child in children.values():
         child.terminate()
@@ -101,7 +104,7 @@ def stop(*_):
     os._exit(0)
 
 
-def watch():
+def watch() -> None:
     events = libc.inotify_init1(os.O_CLOEXEC)
     libc.inotify_add_watch(events, bytes(DROP_INS), MODIFY_MOVE_CREATE_DELETE)
     while os.read(events, 65536):
@@ -116,7 +119,7 @@ def watch():
             children["containerd"].send_signal(signal.SIGHUP)
 
 
-def worker(extra_flags):
+def worker(extra_flags: list[str]) -> None:
     for path, content in {} if MERGES else drop_ins().items():
         if content.get("version", 3) != 3 or CRI in content.get("plugins", {}):
             sys.exit(f"Error: pre-flight checks failed: {path} is not a version 3 config")
@@ -142,7 +145,7 @@ def worker(extra_flags):
     watch()
 
 
-def main():
+def main() -> None:
     command, *rest = sys.argv[1:] or [""]
     if command == "ctr":
         own = [] if "--address" in rest else [f"--address={SOCKET}"]
