@@ -1,4 +1,7 @@
-"""The stand-ins for nvidia-ctk and nvidia-cdi-hook. They run in a node, on the standard library alone."""
+"""The stand-ins for nvidia-ctk and nvidia-cdi-hook. They run in a node, on the standard library alone.
+
+Of the real hooks, only the two that make libraries loadable are there.
+"""
 
 from __future__ import annotations
 
@@ -188,12 +191,17 @@ def _common_edits(version: str, options: argparse.Namespace) -> dict[str, Any]:
         }
 
     files = (*_PROGRAMS, f"{_LIBRARIES}/**/*.so.{version}", f"lib/firmware/nvidia/{version}/gsp*.bin")
+    links = [
+        f"{link.readlink()}::/{link.relative_to(root)}"
+        for link in sorted(root.glob(f"{_LIBRARIES}/lib*.so*"))
+        if link.is_symlink() and link.resolve().name.endswith(f".so.{version}")
+    ]
     sockets = () if "disable-ipc-discoverer" in options.feature_flag else _SOCKETS
     return {
         "env": [f"NVIDIA_CTK_LIBCUDA_DIR=/{_LIBRARIES}", "NVIDIA_VISIBLE_DEVICES=void"],
         **_nodes(list(_CONTROL_NODES), options),
         "hooks": [
-            hook("create-symlinks", "--link", f"libcuda.so.1::/{_LIBRARIES}/libcuda.so"),
+            hook("create-symlinks", *(word for link in links for word in ("--link", link))),
             hook("update-ldcache", "--folder", f"/{_LIBRARIES}"),
         ],
         "mounts": [*mounts(sockets, [*_OPTIONS, "noexec"]), *mounts(files, ["ro", *_OPTIONS])],
