@@ -39,6 +39,10 @@ def nodes_in(pod):
     return set(pod.run("find /dev -type c -name 'nvidia*[0-9]'").split())
 
 
+def is_linked(node, path):
+    return node.run(f"realpath /dev/char/$(stat -c %Hr:%Lr {path})").stdout == f"{path}\n"
+
+
 def check_pods(node, pod):
     whole = pod(node, 1, GLIBC_IMAGE)
     unprivileged = pod(node, 1, GLIBC_IMAGE, spec={"hostUsers": False})
@@ -126,7 +130,7 @@ def test_the_choice_of_generator_holds_after_a_boot(lab, play, a100):
     roles(play, "cdi", gpunode_toolkit_enabled=False)
     a100.reboot()
     a100.run("systemctl is-system-running --wait", check=False)
-    wait_advertised(lab, a100, 3, 3)
+    wait_advertised(lab, a100, 4, 4)
 
     assert hooks(a100) == set()
     assert "hooks" not in a100.read(TOOLKIT_SPEC)
@@ -150,5 +154,7 @@ def test_the_specs_outlast_their_last_pod_and_the_nodes_outlast_the_specs(play, 
     a100.reboot()
     a100.run("systemctl is-system-running --wait", check=False)
     assert a100.run("grep -rli gpunode /var/run/cdi/", check=False).stdout == ""
-    for node in ("/dev/nvidia3", "/dev/nvidia-uvm", "/dev/nvidia-caps/nvidia-cap201"):
-        assert a100.run(f"realpath /dev/char/$(stat -c %Hr:%Lr {node})").stdout == f"{node}\n"
+    assert is_linked(a100, "/dev/nvidia3")
+    assert is_linked(a100, "/dev/nvidia-uvm")
+    mig.cut(a100.hardware, 0, ["1g.5gb"])
+    wait_until("the MIG device's node", lambda: is_linked(a100, "/dev/nvidia-caps/nvidia-cap202"), 90)
