@@ -201,7 +201,9 @@ def test_an_annotated_pod_has_its_gpu_after_a_reboot(nodes, pod):
 
 def test_switching_nri_off_removes_the_plugin_and_brings_the_runtime_class(lab, play, nodes, pod):
     kept = [annotated(pod, node, "monitoring", {MAIN: "nvidia.com/gpu=1"}).running() for node in nodes]
-    play.playbook("site.yml", HOSTS, device_plugin_excluded_gpus=[3])
+    assert (
+        "annotations have no effect" in play.playbook("site.yml", HOSTS, device_plugin_excluded_gpus=[3]).text
+    )
     later = [
         (
             annotated(pod, node, "monitoring", {MAIN: MANAGEMENT}),

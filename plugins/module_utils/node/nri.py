@@ -63,6 +63,11 @@ def ensure(
 
 
 def remove(changes: Changes) -> None:
+    if systemd.status(NRI_UNIT).exists:
+        changes.warnings.append(
+            "Without the NRI plugin, nvidia.cdi.k8s.io annotations have no effect. Containers that have "
+            "devices through them lose those at their next restart: give such pods an nvidia.com/gpu limit."
+        )
     systemd.remove_unit(changes, NRI_UNIT)
     changes.remove(FLAGS_FILE)
 

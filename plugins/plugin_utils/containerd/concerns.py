@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from pathlib import PurePosixPath
 
 from ...module_utils.containerd.live import essentials
 from .config_file import ConfigFile
@@ -34,6 +35,16 @@ def about_handlers(config: Config, *, default_was_asked_for: bool) -> Iterator[s
         drivers = {essentials(handler)["SystemdCgroup"] for handler in (default, now.runtimes["nvidia"])}
         if len(drivers) > 1:
             yield f"The handlers nvidia and {now.default_runtime} differ in SystemdCgroup. Make them agree."
+
+
+def about_binary(config: Config, wanted: str) -> Iterator[str]:
+    """Such as the GPU Operator's copy of the toolkit, which has a config of its own."""
+    binary = essentials(config.settings().runtimes.get("nvidia", {}))["BinaryName"]
+    if binary not in (wanted, PurePosixPath(wanted).name):
+        yield (
+            f"Your handler nvidia runs {binary or 'runc'}, not {wanted}, so the toolkit's settings do not "
+            "govern its pods. Remove that handler and play again to get one that they do."
+        )
 
 
 def about_files(config: Config) -> Iterator[str]:

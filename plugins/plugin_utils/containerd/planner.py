@@ -76,6 +76,8 @@ def plan_for(config: Config, wanted: Wanted) -> Plan:
         _turn_on(config, wanted)
         _check_default_runtime(config)
         warnings += concerns.about_handlers(config, default_was_asked_for=bool(wanted.nvidia_default))
+        if wanted.handler and wanted.nvidia_binary:
+            warnings += concerns.about_binary(config, wanted.nvidia_binary)
         warnings += concerns.about_files(config)
     root, *imported = config.files
     names = [f"{number}.toml" for number in range(1, len(config.files))]

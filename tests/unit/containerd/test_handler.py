@@ -100,7 +100,9 @@ def test_nvidia_ctks_drop_in_gets_the_edit_and_keeps_its_handler(etc):
     assert tomllib.loads(etc.read("conf.d/99-nvidia.toml")) == tomllib.loads(
         NVIDIA_CTK.replace("enable_cdi = false", "enable_cdi = true")
     )
-    assert result.warnings == ["The handlers nvidia and runc differ in SystemdCgroup. Make them agree."]
+    cgroups, binary = result.warnings
+    assert cgroups == "The handlers nvidia and runc differ in SystemdCgroup. Make them agree."
+    assert binary.startswith("Your handler nvidia runs /opt/nvidia-container-runtime")
 
 
 def test_nri_is_confirmed_at_the_admins_socket(etc):

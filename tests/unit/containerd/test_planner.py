@@ -190,6 +190,7 @@ BinaryName = "/opt/bin/nvidia-container-runtime"
     result = etc.run("1.7", nri=True, nvidia_runtime=True)
     assert etc.read().startswith(text)
     assert "pods that request none" in result.warnings[0]
+    assert "runs /opt/bin/nvidia-container-runtime, not /usr/bin/" in result.warnings[1]
     etc.run("1.7", present=False)
     assert etc.read() == text
 
