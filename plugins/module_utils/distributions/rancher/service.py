@@ -5,23 +5,19 @@ They come from systemd and not from /proc: k3s overwrites its command line, and 
 
 from __future__ import annotations
 
-import re
-import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from ...core.files import read_text
 from ...core.process import run
+from ...node import unit_command
 from . import options_file
 
 UNIT_FOLDERS = [Path(top, "systemd/system") for top in ("/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib")]
 CONFIG_ROOT = Path("/etc/rancher")
 _SYSTEMD_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"
-_PROPERTIES = "ActiveState,UnitFileState,ExecStart,Environment,EnvironmentFiles"
-_COMMAND = re.compile(r"path=(.*?) ; argv\[\]=(.*?) ; ignore_errors=")
-_ASSIGNMENT = re.compile(r"""^[ \t]*(\w+)[ \t]*=[ \t]*(["']?)(.*?)\2[ \t\r]*$""", re.MULTILINE)
+_PROPERTIES = f"ActiveState,UnitFileState,{unit_command.PROPERTIES}"
 _SHORT_FLAGS = {"c": "config", "d": "data-dir", "o": "write-kubeconfig"}
 _SWITCHES = ("docker", "with-node-id", "disable-agent")
 _VARIABLES = {"data-dir": "DATA_DIR", "node-name": "NODE_NAME", "write-kubeconfig": "KUBECONFIG_OUTPUT"}
@@ -105,37 +101,17 @@ def installed(program: str) -> list[Service]:
 def load(program: str, unit: str) -> Service | None:
     """None unless the unit runs a server or an agent whose binary is still there."""
     shown = run(["systemctl", "show", f"--property={_PROPERTIES}", "--", unit]).stdout
-    # EnvironmentFiles has a line for each file.
-    pairs = [line.partition("=")[::2] for line in shown.splitlines()]
-    values = dict(pairs)
-    environment = dict(word.partition("=")[::2] for word in shlex.split(values.get("Environment", "")))
-    for name, value in pairs:
-        if name == "EnvironmentFiles" and value:
-            text = read_text(Path(value.rpartition(" (ignore_errors=")[0])) or ""
-            environment.update((found[1], found[3]) for found in _ASSIGNMENT.finditer(text))
-    command = _COMMAND.search(values.get("ExecStart", ""))
-    if not command or not Path(command[1]).exists():
+    values, command = dict(line.partition("=")[::2] for line in shown.splitlines()), unit_command.parse(shown)
+    if not (command.executable and Path(command.executable).exists()):
         return None
-    arguments = _expand(command[2].split()[1:], environment)
-    if not {"server", "agent"} & set(arguments[:1]):
+    if not {"server", "agent"} & set(command.argv[1:2]):
         return None
     return Service(
         program,
         unit,
-        command[1],
-        arguments,
-        environment,
+        command.executable,
+        command.argv[1:],
+        command.environment,
         running=values["ActiveState"] in ("active", "activating", "reloading"),
         enabled=values.get("UnitFileState", "").startswith("enabled"),
     )
-
-
-def _expand(words: list[str], environment: dict[str, str]) -> tuple[str, ...]:
-    """As systemd does it: $NAME is split into words, and ${NAME} is not."""
-    expanded: list[str] = []
-    for word in words:
-        if re.fullmatch(r"\$\w+", word):
-            expanded += [part.strip("\"'") for part in environment.get(word[1:], "").split()]
-        else:
-            expanded.append(re.sub(r"\$\{(\w+)\}", lambda name: environment.get(name[1], ""), word))
-    return tuple(expanded)
