@@ -1,6 +1,7 @@
 """These run on the stand-in for CRI-O, or on the real one where GPUNODE_LAB_BINARIES has it."""
 
 import tomllib
+from functools import partial
 
 import pytest
 
@@ -17,6 +18,12 @@ ANNOTATION = "nvidia.cdi.k8s.io/container.main"
 @pytest.fixture(scope="module")
 def node(lab):
     return lab.node(NODE)
+
+
+@pytest.fixture
+def pod(pod):
+    """The probe of a pod's GPUs makes device nodes, which CRI-O's default capabilities do not allow."""
+    return partial(pod, main={"securityContext": {"capabilities": {"add": ["MKNOD"]}}})
 
 
 @pytest.fixture
@@ -88,6 +95,10 @@ def test_a_flag_that_would_override_us_is_refused(play, node):
 @pytest.mark.slow
 def test_absent_restores_the_node_and_a_missed_restart_is_made_up_for(play, node):
     ours = node.read(OURS)
+    node.run(f"rm {OURS}")
+    assert "CDI" in play.role("verify", NODE, fails=True).row(NODE)
+    node.run(f"cat > {OURS}", stdin=ours)
+
     configure(play, state="absent")
     assert "nvidia" not in live(node)["runtime"]["runtimes"]
     assert node.run(f"ls -A {FOLDER}").stdout.split() == ["10-crio.conf", "20-site.conf"]

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from ...module_utils.containerd.live import Live
+from ...module_utils.containerd.live import reads_our_specs
 from ...module_utils.containerd.snapshot import Change
 from ..action import ControllerAction
 from ..containerd import planner as options
@@ -26,8 +26,18 @@ def ensure(action: ControllerAction, runtime: Mapping[str, Any], wanted: Wanted)
 def observe(action: ControllerAction, runtime: Mapping[str, Any]) -> Outcome:
     survey = _remote(action, runtime).survey()
     node = survey.node
-    outcome = _outcome(node.config(node.ours), survey.live)
-    return replace(outcome, files=[node.files.ours] if node.ours else [])
+    config = node.config(node.ours)
+    written = config.as_live()
+    live = survey.live or written
+    # What the config has lost goes at the next restart.
+    return replace(
+        _outcome(config),
+        cdi=all(each.cdi and reads_our_specs(each.spec_dirs) for each in (written, live)),
+        nri=bool(written.sockets) and live.serves(written.sockets[0]),
+        default_runtime=live.default_runtime,
+        runtimes=sorted(written.handlers.keys() & live.handlers.keys()),
+        files=[node.files.ours] if node.ours else [],
+    )
 
 
 def _remote(action: ControllerAction, runtime: Mapping[str, Any]) -> Remote:
@@ -57,14 +67,14 @@ def converge(remote: Remote, survey: Survey, wanted: options.Wanted) -> Outcome:
     )
 
 
-def _outcome(config: Config, live: Live | None = None) -> Outcome:
-    live = live or config.as_live()
+def _outcome(config: Config) -> Outcome:
+    live = config.as_live()
     return Outcome(
         changed=False,
         restarted=False,
         cdi=live.cdi,
         nri=bool(live.sockets),
-        nri_socket=live.sockets[0] if live.sockets else config.values["nri_listen"],
+        nri_socket=config.values["nri_listen"],
         default_runtime=live.default_runtime,
         runtimes=sorted(live.handlers),
     )
