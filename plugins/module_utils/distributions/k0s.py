@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from ..core.config.values import TRUE
 from ..core.errors import GpunodeError
 from ..core.files import read_text
 from ..core.process import run, search_path
-from ..node import processes, systemd
+from ..node import processes, systemd, unit_command
 from ..node.kubernetes import Kubelet, Runtime, find_runtime, version_of
 from ..node.processes import Process
 
@@ -26,7 +25,7 @@ NO_WORKER = (
 )
 _WORKER, _CONTROLLER = "k0sworker.service", "k0scontroller.service"
 _DATA_DIR = "/var/lib/k0s"
-_COMMAND = re.compile(r"path=(.*?) ; argv\[\]=(.*?) ; ")
+_PROPERTIES = f"ActiveState,MainPID,{unit_command.PROPERTIES}"
 
 
 @dataclass(frozen=True)
@@ -114,16 +113,16 @@ def _installed() -> _Service | None:
 
 def _service(unit: str) -> _Service | None:
     try:
-        shown = systemd.properties(unit, "ActiveState", "MainPID", "ExecStart")
+        shown = run(["systemctl", "show", f"--property={_PROPERTIES}", "--", unit]).stdout
     except GpunodeError:
         return None
-    command = _COMMAND.search(shown.get("ExecStart", ""))
-    if not command:
+    values, command = dict(line.partition("=")[::2] for line in shown.splitlines()), unit_command.parse(shown)
+    if not command.executable:
         return None
-    # The process has the unit's variables filled in, and keeps its flags when the unit is edited.
-    argv = (read_text(processes.PROC / shown["MainPID"] / "cmdline") or "").split("\0")
-    words = argv if {"worker", "controller"} & set(argv) else command[2].split()
-    return _Service(unit, Process(tuple(words), command[1], unit), shown["ActiveState"] == "active")
+    # The process keeps its flags when the unit is edited.
+    argv = tuple((read_text(processes.PROC / values["MainPID"] / "cmdline") or "").split("\0"))
+    words = argv if {"worker", "controller"} & set(argv) else command.argv
+    return _Service(unit, Process(words, command.executable, unit), values["ActiveState"] == "active")
 
 
 def _program() -> str | None:

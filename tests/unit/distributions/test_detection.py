@@ -27,22 +27,17 @@ def host(tmp_path, monkeypatch):
         k0s = program(tmp_path / "opt/k0s", json.dumps({"kubernetes": "1.36.2", "containerd": "2.3.4"}))
 
         def __init__(self):
-            self.units, self.running = {}, {}
+            self.running = {}
 
         def install(self, role, flags="", state="inactive"):
             argv = f"{self.k0s} {role} --data-dir {self.data} {flags}"
             start = f"{{ path={self.k0s} ; argv[]={argv} ; ignore_errors=no ; pid=0 }}"
-            self.units[f"k0s{role}.service"] = {"ActiveState": state, "ExecStart": start}
-            write(tmp_path / f"units/k0s{role}.service")
+            write(tmp_path / f"units/k0s{role}.service", f"ActiveState={state}\nExecStart={start}\n")
 
-        def properties(self, unit, *_):
-            return {"LoadState": "loaded", "ActiveState": "inactive", "MainPID": "0"} | self.units.get(
-                unit, {}
-            )
-
+    shown = f'printf "LoadState=loaded\\nActiveState=inactive\\nMainPID=0\\n"; cat {tmp_path}/units/$4; true'
+    write(tmp_path / "opt/systemctl", f"#!/bin/sh\n{shown}\n").chmod(0o755)
     host = Host()
     monkeypatch.setattr(systemd, "UNIT_FOLDER", tmp_path / "units")
-    monkeypatch.setattr(systemd, "properties", host.properties)
     monkeypatch.setattr(processes, "named", host.running.get)
     monkeypatch.setattr(processes, "listening_on", lambda _: None)
     monkeypatch.setenv("PATH", str(tmp_path / "opt"))
