@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from ..module_utils.core.errors import GpunodeError
+from ..module_utils.core.words import some
 from ..module_utils.entry import Result
 from ..plugin_utils.action import ControllerAction
 from ..plugin_utils.cluster import access, host
 
 _PATIENCE_SECONDS = 3
-_MOST_NAMED = 10
 # The kubelet knows a static pod by this hash, and not by the UID of its mirror.
 _STATIC_UID = "kubernetes.io/config.mirror"
 
@@ -28,10 +28,7 @@ class ActionModule(ControllerAction):
                     f"It is unknown whether the pods that were given CDI devices have ended. {error}"
                 )
             if holders := sorted(pods[uid] for uid in allocated if uid in pods):
-                more = f" and {len(holders) - _MOST_NAMED} more" if holders[_MOST_NAMED:] else ""
-                reason = (
-                    f"These pods need them to restart a container: {', '.join(holders[:_MOST_NAMED])}{more}."
-                )
+                reason = f"These pods need them to restart a container: {some(holders)}."
                 return {**_kept(f"{reason} Play again when they have ended."), "holders": holders}
             result = self.on_node("node_cdi_retire", ended=allocated)
         if not result["retired"]:

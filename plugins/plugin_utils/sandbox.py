@@ -1,4 +1,4 @@
-"""The lines of our units that depend on where a node keeps its kubelet, credentials and runtime socket."""
+"""The sandbox of both plugins' units, which depends on where a node keeps its credentials and sockets."""
 
 from __future__ import annotations
 
@@ -16,6 +16,30 @@ _SOCKET_FOLDERS = ("/run/containerd", "/run/crio", "/run/k3s", "/run/k0s")
 _CREDENTIALS = ("/etc/kubernetes", "/etc/rancher", "/etc/k0s")
 _DATA_FOLDERS = ("/var/lib/rancher", "/var/lib/k0s", "/var/snap/microk8s")
 _NEEDED = ("/usr", "/run", "/etc", paths.PROGRAM_HOME, paths.PLUGIN_STATE, _ROOT)
+_EVERYWHERE = (
+    "CapabilityBoundingSet=",
+    "NoNewPrivileges=yes",
+    # A socket on a read-only path can be connected to, whenever it appears.
+    "ProtectSystem=strict",
+    "ProtectHome=yes",
+    "PrivateTmp=yes",
+    "DevicePolicy=closed",
+    # Read-only, not hidden: a pod's cgroup shows that it still holds its GPUs.
+    "ProtectControlGroups=yes",
+    "ProtectClock=yes",
+    "ProtectHostname=yes",
+    "ProtectKernelLogs=yes",
+    "ProtectKernelModules=yes",
+    "ProtectKernelTunables=yes",
+    "ProtectProc=invisible",
+    "RestrictNamespaces=yes",
+    "RestrictRealtime=yes",
+    "RestrictSUIDSGID=yes",
+    "LockPersonality=yes",
+    "SystemCallArchitectures=native",
+    "SystemCallFilter=@system-service",
+    "SystemCallErrorNumber=EPERM",
+)
 
 
 def _line(key: str, words: Iterable[object], command: str = "") -> list[str]:
@@ -47,7 +71,7 @@ def _data_folders(runtime: Mapping[str, Any]) -> list[PurePosixPath]:
     return usual if shared or any(own.is_relative_to(folder) for folder in usual) else [*usual, own]
 
 
-def unit_secrets(facts: Mapping[str, Any], nri: bool = False) -> str:
+def unit_sandbox(facts: Mapping[str, Any], nri: bool = False) -> str:
     """Hide all that leads to the cluster or the runtime, but the kubelet's sockets or, with `nri`, NRI's."""
     runtime, root = facts["runtime"], PurePosixPath(facts["kubelet"]["root"])
     socket = PurePosixPath(runtime["socket"].replace("/var/run/", "/run/", 1))
@@ -64,7 +88,7 @@ def unit_secrets(facts: Mapping[str, Any], nri: bool = False) -> str:
     else:
         early.append(_NRI)
         lines = _with_kubelet(root, [*hidden, _NRI], data, runtime.get("distribution"))
-    return "\n".join([*_mkdir(early, "0711"), *own_data, *lines])
+    return "\n".join([*_mkdir(early, "0711"), *own_data, *lines, *_EVERYWHERE])
 
 
 def _with_kubelet(

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ..core.errors import GpunodeError
 from ..core.nri import settings, status
+from ..core.words import some
 from . import systemd
 from .changes import Changes
 from .systemd import NRI_UNIT
@@ -19,7 +20,6 @@ FLAGS_FILE = Path("/etc/gpunode/nri.env")
 _PLAIN_PATH = re.compile(r"/[\w./@+-]+", re.A)
 _CONNECT_SECONDS = 30
 _RECONNECT_SECONDS = 3
-_MOST_NAMED = 10
 
 
 @dataclass(frozen=True)
@@ -83,21 +83,16 @@ def problems(*, runtime_runs: bool) -> Iterator[str]:
         elif found.missed:
             yield (
                 "These containers started while the NRI plugin was away, and lack the devices that their "
-                f"annotations list: {_some(found.missed)}. Create their pods again."
+                f"annotations list: {some(found.missed)}. Create their pods again."
             )
 
 
 def warnings() -> Iterator[str]:
     if (found := status.read()) and found.unclaimed:
         yield (
-            f"Annotations name containers that the NRI plugin has not seen: {_some(found.unclaimed)}. "
+            f"Annotations name containers that the NRI plugin has not seen: {some(found.unclaimed)}. "
             "Unless they are init containers or yet to start, correct the names in the keys."
         )
-
-
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
 
 
 def _connected(seconds: float) -> status.Status | None:

@@ -2,3 +2,14 @@
 __preflight_listed: "{{ ansible_play_role_names | map('replace', 'gpunode.k8s.', '') | difference(ansible_skip_tags) }}"
 # The play's roles that --tags and --skip-tags leave to run.
 __preflight_roles: "{{ __preflight_listed | intersect(__preflight_listed if 'all' in ansible_run_tags else ansible_run_tags) }}"
+# The units that start a container runtime. systemd passes over those that a node lacks.
+__preflight_runtime_units:
+  - containerd.service
+  - crio.service
+  - k3s.service
+  - k3s-agent.service
+  - rke2-server.service
+  - rke2-agent.service
+  - k0sworker.service
+  - k0scontroller.service
+  - snap.microk8s.daemon-containerd.service

@@ -5,14 +5,14 @@ import shlex
 import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.sandbox import unit_secrets
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.sandbox import unit_sandbox
 
 SNAP_ROOT = "/var/snap/microk8s/common/var/lib/kubelet"
 
 
 def settings(root, socket, nri=False, **runtime):
     found = {}
-    for line in unit_secrets(
+    for line in unit_sandbox(
         {"kubelet": {"root": root}, "runtime": {"socket": socket, **runtime}}, nri
     ).split("\n"):
         key, _, value = line.partition("=")

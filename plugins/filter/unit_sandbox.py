@@ -1,10 +1,10 @@
 from __future__ import annotations
 
 DOCUMENTATION = r"""
-name: unit_secrets
-short_description: The lines that keep a unit from a node's credentials (internal)
+name: unit_sandbox
+short_description: The lines that sandbox a plugin's unit (internal)
 description:
-  - They hide the cluster's credentials and the runtime's socket, and lead to the kubelet's sockets.
+  - They drop its privileges, hide the cluster's credentials and the runtime's socket, and lead to the kubelet's sockets.
     Its arguments may change in any release.
 author: The gpunode.k8s maintainers
 options:
@@ -19,7 +19,7 @@ options:
 """
 
 EXAMPLES = r"""
-lines: "{{ ansible_facts.gpunode | gpunode.k8s.unit_secrets }}"
+lines: "{{ ansible_facts.gpunode | gpunode.k8s.unit_sandbox }}"
 """
 
 RETURN = r"""
@@ -35,4 +35,4 @@ from ..plugin_utils import sandbox
 
 class FilterModule:
     def filters(self) -> dict[str, Any]:
-        return {"unit_secrets": sandbox.unit_secrets}
+        return {"unit_sandbox": sandbox.unit_sandbox}
