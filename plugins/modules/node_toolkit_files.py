@@ -25,6 +25,10 @@ options:
     description: Fails if the toolkit accepts C(NVIDIA_VISIBLE_DEVICES) and something relies on that.
     type: bool
     default: false
+  exposed:
+    description: Whether pods are to get a handler for the toolkit. One with known escapes is then refused.
+    type: bool
+    default: false
   edit:
     description: The packed edit of the config.
     type: str
@@ -74,6 +78,7 @@ notices:
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils.apt import commands
 from ..module_utils.apt.repository import MIRROR_OPTIONS, Mirror
 from ..module_utils.entry import Result, run_module
 from ..module_utils.node.changes import Changes
@@ -86,6 +91,7 @@ ARGUMENT_SPEC = {
     "install": {"type": "bool", "required": True},
     "preview": {"type": "bool", "default": False},
     "guard": {"type": "bool", "default": False},
+    "exposed": {"type": "bool", "default": False},
     "edit": {"type": "str"},
     **MIRROR_OPTIONS,
 }
@@ -101,7 +107,10 @@ def work(module: AnsibleModule) -> Result:
     version = None
     if params["install"]:
         mirror = Mirror.parse(params["mirror_url"], params["mirror_fingerprints"])
-        version = packages.ensure(changes, read_system().architecture, params["version"], mirror)
+        architecture = read_system().architecture
+        version = packages.ensure(changes, architecture, params["version"], mirror, params["exposed"])
+    else:
+        changes.warnings += packages.check_age(commands.installed(), params["exposed"])
     done = changes.result()
     return {
         "changed": done["changed"] or bool(params["edit"]),

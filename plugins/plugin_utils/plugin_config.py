@@ -73,6 +73,11 @@ def _check_strategies(strategies: Sequence[str], variables: Mapping[str, Any], o
             f"{lead} works only under the runtime's nvidia handler. Remove "
             "container_runtime_nvidia_handler: false, or use CDI."
         )
+    elif variables["gpunode_nri_enabled"] and not variables["container_runtime_nvidia_default"]:
+        raise GpunodeError(
+            f"{lead} needs the RuntimeClass nvidia, which gpunode_nri_enabled takes away. Use CDI, or set "
+            "container_runtime_nvidia_default: true."
+        )
     elif "volume-mounts" not in strategies and not variables[OPT_OUT]:
         raise GpunodeError(
             f"{lead} needs NVIDIA_VISIBLE_DEVICES, which the toolkit is set to ignore. Remove the strategy, "

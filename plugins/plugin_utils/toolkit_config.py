@@ -19,10 +19,13 @@ from .containerd.document import Document, Key, dotted, leaves, lookup
 
 _BOM = "\ufeff"
 _RUNTIMES = ("nvidia-container-runtime", "runtimes")
+# The toolkit grants what such an annotation asks for to anyone, and CRI-O passes on a pod's own annotations.
+_PREFIXES = ("nvidia-container-runtime", "modes", "cdi", "annotation-prefixes")
 _DEFAULTS: dict[Key, Any] = {
     (MOUNTS_KEY,): Accepts.mounts,
     (VARIABLE_KEY,): Accepts.variable,
     _RUNTIMES: list(DEFAULT_RUNTIMES),
+    _PREFIXES: ["cdi.k8s.io/"],
 }
 
 
@@ -36,6 +39,10 @@ def plan(text: str | None, record: Record, wanted: Accepts, runtimes: Sequence[s
         # At the end: another first choice could not stop the containers that the present one started.
         _RUNTIMES: [*listed, *(path for path in runtimes if path not in listed)],
     }
+    if not wanted.variable:
+        values[_PREFIXES] = []
+    elif dotted(_PREFIXES) in record.was and not _effective(document, _PREFIXES):
+        values[_PREFIXES] = record.was[dotted(_PREFIXES)] or _DEFAULTS[_PREFIXES]
     due = {key: value for key, value in values.items() if _effective(document, key) != value}
     if not due:
         return text or "", record
@@ -43,6 +50,8 @@ def plan(text: str | None, record: Record, wanted: Accepts, runtimes: Sequence[s
     for key, value in due.items():
         if was.setdefault(dotted(key), lookup(document.data, key)) is None and value == _DEFAULTS[key]:
             document.remove(key)
+            if key[:-1] and lookup(document.data, key[:-1]) == {}:
+                document.prune(key[:-1])
         else:
             document.set(key, value)
     mark = _BOM if (text or "").startswith(_BOM) else ""
@@ -62,10 +71,11 @@ def _load(text: str | None) -> Document:
     if "\0" in (text or ""):
         raise GpunodeError(f"{CONFIG} holds NUL bytes, as UTF-16 text does. Save it as UTF-8.")
     document = parse(str(CONFIG), (text or "").removeprefix(_BOM))
-    if not isinstance(document.data.get(_RUNTIMES[0], {}), dict):
-        raise GpunodeError(f"In {CONFIG}, {_RUNTIMES[0]} must be a table.")
+    for table in (_PREFIXES[:length] for length in range(1, len(_PREFIXES))):
+        if not isinstance(lookup(document.data, table), (dict, type(None))):
+            raise GpunodeError(f"In {CONFIG}, {dotted(table)} must be a table.")
     for key, default in _DEFAULTS.items():
         if type(_effective(document, key)) is not type(default):
-            kind = "a list of strings" if key == _RUNTIMES else "true or false, without quotes"
+            kind = "a list of strings" if isinstance(default, list) else "true or false, without quotes"
             raise GpunodeError(f"In {CONFIG}, {dotted(key)} must be {kind}.")
     return document

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab import plugin
+from lab import plugin, toolkit
 from lab.plugin import CONFIG, DEPLOY_LABEL, UNIT
 from lab.sim import faults, mig
 from lab.wait import wait_until
@@ -11,7 +11,6 @@ from lab.workloads import wait_advertised
 pytestmark = pytest.mark.slow
 
 NO_CLUSTER = {"gpunode_kubeconfig": "/no/such/kubeconfig"}
-TOOLKIT_CONFIG = "/etc/nvidia-container-runtime/config.toml"
 VERIFY = "playbooks/verify.yml"
 
 
@@ -57,13 +56,25 @@ def test_a_config_that_the_plugin_does_not_take_is_put_back(play, hgx):
     assert hgx.run(f"cat {CONFIG}*").stdout == before
 
 
-def test_volume_mounts_needs_the_toolkits_consent(lab, play, hgx, pod):
-    values = {"device_plugin_device_list_strategy": "volume-mounts", "container_runtime_nvidia_handler": True}
-    assert "the toolkit ignores the mounts" in play.playbook("site.yml", "hgx", fails=True, **values).text
-    hgx.run(f"sed -i '1i accept-nvidia-visible-devices-as-volume-mounts = true' {TOOLKIT_CONFIG}")
-    assert play.playbook("site.yml", "hgx", **values).row("hgx").endswith(" 8/8 ok")
-    running = pod(hgx, 2).running()
-    assert set(running.run("ls /var/run/nvidia-container-devices").split()) == running.assigned()
+def test_a_strategy_is_refused_while_the_node_lags_behind_it(play, hgx):
+    hgx.run(f"sed -i /as-volume-mounts/d {toolkit.CONFIG}")
+    outcome = play.role("device_plugin", "hgx", fails=True, gpunode_cdi_enabled=False)
+    assert "the toolkit ignores the mounts" in outcome.text
+    play.playbook("site.yml", "hgx", "--check", gpunode_cdi_enabled=False)
+
+
+def test_the_way_off_envvar_breaks_no_pod(play, hgx, pod):
+    accepting = {"container_toolkit_accept_visible_devices": True}
+    play.playbook("site.yml", "hgx", device_plugin_device_list_strategy="envvar", **accepting)
+    served = pod(hgx, 2, spec={"runtimeClassName": "nvidia"}).running()
+    assert served.reachable() == served.assigned()
+    refusal = play.playbook("site.yml", "hgx", fails=True).text
+    assert f"without their GPUs: default/{served.name}/main; and new pods" in refusal
+    assert f"{UNIT} hands them out" in refusal
+
+    play.playbook("site.yml", "hgx", **accepting)
+    served.delete()
+    play.playbook("site.yml", "hgx")
 
 
 def test_a_gpu_in_mig_mode_fails_verify_unless_it_is_excluded(play, hgx):

@@ -1,6 +1,9 @@
+import json
+import tomllib
 from urllib.request import urlopen
 
-from lab.observe import packages, record
+from lab.observe import packages, record, snapshot
+from lab.toolkit import CONFIG
 
 TOOLKIT = "'*nvidia-container*'"
 NAMES = {
@@ -9,20 +12,35 @@ NAMES = {
     "libnvidia-container-tools",
     "libnvidia-container1",
 }
+HARDENED = {
+    "accept-nvidia-visible-devices-envvar-when-unprivileged": False,
+    "accept-nvidia-visible-devices-as-volume-mounts": True,
+}
+
+
+def hardened(node):
+    config = tomllib.loads(node.read(CONFIG))
+    prefixes = config["nvidia-container-runtime"]["modes"]["cdi"]["annotation-prefixes"]
+    return HARDENED.items() <= config.items() and prefixes == []
 
 
 def test_the_newest_release_is_installed_and_held(rtx):
     assert packages(rtx, TOOLKIT) == dict.fromkeys(NAMES, ("hi", "1.20.0-1"))
     assert "1.20.0" in rtx.run("nvidia-ctk --version").stdout
     assert set(record(rtx, "container_toolkit")["packages"]) == NAMES
+    assert hardened(rtx)
+    assert record(rtx, "container_toolkit")["edited"] == [CONFIG]
 
 
 def test_a_chosen_version_replaces_it_and_then_stays(play, rtx):
+    rtx.run(f"sed -i '1i # Tuned for our site.' {CONFIG}")
+    config = rtx.read(CONFIG)
     dry_run = play.role("container_toolkit", "rtx", "--check", "--diff", container_toolkit_version="1.19.1")
     assert "-nvidia-container-toolkit 1.20.0-1" in dry_run.output
     assert packages(rtx, TOOLKIT) == dict.fromkeys(NAMES, ("hi", "1.20.0-1"))
     play.role("container_toolkit", "rtx", container_toolkit_version="1.19.1")
     assert packages(rtx, TOOLKIT) == dict.fromkeys(NAMES, ("hi", "1.19.1-1"))
+    assert rtx.read(CONFIG) == config
     assert play.role("container_toolkit", "rtx").changed == {"rtx": 0}
 
 
@@ -46,10 +64,23 @@ def test_a_source_that_is_added_later_takes_over_from_ours(hgx, play, rtx):
     assert rtx.run("apt-get update").stderr == ""
 
 
-def test_the_admins_own_toolkit_is_left_alone(lab, play):
+def test_the_admins_own_toolkit_is_hardened_and_its_packages_are_left_alone(lab, play):
     spark = lab.node("spark")
     source = f"deb [trusted=yes] {lab.mirror_url}/libnvidia-container/stable/deb/amd64 /"
     spark.run(f"echo '{source}' > /etc/apt/sources.list.d/toolkit.list && apt-get update")
     spark.run("apt-get install --yes nvidia-container-toolkit-base=1.19.1-1")
-    assert play.role("container_toolkit", "spark").changed == {"spark": 0}
+    before = spark.read(CONFIG)
+    play.role("container_toolkit", "spark")
+    assert hardened(spark)
+    assert before in spark.read(CONFIG)
+    assert json.loads(spark.read("/var/lib/gpunode/toolkit-config.json"))["was"].keys() > HARDENED.keys()
     assert packages(spark, TOOLKIT) == {"nvidia-container-toolkit-base": ("ii", "1.19.1-1")}
+
+
+def test_a_config_that_does_not_parse_is_reported_and_left(lab, play):
+    spark = lab.node("spark")
+    spark.run(f"sed -i '3i mode = legacy' {CONFIG}")
+    before = snapshot(spark)
+    outcome = play.role("container_toolkit", "spark", fails=True, container_toolkit_version="1.20")
+    assert f"{CONFIG} is not valid TOML: Invalid value (at line 3," in outcome.text
+    assert snapshot(spark) == before

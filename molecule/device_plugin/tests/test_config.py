@@ -98,7 +98,6 @@ def test_a_container_gets_the_devices_of_two_resources(lab, play, hgx, pod, tmp_
 
 
 ABSENT = "GPU-00000000-0000-4000-8000-00000000dead"
-OPERATORS_PREFIX = {"deviceListStrategy": "cdi-annotations", "cdiAnnotationPrefix": "nvidia.cdi.k8s.io/"}
 DEVICE_SPECS = {"deviceListStrategy": ["envvar", "cdi-cri"], "passDeviceSpecs": True}
 
 
@@ -108,8 +107,7 @@ DEVICE_SPECS = {"deviceListStrategy": ["envvar", "cdi-cri"], "passDeviceSpecs": 
         ([], "version: v1\nsharing:\n  timeSilcing: {}\n", "device_plugin_config, line 3"),
         ([], {"flags": {"excludeGPUs": [ABSENT]}}, ABSENT),
         (["--check"], {"flags": {"excludeGPUs": [ABSENT]}}, ABSENT),
-        ([], {"flags": {"plugin": {"deviceListStrategy": "envvar"}}}, "containerd has no nvidia handler"),
-        ([], {"flags": {"plugin": OPERATORS_PREFIX}}, "cdiAnnotationPrefix nvidia.cdi.k8s.io/"),
+        ([], {"flags": {"plugin": {"deviceListStrategy": "volume-mounts"}}}, "the mounts, or is missing"),
         ([], {"flags": {"nvidiaDriverRoot": "/run/nvidia/driver", "plugin": DEVICE_SPECS}}, "which has none"),
     ],
 )

@@ -41,19 +41,6 @@ def test_it_comes_back_after_a_crash_and_pods_keep_their_gpus(lab, hgx, pod):
     assert len(set(old.numa_nodes().values())) == 1  # The preferred allocation keeps three GPUs together.
 
 
-def test_envvar_applies_live_and_with_a_warning(play, hgx, pod):
-    pid = plugin.main_pid(hgx)
-    values = {"device_plugin_device_list_strategy": "envvar", "container_runtime_nvidia_handler": True}
-    assert "apply the role container_runtime" in play.role("device_plugin", "hgx", fails=True, **values).text
-    play.role("container_runtime", "hgx", **values)
-    outcome = play.role("device_plugin", "hgx", **values)
-    assert outcome.changed == {"hgx": 1}
-    assert "a pod that names no RuntimeClass for the nvidia handler starts without its GPUs" in outcome.text
-    running = pod(hgx, 2).running()
-    assert set(running.run("echo -n $NVIDIA_VISIBLE_DEVICES").split(",")) == running.assigned()
-    assert plugin.main_pid(hgx) == pid
-
-
 def test_a_run_that_was_killed_before_the_restart_is_finished(play, hgx):
     play.role("device_plugin", "hgx", device_plugin_enable_healthchecks=[13])
     hgx.run(f"sed -i /DP_ENABLE_HEALTHCHECKS/d /etc/systemd/system/{UNIT}")

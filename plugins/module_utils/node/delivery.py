@@ -13,10 +13,6 @@ _USE_CDI = "Or have CDI on and name no strategy, so that the role picks CDI."
 _APPLY = "Run site.yml, or apply the role"
 
 
-def toolkit_takes_mounts(config: Path = settings.CONFIG) -> bool:
-    return settings.accepts(config).mounts
-
-
 def strategies_of(config: Config) -> list[str]:
     """The runtime reads annotations only under CDI's own prefix."""
     prefix = config.cdi_annotation_prefix
@@ -83,8 +79,11 @@ def containerd_obstacle(strategies: Sequence[str], live: Live) -> str | None:
     if uses_cdi(strategies):
         lack = None if live.cdi else "CDI is off in containerd"
     else:
-        programs = [Path(options["BinaryName"]).name for options in live.handlers.values()]
-        lack = None if any(map(_is_nvidia, programs)) else "no handler of containerd runs the toolkit"
+        used = [
+            options for name, options in live.handlers.items() if name in ("nvidia", live.default_runtime)
+        ]
+        programs = [Path(options["BinaryName"]).name for options in used]
+        lack = None if any(map(_is_nvidia, programs)) else "containerd's nvidia handler is not the toolkit"
     return lack and f"{_lead(strategies)}: {lack}. {_APPLY} container_runtime."
 
 

@@ -1,5 +1,5 @@
 """The NVIDIA Container Toolkit on the node."""
 
-from .packages import wanted_version
+from .version import wanted_version
 
 __all__ = ["wanted_version"]

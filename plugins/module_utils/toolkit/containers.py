@@ -28,7 +28,11 @@ class Container:
 
 def running(socket: str) -> Iterator[Container]:
     """Raises OSError if the runtime does not answer."""
-    for listed in _fields(cri.call(socket, "ListContainers", _RUNNING), 1):
+    answer = cri.call(socket, "ListContainers", _RUNNING)
+    # An error is as empty as an empty list.
+    if not answer and not cri.call(socket, "Version", b""):
+        raise OSError("it does not serve CRI")
+    for listed in _fields(answer, 1):
         labels = _mapping(listed, 8)
         id = next(_fields(listed, 1))
         status = cri.call(socket, "ContainerStatus", bytes([0x0A, len(id), *id]) + _VERBOSE)

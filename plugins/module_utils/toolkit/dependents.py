@@ -58,16 +58,16 @@ def _environment(spec: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _asks(spec: Mapping[str, Any]) -> bool:
-    """Whether the variable is its only way to its GPUs. A CDI device sets the variable to `void`."""
+    """Whether it asks in a way that is to be closed. A device from the runtime sets the variable to `void`."""
     capabilities = spec.get("process", {}).get("capabilities") or {}
     mounts = [mount for mount in spec.get("mounts") or () if mount.get("source") == "/dev/null"]
-    if (
-        "CAP_SYS_ADMIN" in (capabilities.get("bounding") or ())
-        or any(mount["destination"].startswith(_MOUNTS) for mount in mounts)
-        or any("cdi.k8s.io/" in key for key in spec.get("annotations") or ())
-    ):
+    env, annotations = _environment(spec), spec.get("annotations") or {}
+    if any("cdi.k8s.io/" in key and "nvidia.com/" in value for key, value in annotations.items()):
+        return env.get("NVIDIA_VISIBLE_DEVICES") != "void"
+    if "CAP_SYS_ADMIN" in (capabilities.get("bounding") or ()):
         return False
-    env = _environment(spec)
+    if any(mount["destination"].startswith(_MOUNTS) for mount in mounts):
+        return False
     # The toolkit gives every GPU to an early CUDA image that does not set the variable.
     early = env.get("CUDA_VERSION") and not env.get("NVIDIA_REQUIRE_CUDA")
     names = env.get("NVIDIA_VISIBLE_DEVICES", "all" if early else "").replace(",", " ").split()

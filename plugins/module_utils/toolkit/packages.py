@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from .. import versions
@@ -10,8 +11,8 @@ from ..apt.repository import Mirror, Repository
 from ..core.cdi.ctk import OLDEST
 from ..core.errors import GpunodeError
 from ..node.changes import Changes
+from .version import VARIABLE, wanted_version
 
-_VARIABLE = "container_toolkit_version"
 _PACKAGES = (
     "nvidia-container-toolkit-base",
     "nvidia-container-toolkit",
@@ -21,27 +22,30 @@ _PACKAGES = (
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
-def wanted_version(value: str | None) -> str | None:
-    wanted = versions.requested(value, _VARIABLE)
-    if wanted and versions.key(wanted) < versions.key(OLDEST) and not versions.within(OLDEST, wanted):
-        raise GpunodeError(
-            f"{_VARIABLE} is {wanted}, and releases before {OLDEST} have known container escapes. "
-            'Choose a later one, in quotes: YAML reads 1.20 as 1.2, but "1.20" as it stands.'
-        )
-    return wanted
+def check_age(present: Mapping[str, commands.Package], exposed: bool) -> list[str]:
+    """For a toolkit that is to stay at its version. `exposed` says that pods are to get a handler for it."""
+    found = present.get(_PACKAGES[0]) or present.get(_PACKAGES[1])
+    if not found or versions.key(versions.find(found.upstream) or "0") >= versions.key(OLDEST):
+        return []
+    reason = (
+        f"The NVIDIA Container Toolkit {found.upstream} that was already here has known container escapes. "
+        f"Set {VARIABLE} to {OLDEST} or later, with gpunode_toolkit_enabled, to have it upgraded."
+    )
+    if exposed:
+        raise GpunodeError(f"{reason} Or keep pods away from it: container_runtime_nvidia_handler: false.")
+    return [reason]
 
 
-def ensure(changes: Changes, architecture: str, version: str | None, mirror: Mirror | None) -> str | None:
+def ensure(
+    changes: Changes, architecture: str, version: str | None, mirror: Mirror | None, exposed: bool
+) -> str | None:
     """Return the toolkit's version, or None in check mode where it is yet to be chosen."""
     wanted = wanted_version(version)
-    found = commands.installed().get(_PACKAGES[0])
+    present = commands.installed()
+    found = present.get(_PACKAGES[0])
     ours = _PACKAGES[0] in (*changes.record.packages, *changes.record.holds)
     if found and not ours and not wanted:
-        if versions.key(versions.find(found.upstream) or "0") < versions.key(OLDEST):
-            changes.warnings.append(
-                f"The NVIDIA Container Toolkit {found.upstream} that was already here has known container "
-                f"escapes. Set {_VARIABLE} to {OLDEST} or later to have it upgraded."
-            )
+        changes.warnings += check_age(present, exposed)
         return found.upstream
     repository = Repository(
         name="container-toolkit",
@@ -53,4 +57,4 @@ def ensure(changes: Changes, architecture: str, version: str | None, mirror: Mir
         mirror=mirror,
     )
     patterns = ("nvidia-container-toolkit*", "libnvidia-container*")
-    return family.ensure(changes, family.Family(repository, _PACKAGES, patterns, _VARIABLE, OLDEST), wanted)
+    return family.ensure(changes, family.Family(repository, _PACKAGES, patterns, VARIABLE, OLDEST), wanted)

@@ -21,7 +21,11 @@ _SHARED = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
 
 
 def requested(spec: dict[str, Any], config: dict[str, Any]) -> list[str]:
-    """Mounts of /dev/null come first. The variable counts for the privileged, and for all if so set."""
+    """Annotations come first, then mounts. The variable counts for the privileged, and for all if so set."""
+    mode = config.get("nvidia-container-runtime", {}).get("modes", {}).get("cdi", {})
+    prefixes = tuple(mode.get("annotation-prefixes", ["cdi.k8s.io/"]))
+    if lists := [value for key, value in spec.get("annotations", {}).items() if key.startswith(prefixes)]:
+        return ",".join(lists).split(",")
     if config.get("accept-nvidia-visible-devices-as-volume-mounts", False):
         targets = [m["destination"] for m in spec.get("mounts", ()) if m.get("source") == "/dev/null"]
         names = [target.removeprefix(_MOUNTS) for target in targets if target.startswith(_MOUNTS)]
@@ -51,7 +55,7 @@ def _known() -> Iterator[tuple[set[str], str]]:
 def _give(spec: dict[str, Any], names: list[str]) -> None:
     paths = [path for path in _SHARED if Path(path).exists()]
     for name in set(names) - {"none"}:
-        found = [path for known, path in _known() if name.removeprefix("nvidia.com/gpu=") in known]
+        found = [path for known, path in _known() if name.rpartition("nvidia.com/gpu=")[2] in known]
         paths += found or sys.exit(f"failed to get device handle for {name}: Not Found")
     linux = spec["linux"]
     linux["devices"] = [node for node in linux.get("devices", ()) if node["path"] not in paths]

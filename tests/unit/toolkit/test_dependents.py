@@ -1,10 +1,13 @@
 """Who would lose by the hardening, and which strategies then bring a pod its GPUs."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.containerd.live import Live
+from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.node import delivery
-from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit import dependents
+from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit import dependents, packages
 from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit.containers import Container
 
 WITH_GPUS, WITHOUT = 7, 8
@@ -36,7 +39,8 @@ def container(*env, name="ml/train/main", pid=WITH_GPUS, capabilities=None, args
         (container("NVIDIA_VISIBLE_DEVICES=", "CUDA_VERSION=8.0"), False),
         (container(ALL, capabilities=PRIVILEGED), False),
         (container(ALL, mounts=[MOUNT]), False),
-        (container(ALL, annotations={"cdi.k8s.io/a": "nvidia.com/gpu=0"}), False),
+        (container(ALL, annotations={"cdi.k8s.io/a": "nvidia.com/gpu=0"}), True),
+        (container("NVIDIA_VISIBLE_DEVICES=void", annotations={"cdi.k8s.io/a": "nvidia.com/gpu=0"}), False),
     ],
 )
 def test_a_container_is_named_if_the_variable_is_its_only_way(proc, found, relies):
@@ -83,11 +87,19 @@ def test_a_handler_alone_does_not_deliver(strategy, takes_variable, message):
     [
         ("cdi-cri", False, "/usr/bin/nvidia-container-runtime", "CDI is off"),
         ("cdi-cri", True, "", None),
-        ("volume-mounts", True, "", "no handler of containerd runs the toolkit"),
+        ("volume-mounts", True, "", "nvidia handler is not the toolkit"),
         ("volume-mounts", False, "/usr/bin/nvidia-container-runtime", None),
     ],
 )
 def test_the_running_containerd_has_to_serve_the_strategy(strategy, cdi, binary, message):
-    live = Live(cdi, [], "runc", {"nvidia": {"BinaryName": binary}}, [])
+    live = Live(cdi, [], "runc", {"nvidia": {"BinaryName": binary}, "other": {"BinaryName": "nvidia-x"}}, [])
     obstacle = delivery.containerd_obstacle([strategy], live)
     assert message in obstacle if message else obstacle is None
+
+
+def test_an_old_toolkit_is_refused_if_pods_are_to_reach_it():
+    old, safe = ({"nvidia-container-toolkit-base": SimpleNamespace(upstream=v)} for v in ("1.17.8", "1.19.1"))
+    assert packages.check_age(safe, exposed=True) == []
+    assert "known container escapes" in packages.check_age(old, exposed=False)[0]
+    with pytest.raises(GpunodeError, match="container_runtime_nvidia_handler: false"):
+        packages.check_age(old, exposed=True)

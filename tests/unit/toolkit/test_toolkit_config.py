@@ -22,6 +22,8 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit.settings impor
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.toolkit_config import plan, same_settings
 
 HARDENED, OPTED_OUT = Accepts(variable=False, mounts=True), Accepts(variable=True, mounts=True)
+PREFIXES = "nvidia-container-runtime.modes.cdi.annotation-prefixes"
+NO_ANNOTATIONS = "\n[nvidia-container-runtime.modes.cdi]\nannotation-prefixes = []\n"
 TABLES = '\n[nvidia-container-runtime]\n  mode = "auto"  # Ours.\n  runtimes = ["runc"] # No crun.\n'
 USUAL = f"#{VARIABLE_KEY} = true\n# Caf\udce9\ndisable-require = false\n{TABLES}"
 
@@ -46,12 +48,12 @@ def setting(key):
     mark=st.sampled_from(["", "\ufeff"]),
     wanted=st.sampled_from([HARDENED, OPTED_OUT]),
 )
-def test_only_our_two_keys_change(tmp_path_factory, top, stray, newline, mark, wanted):
+def test_only_our_keys_change(tmp_path_factory, top, stray, newline, mark, wanted):
     def others(text):
         lines = text.removeprefix(mark).splitlines(keepends=True)
         return [line for line in lines if "accept-nvidia" not in line or line.startswith("#")]
 
-    before = mark + ("\n".join(top) + TABLES + stray + "\n").replace("\n", newline)
+    before = mark + ("\n".join(top) + TABLES + stray + NO_ANNOTATIONS).replace("\n", newline)
     after, record = plan(before, Record(), wanted, [])
     old, new = (tomllib.loads(text.removeprefix(mark)) for text in (before, after))
     assert Accepts(new.get(VARIABLE_KEY, True), new[MOUNTS_KEY]) == wanted
@@ -65,13 +67,20 @@ def test_only_our_two_keys_change(tmp_path_factory, top, stray, newline, mark, w
 def test_a_missing_file_is_made_and_recorded_as_ours(tmp_path):
     text, record = plan(None, Record(), HARDENED, [])
     assert read_back(tmp_path, text) == HARDENED
-    assert record == Record(True, {VARIABLE_KEY: None, MOUNTS_KEY: None})
+    assert record == Record(True, {VARIABLE_KEY: None, MOUNTS_KEY: None, PREFIXES: None})
     assert accepts(tmp_path / "absent.toml") == Accepts(variable=True, mounts=False)
 
 
 def test_the_opt_out_takes_our_line_back():
     hardened, record = plan(USUAL, Record(), HARDENED, [])
     assert plan(hardened, record, OPTED_OUT, [])[0] == plan(USUAL, Record(), OPTED_OUT, [])[0]
+
+
+def test_annotations_ask_for_nothing_until_the_opt_out_restores_the_admins_prefixes():
+    own = NO_ANNOTATIONS.replace("[]", '["nvidia.cdi.k8s.io/"]')
+    hardened, record = plan(own, Record(), HARDENED, [])
+    assert hardened.endswith(NO_ANNOTATIONS)
+    assert plan(hardened, record, OPTED_OUT, [])[0].endswith(own)
 
 
 def test_the_record_keeps_the_first_value_through_a_later_edit():
