@@ -4,8 +4,8 @@ DOCUMENTATION = r"""
 name: unit_sandbox
 short_description: The lines that sandbox a plugin's unit (internal)
 description:
-  - They drop its privileges, hide the cluster's credentials and the runtime's socket, and lead to the kubelet's sockets.
-    Its arguments may change in any release.
+  - They drop its privileges, hide the cluster's credentials and the runtime's socket, and lead to the
+    kubelet's sockets. Its arguments may change in any release.
 author: The gpunode.k8s maintainers
 options:
   _input:

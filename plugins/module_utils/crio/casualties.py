@@ -13,6 +13,7 @@ from ..containerd.live import Live
 from ..core.errors import GpunodeError
 from ..core.files import read_text
 from ..core.process import run
+from ..core.words import some
 from ..node.processes import PROC
 
 _MONITORS = ("conmon", "crio-conmon", "containerd-shim")
@@ -87,9 +88,8 @@ def check_handlers(run_root: str, now: Live, then: Live, default_root: str, proc
     if lost := lost and lost & set(running(run_root, proc)):
         handlers = sorted({each.handler or f"{now.default_runtime} (the default)" for each in lost})
         pods = sorted({each.pod for each in lost})
-        more = f" and {len(pods) - 10} more" if len(pods) > 10 else ""
         raise GpunodeError(
             f"The new config removes or replaces the handler {' and '.join(handlers)}, so a restart of CRI-O "
-            f"would end the running pods {', '.join(pods[:10])}{more}. Nothing was changed. "
+            f"would end the running pods {some(pods)}. Nothing was changed. "
             "Drain the node or delete those pods, and run again."
         )

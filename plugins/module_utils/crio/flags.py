@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import re
-import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ..core.files import read_text
 from ..core.process import run
+from ..node import unit_command
 
 Flags = dict[str, list[str]]
 """The values of each flag, under its long name."""
@@ -16,9 +14,6 @@ Flags = dict[str, list[str]]
 _SHORT = {"c": "config", "d": "config-dir"}
 _SWITCHES = ("enable-nri", "nri-disable-connections")
 _WITH_VARIABLE = ("config", "config-dir", "listen", "default-runtime", "runtimes", "cdi-spec-dirs")
-_ASSIGNMENT = re.compile(
-    r"""^[ \t]*(\w+)[ \t]*=[ \t]*(?:"((?:\\.|[^"\\])*)"|'([^']*)'|((?:\\.|[^\n\\])*))""", re.M | re.S
-)
 
 
 def parse(argv: Sequence[str], environment: Mapping[str, str]) -> Flags:
@@ -35,38 +30,13 @@ def parse(argv: Sequence[str], environment: Mapping[str, str]) -> Flags:
     return flags
 
 
-def _words(text: str) -> list[str]:
-    try:
-        return shlex.split(text)
-    except ValueError:
-        return text.split()
-
-
-def _assignments(text: str) -> Iterator[tuple[str, str]]:
-    for name, double, single, bare in _ASSIGNMENT.findall(text.replace("\r\n", "\n")):
-        yield name, single or re.sub(r'\\\n|\\(["\\$`])', r"\1", double or bare.strip())
-
-
 def from_properties(shown: str) -> Flags:
-    """Expand a unit's command line as systemd would at the next start."""
-    environment = dict(
-        word.split("=", 1) for line in re.findall(r"(?m)^Environment=(.*)", shown) for word in _words(line)
-    )
-    for pattern in re.findall(r"(?m)^EnvironmentFiles=/(.*) \(ignore_errors=\w+\)$", shown):
-        for file in sorted(Path("/").glob(pattern)):
-            environment.update(_assignments(read_text(file) or ""))
-    command = re.search(r"(?m)^ExecStart=.*? argv\[\]=(.*?) ; ignore_errors=", shown)
-    argv: list[str] = []
-    for word in command[1].split() if command else ():
-        if re.fullmatch(r"\$\w+", word):
-            argv += _words(environment.get(word[1:], ""))
-        else:
-            argv.append(re.sub(r"\$\{(\w+)\}", lambda found: environment.get(found[1], ""), word))
+    command = unit_command.parse(shown)
     # The unit may run CRI-O through another program, whose flags mean something else.
-    start = next((n for n, word in enumerate(argv) if Path(word).name == "crio"), 0)
-    return parse(argv[start + 1 :], environment)
+    start = next((n for n, word in enumerate(command.argv) if Path(word).name == "crio"), 0)
+    return parse(command.argv[start + 1 :], command.environment)
 
 
 def of_unit(unit: str) -> Flags:
-    shown = run(["systemctl", "show", "--property=ExecStart,Environment,EnvironmentFiles", "--", unit])
+    shown = run(["systemctl", "show", f"--property={unit_command.PROPERTIES}", "--", unit])
     return from_properties(shown.stdout)

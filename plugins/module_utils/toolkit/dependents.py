@@ -9,6 +9,7 @@ from typing import Any
 from ..core.config.load import from_file
 from ..core.errors import GpunodeError
 from ..core.paths import PLUGIN_CONFIG
+from ..core.words import some
 from ..node import systemd
 from ..node.plugin_status import PLUGIN_UNIT
 from ..node.processes import PROC
@@ -58,7 +59,7 @@ def _environment(spec: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _asks(spec: Mapping[str, Any]) -> bool:
-    """Whether it asks in a way that is to be closed. A device from the runtime sets the variable to `void`."""
+    """Whether it asks in a way that is to be closed. A CDI device sets the variable to `void`."""
     capabilities = spec.get("process", {}).get("capabilities") or {}
     mounts = [mount for mount in spec.get("mounts") or () if mount.get("source") == "/dev/null"]
     env, annotations = _environment(spec), spec.get("annotations") or {}
@@ -85,6 +86,4 @@ def _is_envvar_plugin(container: Container) -> bool:
 
 
 def _listed(names: Iterable[str]) -> str:
-    ordered = sorted(names)
-    more = f" and {len(ordered) - _MOST_NAMES} more" if len(ordered) > _MOST_NAMES else ""
-    return ", ".join(ordered[:_MOST_NAMES]) + more
+    return some(sorted(names), _MOST_NAMES)

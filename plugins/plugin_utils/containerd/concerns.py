@@ -41,10 +41,14 @@ def about_binary(config: Config, wanted: str) -> Iterator[str]:
     """Such as the GPU Operator's copy of the toolkit, which has a config of its own."""
     binary = essentials(config.settings().runtimes.get("nvidia", {}))["BinaryName"]
     if binary not in (wanted, PurePosixPath(wanted).name):
-        yield (
-            f"Your handler nvidia runs {binary or 'runc'}, not {wanted}, so the toolkit's settings do not "
-            "govern its pods. Remove that handler and play again to get one that they do."
-        )
+        yield other_binary(binary or "runc", wanted)
+
+
+def other_binary(binary: str, wanted: str) -> str:
+    return (
+        f"Your handler nvidia runs {binary}, not {wanted}, so the toolkit's settings do not "
+        "govern its pods. Remove that handler and play again to get one that they do."
+    )
 
 
 def about_files(config: Config) -> Iterator[str]:

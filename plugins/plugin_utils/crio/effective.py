@@ -90,7 +90,8 @@ class _File:
         self._crio = self._get(parse(path, text.removeprefix("\ufeff")).data, "crio", dict) or {}
 
     def _checked(self, key: str, value: Any, kind: type) -> Any:
-        if isinstance(value, kind) and not (kind is list and any(not isinstance(v, str) for v in value)):
+        items = value if isinstance(value, list) else ()
+        if isinstance(value, kind) and all(isinstance(item, str) for item in items):
             return value
         found = re.search(rf"""(?im)^[^#\n]*\b{re.escape(key)}["']?\s*(=|\]\])""", self._text)
         line = self._text.count("\n", 0, found.start() if found else 0) + 1

@@ -10,6 +10,7 @@ from ...module_utils.containerd.live import SPEC_DIR, Features, reads_our_specs
 from ...module_utils.core.errors import GpunodeError
 from ...module_utils.crio.files import DROP_IN, Files
 from ...module_utils.crio.flags import Flags
+from ..containerd import concerns
 from ..containerd.document import Table
 from ..containerd.planner import Wanted
 from . import drop_in
@@ -155,6 +156,9 @@ def _needed(after: Config, wanted: Wanted) -> Features:
 
 
 def _concerns(after: Config, wanted: Wanted) -> Iterator[str]:
+    program = after.as_live().handlers.get(HANDLER, {}).get("runtime_path")
+    if wanted.handler and wanted.nvidia_binary and program != wanted.nvidia_binary:
+        yield concerns.other_binary(program or HANDLER, wanted.nvidia_binary)
     program = after.handlers[after.default_runtime].get("runtime_path", "")
     if "nvidia-container-runtime" in program and not wanted.nvidia_default:
         yield (

@@ -84,7 +84,9 @@ def test_a_plain_copy_names_the_program_that_the_default_finds_on_path(etc, vers
 def test_another_nvidia_handler_is_left_alone_and_replaces_ours(packaged, name):
     packaged.run(nvidia_runtime=True)
     packaged.write(name, handler("nvidia", runtime_path="/opt/nvidia"))
-    assert packaged.run(nvidia_runtime=True).after.handlers["nvidia"] == {"runtime_path": "/opt/nvidia"}
+    result = packaged.run(nvidia_runtime=True)
+    assert result.after.handlers["nvidia"] == {"runtime_path": "/opt/nvidia"}
+    assert f"runs /opt/nvidia, not {TOOLKIT}" in result.warnings[0]
     assert not packaged.ours.exists()
 
 
