@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, ClassVar, cast
 
 from ..module_utils.core.errors import GpunodeError
 from ..module_utils.core.paths import NVIDIA_RUNTIME
 from ..module_utils.entry import Result
+from ..module_utils.toolkit.settings import OPT_OUT
 from ..plugin_utils import runtimes, variables
 from ..plugin_utils.action import ControllerAction, require
 from ..plugin_utils.runtimes.contract import Backend, Wanted
 
 _BACKENDS = {"k3s": "rancher", "rke2": "rancher"}
+_OPEN_TOOLKIT = (
+    "This node's toolkit gives every GPU to any pod of the nvidia handler that sets NVIDIA_VISIBLE_DEVICES. "
+    f"Apply the role container_toolkit first, or allow that with {OPT_OUT}: true."
+)
 
 
 def _backend(runtime: Mapping[str, Any]) -> Backend:
@@ -32,24 +37,42 @@ class ActionModule(ControllerAction):
             raise GpunodeError("No container runtime is known for this host. Run the role preflight first.")
         if params["observe"]:
             return asdict(_backend(runtime).observe(self, runtime))
-        outcome = _backend(runtime).ensure(self, runtime, self._wanted(facts))
-        result = asdict(outcome)
+        options = variables.declared()
+        values = variables.check_values(self.values_of(options), options)
+        wanted = self._wanted(facts, values)
+        exposes = bool(wanted.handler) and self._toolkit_stays_open(facts, values)
+        withheld = exposes and not (values["container_runtime_nvidia_handler"] or wanted.default)
+        outcome = _backend(runtime).ensure(
+            self, runtime, replace(wanted, handler=None) if withheld else wanted
+        )
+        result = {**asdict(outcome), "withheld": withheld}
+        if exposes:
+            result["warnings"].append(
+                _OPEN_TOOLKIT + " The handler and its RuntimeClass are not added." * withheld
+            )
         if (outcome.edited or outcome.files) and not self._task.check_mode:
             record = {"role": "container_runtime", "edited": outcome.edited, "files": outcome.files}
             result["changed"] |= self.on_node("node_record", **record)["changed"]
         return result
 
-    def _wanted(self, facts: Mapping[str, Any]) -> Wanted:
-        options = variables.declared()
-        values = variables.check_values(self.values_of(options), options)
+    def _wanted(self, facts: Mapping[str, Any], values: Mapping[str, Any]) -> Wanted:
         binary = facts.get("toolkit_runtime")
         if not binary and values["gpunode_toolkit_enabled"] and self._toolkit_arrives():
             binary = NVIDIA_RUNTIME
-        return Wanted.of(values, binary)
+        wanted = Wanted.of(values, binary)
+        # Without our plugin, NRI was turned on for another, by one of our modules.
+        return wanted if wanted.nri or facts["nri_installed"] else replace(wanted, nri=None)
+
+    def _toolkit_stays_open(self, facts: Mapping[str, Any], values: Mapping[str, Any]) -> bool:
+        tended = self._plays_toolkit() or "__container_toolkit_state" in self.task_vars
+        return bool(facts["toolkit_open"]) and not (values[OPT_OUT] or tended)
+
+    def _plays_toolkit(self) -> bool:
+        return "container_toolkit" in self.values_of(["__preflight_roles"]).get("__preflight_roles", ())
 
     def _toolkit_arrives(self) -> bool:
         """The facts are older than this play's changes. A dry run predicts, and a real one looks."""
         if self._task.check_mode:
-            return "container_toolkit" in self.values_of(["__preflight_roles"]).get("__preflight_roles", ())
+            return self._plays_toolkit()
         found = self.on_node("ansible.builtin.stat", path=NVIDIA_RUNTIME, follow=True, get_mime=False)
         return bool(found["stat"].get("executable"))

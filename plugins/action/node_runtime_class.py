@@ -30,7 +30,8 @@ class ActionModule(ControllerAction):
         self._result: Result = {"state": None, "reason": None, "diff": [], "warnings": []}
         values = self.values_of([_NRI, _WITH_HANDLER, *_ACCESS])
         with_handler = values.get(_WITH_HANDLER) is None or boolean(values[_WITH_HANDLER])
-        needed = with_handler and not boolean(values.get(_NRI) or False)
+        gpu_node = self.task_vars.get("ansible_facts", {}).get("gpunode", {}).get("gpu_node", True)
+        needed = gpu_node and with_handler and not boolean(values.get(_NRI) or False)
         try:
             if access.joined(self):
                 kubeconfig, context, node_name = map(values.get, _ACCESS)

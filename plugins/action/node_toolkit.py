@@ -12,7 +12,6 @@ from ..module_utils.entry import Result
 from ..module_utils.toolkit.settings import CONFIG, OPT_OUT, Accepts, Record
 from ..plugin_utils import variables
 from ..plugin_utils.action import ControllerAction, require
-from ..plugin_utils.runtimes.contract import Wanted
 
 
 class ActionModule(ControllerAction):
@@ -29,7 +28,8 @@ class ActionModule(ControllerAction):
             return {"version": None, "accepts": asdict(Accepts(variable=False))}
         wanted = Accepts(variable=values[OPT_OUT], mounts=True)
         given = {name: value for name, value in params.items() if value is not None}
-        exposed = bool(Wanted.of(values, None).handler)
+        adds_handler = facts["runtime"].get("distribution") in ("k3s", "rke2")
+        exposed = adds_handler or values["container_runtime_nvidia_handler"] is not False
         arguments = {**given, "runtime": facts["runtime"], "install": install, "exposed": exposed}
         result = self._converge(arguments, wanted, guard=present and not wanted.variable)
         return {**result, "accepts": asdict(wanted)}

@@ -16,6 +16,10 @@ options:
     description: Whether the unit needs the NRI socket in place of the kubelet's.
     type: bool
     default: false
+  nri_socket:
+    description: That socket, whose folder is not hidden.
+    type: str
+    default: /run/nri
 """
 
 EXAMPLES = r"""

@@ -127,6 +127,11 @@ nri_socket:
   returned: success
   type: str
   sample: /var/run/nri/nri.sock
+spec_dirs:
+  description: The folders of CDI specs, in the order in which they are read.
+  returned: success
+  type: list
+  elements: str
 default_runtime:
   description: The handler of pods that name no RuntimeClass.
   returned: success

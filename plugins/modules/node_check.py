@@ -76,6 +76,10 @@ toolkit_takes_variable:
   description: Whether the toolkit honours C(NVIDIA_VISIBLE_DEVICES) in unprivileged containers.
   returned: always
   type: bool
+toolkit_takes_annotations:
+  description: Whether the toolkit honours a container's CDI annotations.
+  returned: always
+  type: bool
 quarantined:
   description: The indices of the quarantined GPUs.
   returned: always

@@ -21,6 +21,11 @@ options:
   socket:
     description: The runtime's NRI socket.
     type: str
+  spec_dirs:
+    description: The runtime's CDI folders, in its order.
+    type: list
+    elements: str
+    default: []
   runtime_runs:
     description: V(false) does not wait for the connection.
     type: bool
@@ -63,6 +68,7 @@ ARGUMENT_SPEC = {
     "unit": {"type": "str"},
     "release": {"type": "str"},
     "socket": {"type": "str"},
+    "spec_dirs": {"type": "list", "elements": "str", "default": []},
     "runtime_runs": {"type": "bool", "default": True},
     "namespace": {"type": "str"},
     "management_namespaces": {"type": "list", "elements": "str"},
@@ -78,8 +84,10 @@ def work(module: AnsibleModule) -> Result:
         namespaces = nri.Namespaces(
             params["namespace"], params["management_namespaces"], params["gpu_namespaces"]
         )
-        unit, release, socket = params["unit"], params["release"] or "", params["socket"]
-        nri.ensure(changes, unit, release, socket, namespaces, runtime_runs=params["runtime_runs"])
+        flags = [*nri.place_flags(params["socket"], params["spec_dirs"]), *namespaces.flags()]
+        nri.ensure(
+            changes, params["unit"], params["release"] or "", flags, runtime_runs=params["runtime_runs"]
+        )
     return changes.result()
 
 

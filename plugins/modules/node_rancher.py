@@ -42,7 +42,7 @@ RETURN = r"""
 startup:
   description: >-
     The unit's C(search_path), the C(toolkit_runtime) that it finds there, the path of our C(options_file),
-    the admin's C(default_runtime), and what ours would be C(overruled_by).
+    the admin's C(default_runtime), what ours would be C(overruled_by), and the C(untried) config files.
   returned: always
   type: dict
 unpacked:

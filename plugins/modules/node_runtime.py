@@ -53,6 +53,15 @@ runtimes:
   returned: success
   type: list
   elements: str
+spec_dirs:
+  description: The folders of CDI specs, in the order in which they are read.
+  returned: success
+  type: list
+  elements: str
+withheld:
+  description: Whether the handler was not added, because the toolkit is not hardened.
+  returned: without O(observe)
+  type: bool
 edited:
   description: The admin's files that hold settings of the collection.
   returned: success

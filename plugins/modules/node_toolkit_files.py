@@ -22,7 +22,7 @@ options:
     type: bool
     default: false
   guard:
-    description: Fails if the toolkit accepts C(NVIDIA_VISIBLE_DEVICES) and something relies on that.
+    description: Fails if something relies on the toolkit reading C(NVIDIA_VISIBLE_DEVICES) or annotations.
     type: bool
     default: false
   exposed:
@@ -100,7 +100,7 @@ ARGUMENT_SPEC = {
 def work(module: AnsibleModule) -> Result:
     params = module.params
     changes = Changes("container_toolkit", module.check_mode or params["preview"])
-    if params["guard"] and settings.accepts().variable:
+    if params["guard"] and (settings.accepts().variable or settings.takes_annotations()):
         changes.warnings += dependents.check(params["runtime"]["socket"])
     if params["edit"]:
         node.edit(changes, params["edit"])

@@ -15,7 +15,7 @@ from ..module_utils.core.config.load import from_text
 from ..module_utils.core.config.model import Config
 from ..module_utils.core.devices import GPU_RESOURCE
 from ..module_utils.core.errors import GpunodeError
-from ..module_utils.node.delivery import uses_cdi
+from ..module_utils.node.delivery import strategies_of, uses_cdi
 from ..module_utils.toolkit.settings import OPT_OUT
 
 _HEADER = "# Managed by gpunode.k8s. Edits are overwritten.\n"
@@ -51,6 +51,7 @@ def compose(variables: Mapping[str, Any], file: Source | None, passes_cdi_device
     text = _HEADER + yaml.safe_dump(complete)
     config = from_text(text, origin)
     _check_strategies(config.list_strategies, variables, origin)
+    _check_strategies(strategies_of(config), variables, origin)
     return Composed(text, origin, config)
 
 
@@ -78,9 +79,15 @@ def _check_strategies(strategies: Sequence[str], variables: Mapping[str, Any], o
             f"{lead} needs the RuntimeClass nvidia, which gpunode_nri_enabled takes away. Use CDI, or set "
             "container_runtime_nvidia_default: true."
         )
-    elif "volume-mounts" not in strategies and not variables[OPT_OUT]:
+    elif variables["gpunode_nri_enabled"] and set(strategies) == {"envvar"}:
         raise GpunodeError(
-            f"{lead} needs NVIDIA_VISIBLE_DEVICES, which the toolkit is set to ignore. Remove the strategy, "
+            f"{lead} uses NVIDIA_VISIBLE_DEVICES, which each device from NRI overwrites. Use CDI or "
+            "volume-mounts, or leave gpunode_nri_enabled off."
+        )
+    elif "volume-mounts" not in strategies and not variables[OPT_OUT]:
+        way = "NVIDIA_VISIBLE_DEVICES" if "envvar" in strategies else "annotations"
+        raise GpunodeError(
+            f"{lead} needs {way}, which the toolkit is set to ignore. Remove the strategy, "
             f"or set {OPT_OUT}: true, with which any pod under the nvidia handler can take every GPU."
         )
 

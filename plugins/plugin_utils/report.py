@@ -36,9 +36,9 @@ def row(
         return {"node": host, "verdict": f"skipped: {facts['skip_reason']}", "problems": [], "failed": False}
     problems = [*node["problems"], *_runtime_problems(facts, node, runtime)]
     runs_toolkit = facts.get("toolkit_runtime") and "nvidia" in runtime.get("runtimes", ())
-    if guards_toolkit and runs_toolkit and node["toolkit_takes_variable"]:
+    if guards_toolkit and runs_toolkit and (way := _open_way(facts, node)):
         problems.append(
-            "The toolkit gives every GPU to any pod of the nvidia handler that sets NVIDIA_VISIBLE_DEVICES. "
+            f"The toolkit gives every GPU to any pod of the nvidia handler that {way}. "
             "Run site.yml, or allow it with container_toolkit_accept_visible_devices: true."
         )
     cautions = ["the node is NotReady"] if cluster.get("ready") is False else []
@@ -87,6 +87,15 @@ def _runtime_cell(runtime: Values) -> str:
 def _runtime_name(facts: Values) -> str:
     name, distribution = _title(facts["runtime"]["name"]), facts["runtime"].get("distribution")
     return f"the {name} of {_title(distribution)}" if distribution else name
+
+
+def _open_way(facts: Values, node: Values) -> str | None:
+    if node["toolkit_takes_variable"]:
+        return "sets NVIDIA_VISIBLE_DEVICES"
+    # containerd keeps a pod's own annotations from the toolkit.
+    if facts["runtime"]["name"] == "crio" and node["toolkit_takes_annotations"]:
+        return "asks in an annotation"
+    return None
 
 
 def _runtime_problems(facts: Values, node: Values, runtime: Values) -> Iterator[str]:

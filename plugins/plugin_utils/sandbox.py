@@ -71,7 +71,7 @@ def _data_folders(runtime: Mapping[str, Any]) -> list[PurePosixPath]:
     return usual if shared or any(own.is_relative_to(folder) for folder in usual) else [*usual, own]
 
 
-def unit_sandbox(facts: Mapping[str, Any], nri: bool = False) -> str:
+def unit_sandbox(facts: Mapping[str, Any], nri: bool = False, nri_socket: str = _NRI) -> str:
     """Hide all that leads to the cluster or the runtime, but the kubelet's sockets or, with `nri`, NRI's."""
     runtime, root = facts["runtime"], PurePosixPath(facts["kubelet"]["root"])
     socket = PurePosixPath(runtime["socket"].replace("/var/run/", "/run/", 1))
@@ -84,7 +84,10 @@ def unit_sandbox(facts: Mapping[str, Any], nri: bool = False) -> str:
     own_data = _mkdir([runtime["data_dir"]] if runtime.get("data_dir") else [])
     if nri:
         roots = [] if any(root.is_relative_to(folder) for folder in data) else [root]
-        lines = _line("InaccessiblePaths", _optional([*hidden, *data, *roots]))
+        needed = PurePosixPath(nri_socket.replace("/var/run/", "/run/", 1))
+        # An admin may have put it beside the runtime's own socket.
+        closed = [path for path in (*hidden, *data, *roots) if not needed.is_relative_to(str(path))]
+        lines = _line("InaccessiblePaths", _optional(closed))
     else:
         early.append(_NRI)
         lines = _with_kubelet(root, [*hidden, _NRI], data, runtime.get("distribution"))

@@ -69,3 +69,17 @@ def test_an_edit_that_was_never_followed_by_a_restart_gets_one(play, hgx):
     assert play.tasks(tasks, "hgx").changed == {"hgx": 2}
     assert int(hgx.run(BOOTS).stdout) == int(started) + 1
     hgx.run("test -S /run/nri/nri.sock")
+
+
+def test_nri_that_was_turned_on_for_another_plugin_stays_on(play, hgx):
+    play.role("container_runtime", "hgx")
+    assert effective(hgx)["plugins"]["io.containerd.nri.v1.nri"]["disable"] is False
+
+
+def test_a_node_that_lost_its_gpus_lets_go_of_the_runtime_class(lab, play, hgx):
+    claimants = ("get", "nodes", "--selector=runtimeclass.gpunode.k8s/nvidia", "-o", "name")
+    assert "node/hgx" in lab.kubectl(*claimants)
+    folders = (f"/var/lib/gpusim/sys/bus/pci/devices/{gpu.pci_address}" for gpu in hgx.profile.gpus)
+    hgx.run(f"rm -r {' '.join(folders)}")
+    play.role("container_runtime", "hgx", gpunode_expected_gpus=0)
+    assert "node/hgx" not in lab.kubectl(*claimants)

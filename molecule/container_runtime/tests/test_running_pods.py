@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 
-from lab import cgroups
+from lab import cgroups, toolkit
 from lab.observe import invocation
 from lab.wait import wait_until
 from lab.workloads import Pod, delete_pods
@@ -67,6 +67,13 @@ def test_pods_keep_their_gpus_through_a_daemon_reload(node, pods):
     assert_undisturbed(pods)
 
 
+def test_a_handler_in_use_is_not_taken_away(play, node, pods):
+    before = node.read(CONFIG)
+    outcome = play.role("container_runtime", NODE, fails=True, container_runtime_nvidia_handler=False)
+    assert f"could not restart: default/{list(pods)[1].name}. Nothing" in outcome.text
+    assert node.read(CONFIG) == before
+
+
 def test_pods_keep_their_gpus_through_the_restart_for_a_new_default(play, node, pods):
     before = invocation(node, "containerd")
     play.role("container_runtime", NODE, container_runtime_nvidia_default=True)
@@ -94,3 +101,11 @@ def test_a_config_that_stops_containerd_is_rolled_back_and_no_secret_is_logged(l
     new = Pod(lab, node, 1).running()
     wait_until("the node to be Ready", ready, 90)
     assert_undisturbed({**pods, new: container(new)})
+
+
+def test_the_role_alone_adds_no_way_to_an_open_toolkit(lab, play, node):
+    delete_pods(lab)
+    play.tasks([{"gpunode.k8s.containerd_config": {"state": "absent"}}], NODE)
+    node.run(f"mv {toolkit.CONFIG} {toolkit.CONFIG}.away")
+    assert "The handler and its RuntimeClass are not added" in play.role("container_runtime", NODE).text
+    assert "nvidia" not in handlers(node)["runtimes"]

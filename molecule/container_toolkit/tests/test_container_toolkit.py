@@ -72,7 +72,8 @@ def test_the_admins_own_toolkit_is_hardened_and_its_packages_are_left_alone(lab,
     before = spark.read(CONFIG)
     play.role("container_toolkit", "spark")
     assert hardened(spark)
-    assert before in spark.read(CONFIG)
+    kept = before.splitlines()
+    assert [line for line in spark.read(CONFIG).splitlines() if line in kept] == kept
     assert json.loads(spark.read("/var/lib/gpunode/toolkit-config.json"))["was"].keys() > HARDENED.keys()
     assert packages(spark, TOOLKIT) == {"nvidia-container-toolkit-base": ("ii", "1.19.1-1")}
 

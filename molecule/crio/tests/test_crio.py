@@ -63,6 +63,7 @@ def test_one_drop_in_adds_to_the_admins_settings(node):
 
 def test_pods_reach_only_their_own_gpu_and_outlive_a_rollback(play, node, pod, admins):
     pods = [pod(node, 1), pod(node, 1, spec=NVIDIA), pod(node, 0, "lab.test/workload-env-all:1", spec=NVIDIA)]
+    pods.append(pod(node, 0, spec=NVIDIA, annotations={"cdi.k8s.io/own": "nvidia.com/gpu=all"}))
     starts = [started(each.running()) for each in pods]
     ours, before = node.read(OURS), invocation(node, "crio")
     # This passes `crio config`, and stops the daemon only once NRI is on.
@@ -77,7 +78,7 @@ def test_pods_reach_only_their_own_gpu_and_outlive_a_rollback(play, node, pod, a
     pod(node, 0).running()
     assert [started(each) for each in pods] == starts
     assigned = [each.assigned() for each in pods]
-    assert [len(gpus) for gpus in assigned] == [1, 1, 0]
+    assert [len(gpus) for gpus in assigned] == [1, 1, 0, 0]
     assert [each.reachable() for each in pods] == assigned
 
 
@@ -128,6 +129,7 @@ def test_the_default_runtime_changes_on_request_under_a_running_pod(play, node, 
 @pytest.mark.slow
 def test_nri_allows_one_gpu_and_denies_all(play, node, pod):
     play.playbook("site.yml", NODE, gpunode_nri_enabled=True)
+    assert "--cdi-spec-dir=/opt/site/cdi --cdi-spec-dir=/var/run/cdi" in node.read("/etc/gpunode/nri.env")
     uuid = node.profile.gpus[2].uuid
     allowed = pod(node, 0, annotations={ANNOTATION: f"k8s.device-plugin.nvidia.com/gpu={uuid}"})
     denied = pod(node, 0, annotations={ANNOTATION: "management.nvidia.com/gpu=all"})

@@ -53,7 +53,7 @@ def test_a_single_gpu_machine_runs_a_pod(lab, pod, name):
 
 def test_a_second_run_changes_nothing_and_ends_with_the_table(play, hgx):
     before = snapshot(hgx)
-    outcome = play.playbook("site.yml", "all")
+    outcome = play.playbook("site.yml", "rtx:hgx:spark:cpu")
     assert outcome.changed == {"hgx": 0, "rtx": 0, "spark": 0, "cpu": 0}
     assert snapshot(hgx) == before
     assert outcome.row("NODE") == "NODE GPUS DRIVER RUNTIME ADVERTISED VERDICT"

@@ -105,6 +105,17 @@ def test_a_start_that_fails_is_rolled_back_and_old_cdi_is_refused(lab, k3s, rke2
     assert start_of(rke2) == started
 
 
+def test_an_edit_that_waits_for_a_restart_is_not_tried_by_ours(k3s, play):
+    edit, started = "/etc/rancher/k3s/config.yaml.d/50-site.yaml", start_of(k3s)
+    k3s.run(f"mkdir -p $(dirname {edit}); cat > {edit}", stdin="tls-san: [x\n")
+    try:
+        outcome = play.role("container_runtime", "k3s", fails=True, container_runtime_nvidia_default=True)
+    finally:
+        k3s.run(f"rm {edit}")
+    assert f"{edit} has changed since k3s.service last started" in outcome.text
+    assert start_of(k3s) == started
+
+
 def test_the_kubeconfig_comes_from_the_server_and_is_never_shown(lab, k3s, play):
     lab.kubectl("label", "node", "k3s", "nvidia.com/gpu.count-")
 

@@ -218,6 +218,7 @@ def test_switching_nri_off_removes_the_plugin_and_brings_the_runtime_class(lab, 
         assert reached(ignored, node) == set()
         assert classed.running().reachable() == classed.assigned()
         classed.delete()
+        ignored.delete()
 
     play.playbook("site.yml", HOSTS, **CONVERGED)
     assert lab.kubectl("get", "runtimeclasses", "-o", "name") == ""

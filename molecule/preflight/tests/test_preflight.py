@@ -14,7 +14,7 @@ def test_the_facts_match_the_machines(lab, play, tmp_path):
         {"ansible.builtin.import_role": {"name": "gpunode.k8s.preflight"}},
         {"ansible.builtin.copy": save, "delegate_to": "localhost", "become": False},
     ]
-    play.tasks(tasks, "all")
+    play.tasks(tasks, "rtx:hgx:spark:cpu")
     for name in ("hgx", "rtx", "spark", "cpu"):
         node, facts = lab.node(name), json.loads((tmp_path / name).read_text())
         info = json.loads(lab.kubectl("get", "node", node.kube_name, "-o", "json"))["status"]["nodeInfo"]
@@ -92,3 +92,5 @@ def test_a_stopped_runtime_is_named(play, hgx):
     hgx.run("systemctl stop containerd")
     outcome = play.role("preflight", "hgx", fails=True)
     assert "No container runtime answers on /run/containerd/containerd.sock" in outcome.text
+    hgx.run("sed -i '3i root = /var' /etc/containerd/config.toml")
+    assert "line 3" in play.role("preflight", "hgx", fails=True).text

@@ -14,7 +14,7 @@ REFRESH = "gpunode-cdi-refresh"
 
 def test_it_changes_nothing_and_finds_a_node_under_another_name(play, hgx):
     before = snapshot(hgx)
-    outcome = play.playbook(VERIFY, "all", fails=True)
+    outcome = play.playbook(VERIFY, "rtx:hgx:spark:cpu", fails=True)
     assert snapshot(hgx) == before
     assert outcome.row("hgx").endswith(" 8/8 ok")
     assert outcome.row("rtx").startswith("rtx (worker-7) 1 x ")

@@ -11,13 +11,17 @@ from ..core.errors import GpunodeError
 from ..core.files import read_text
 from ..core.paths import CONTAINERD_CONFIG
 from ..core.process import last_lines, run
+from ..core.words import some
 from ..node import systemd
 from ..node.processes import Process
+from . import cri, wire
 from .binary import Binary
 from .live import Features, Live
 
 _START_SECONDS = 300
 _ANSWER_SECONDS = 60
+# ListPodSandboxRequest(filter=(state=(state=SANDBOX_READY))).
+_READY = b"\x0a\x02\x12\x00"
 # Only such lines are quoted: at level info, containerd logs its whole config, passwords included.
 # k0s puts each of containerd's lines into the `msg` of one of its own.
 _COMPLAINT = re.compile(
@@ -66,6 +70,23 @@ class Daemon:
                 f"{self.unit} has KillMode={self._properties['KillMode']}, so a restart would kill the "
                 "running containers. Nothing was changed. "
                 f"Set KillMode=process with `systemctl edit {self.unit}`."
+            )
+
+    def check_unused(self, handlers: Sequence[str]) -> None:
+        """A pod outlives its handler, but none of its containers can start again."""
+        try:
+            ready = cri.call(self._address, "ListPodSandbox", _READY) if handlers else b""
+        except OSError:
+            return  # The restart may be what brings it back.
+        users = (pod for pod in wire.fields(ready, 1) if wire.text(pod, 7) in handlers)
+        names = [
+            f"{wire.text(each, 3)}/{wire.text(each, 1)}" for pod in users for each in wire.fields(pod, 2)
+        ]
+        if names:
+            raise GpunodeError(
+                f"The new config has no handler {' or '.join(handlers)}, so the containers of these pods "
+                f"could not restart: {some(sorted(names))}. Nothing was changed. Drain the node or delete "
+                "those pods, and run again."
             )
 
     def live(self) -> Live | None:

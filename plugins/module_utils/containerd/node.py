@@ -32,6 +32,8 @@ class Order:
     trial: list[tuple[str, str]]
     restart: bool
     needed: Features
+    # The handlers that the changes take away.
+    dropped: Sequence[str] = ()
 
     def pack(self) -> str:
         return pack(asdict(self))
@@ -41,7 +43,7 @@ class Order:
         fields = unpack(word)
         changes = [Change(**change) for change in fields["changes"]]
         snapshot, needed = Snapshot(**fields["snapshot"]), Features(**fields["needed"])
-        return cls(snapshot, changes, fields["trial"], fields["restart"], needed)
+        return cls(snapshot, changes, fields["trial"], fields["restart"], needed, fields["dropped"])
 
 
 @contextmanager
@@ -117,6 +119,7 @@ def apply(order: Order, binary: Binary | None, service: Unit | None, *, check_mo
             daemon = None
         if daemon:
             daemon.check_restart_is_safe()
+            daemon.check_unused(order.dropped)
         if daemon and not check_mode:
             _check_default_handler(order.needed)
         if binary and order.trial:

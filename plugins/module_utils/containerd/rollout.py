@@ -38,7 +38,15 @@ class Pending:
 
 
 def pending_path(daemon: Service) -> Path:
-    return PENDING_FOLDER / f"{daemon.id}.pending.json"
+    return _pending_path(daemon.id)
+
+
+def is_pending(unit: str) -> bool:
+    return _pending_path(unit).exists()
+
+
+def _pending_path(unit: str) -> Path:
+    return PENDING_FOLDER / f"{unit}.pending.json"
 
 
 def _load(path: Path) -> Pending | None:

@@ -41,6 +41,7 @@ def check(facts: Facts, nri_wanted: bool = False) -> Result:
         "strategies": [],
         "toolkit_takes_mounts": toolkit.mounts,
         "toolkit_takes_variable": toolkit.variable,
+        "toolkit_takes_annotations": settings.takes_annotations(),
         "quarantined": [],
         "waiting": [],
     }
@@ -78,6 +79,8 @@ def _kubelet_problems(facts: Facts) -> Iterator[str]:
     if not kubelet.running:
         name = kubelet.unit.removesuffix(".service")
         yield f"The kubelet is not running. Start it with `systemctl start {name}`."
+    elif runtime and not runtime.running and not facts.doubt:
+        yield f"The container runtime is not running. See `systemctl status {runtime.unit}`."
     elif runtime and Path(runtime.socket).resolve() != Path(kubelet.runtime_socket).resolve():
         yield (
             f"gpunode_runtime chose the {runtime.name} at {runtime.socket}, but the kubelet uses "

@@ -14,7 +14,7 @@ _APPLY = "Run site.yml, or apply the role"
 
 
 def strategies_of(config: Config) -> list[str]:
-    """The runtime reads annotations only under CDI's own prefix."""
+    """The runtime reads annotations only under CDI's own prefix. Another one is for the toolkit."""
     prefix = config.cdi_annotation_prefix
     if prefix.startswith(Config.cdi_annotation_prefix):
         return list(config.list_strategies)
@@ -52,8 +52,6 @@ def obstacle(
             f"{lead}: cdi-cri needs kubelet 1.29, and containerd 1.7.2 or CRI-O 1.28. Use cdi-annotations, "
             "or name no strategy."
         )
-    if not {"envvar", "volume-mounts"}.intersection(strategies):
-        return f"{lead}: the runtime reads only {Config.cdi_annotation_prefix}. Remove cdiAnnotationPrefix."
     if not any(map(_is_nvidia, handlers)):
         return (
             f"{lead}: the runtime has no nvidia handler. {_APPLY} container_runtime, with "
@@ -67,8 +65,9 @@ def obstacle(
                 f"{_USE_CDI}"
             )
     elif not takes_variable:
+        way = "the variable" if "envvar" in strategies else "annotations"
         return (
-            f"{lead}: the toolkit ignores the variable, or is missing. {_APPLY} container_toolkit, with "
+            f"{lead}: the toolkit ignores {way}, or is missing. {_APPLY} container_toolkit, with "
             f"{settings.OPT_OUT}: true. {_USE_CDI}"
         )
     return None

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Callable, Optional
 
+from ..containerd import rollout
 from ..core.errors import GpunodeError
 from ..distributions import k0s, k3s, microk8s, rke2
 from . import kubernetes
@@ -41,10 +43,10 @@ def _chosen(choice: str) -> Stack:
         found = DISTRIBUTIONS[choice](True)
         return Stack(*found) if found else _absent(choice)
     stack = _in_use()
-    if choice == "auto" or (
-        stack.runtime and stack.runtime.name == choice and not stack.runtime.distribution
-    ):
+    if choice == "auto":
         return stack
+    if stack.runtime and stack.runtime.name == choice and not stack.runtime.distribution:
+        return Stack(stack.kubelet, stack.runtime)
     runtime = kubernetes.installed_runtime(choice)
     if runtime is None:
         return _absent(choice)
@@ -79,8 +81,10 @@ def _in_use() -> Stack:
 def _with_runtime(kubelet: Kubelet) -> Stack:
     if kubelet.joined or kubelet.runtime_socket != SOCKETS["containerd"]:
         runtime = kubernetes.find_runtime(kubelet.runtime_socket)
-        if runtime or kubelet.joined:
+        if runtime:
             return Stack(kubelet, runtime)
+        if kubelet.joined:
+            return _with_silent_runtime(kubelet)
     # Joining writes the endpoint. kubeadm then takes the one runtime that runs.
     installed = [runtime for name in SOCKETS if (runtime := kubernetes.installed_runtime(name))]
     likely = [runtime for runtime in installed if runtime.running] or installed
@@ -91,3 +95,18 @@ def _with_runtime(kubelet: Kubelet) -> Stack:
             "Name the one that it will use in gpunode_runtime.",
         )
     return Stack(kubelet, likely[0] if likely else None)
+
+
+def _with_silent_runtime(kubelet: Kubelet) -> Stack:
+    """Its config may be the cause. If a killed run of ours is, the play has to go on, to finish that."""
+    endpoint = Path(kubelet.runtime_socket).resolve()
+    names = (name for name, socket in SOCKETS.items() if Path(socket).resolve() == endpoint)
+    runtime = next(map(kubernetes.installed_runtime, names), None)
+    if runtime is None or (runtime.unit and rollout.is_pending(runtime.unit)):
+        return Stack(kubelet, runtime)
+    return Stack(
+        kubelet,
+        runtime,
+        f"No container runtime answers on {kubelet.runtime_socket}, the kubelet's endpoint. "
+        f"Start it with `systemctl start {runtime.name}`.",
+    )

@@ -10,6 +10,7 @@ from typing import Any
 from ..core import pci
 from ..core.paths import PROGRAM_HOME, STATE_FILE
 from ..core.process import search_path
+from ..toolkit import settings
 from . import release
 from .detection import CHOICES, Stack, detect
 from .kubernetes import Kubelet, Runtime, passes_cdi_devices
@@ -40,6 +41,8 @@ class Facts:
     doubt: str | None = None
     """Why the kubelet or its runtime could not be chosen."""
     nri_installed: bool = False
+    toolkit_open: bool = False
+    """Whether there is a toolkit that accepts NVIDIA_VISIBLE_DEVICES from any container."""
 
     @property
     def gpu_node(self) -> bool:
@@ -68,6 +71,7 @@ class Facts:
 def gather(expected_gpus: int | None, runtime: str = "auto") -> Facts:
     root = os.geteuid() == 0
     stack = detect(runtime) if root else Stack()
+    toolkit = shutil.which("nvidia-container-runtime", path=search_path())
     return Facts(
         bus=pci.scan(),
         system=read_system(),
@@ -80,5 +84,6 @@ def gather(expected_gpus: int | None, runtime: str = "auto") -> Facts:
         expected_gpus=expected_gpus,
         release=release.current(PROGRAM_HOME),
         nri_installed=(UNIT_FOLDER / NRI_UNIT).exists(),
-        toolkit_runtime=shutil.which("nvidia-container-runtime", path=search_path()),
+        toolkit_runtime=toolkit,
+        toolkit_open=bool(toolkit and root) and settings.accepts().variable,
     )

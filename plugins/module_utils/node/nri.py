@@ -44,12 +44,19 @@ class Namespaces:
         return flags
 
 
-def ensure(
-    changes: Changes, unit: str, release: str, socket: str, namespaces: Namespaces, *, runtime_runs: bool
-) -> None:
-    if not _PLAIN_PATH.fullmatch(socket):
-        raise GpunodeError(f"The runtime's NRI socket is {socket!r}. Give it a plain absolute path.")
-    flags = " ".join([f"--nri-socket={socket}", *namespaces.flags()])
+def place_flags(socket: str, spec_dirs: Sequence[str]) -> list[str]:
+    """The plugin has to judge the very specs that the runtime applies."""
+    places = [("nri-socket", socket), *(("cdi-spec-dir", folder) for folder in spec_dirs)]
+    for _, path in places:
+        if not _PLAIN_PATH.fullmatch(path):
+            raise GpunodeError(
+                f"The runtime has {path!r} as its NRI socket or a CDI folder. Give it a plain absolute path."
+            )
+    return [f"--{name}={path}" for name, path in places]
+
+
+def ensure(changes: Changes, unit: str, release: str, words: Sequence[str], *, runtime_runs: bool) -> None:
+    flags = " ".join(words)
     changes.write(FLAGS_FILE, f'# Managed by gpunode.k8s. Edits are overwritten.\nNRI_FLAGS="{flags}"\n')
     try:
         systemd.ensure_unit(changes, NRI_UNIT, unit, [flags, release])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,6 +31,13 @@ class UnitStatus:
 def properties(unit: str, *names: str) -> dict[str, str]:
     shown = run(["systemctl", "show", f"--property={','.join(names)}", "--", unit])
     return dict(line.split("=", 1) for line in shown.stdout.splitlines() if "=" in line)
+
+
+def started_at(unit: str) -> float | None:
+    """When its main process started, as a file's time would say it. None if it never has."""
+    name = "ExecMainStartTimestampMonotonic"
+    microseconds = int(properties(unit, name).get(name) or 0)
+    return time.time() - time.monotonic() + microseconds / 1e6 if microseconds else None
 
 
 def status(unit: str) -> UnitStatus:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ from .settings import OPT_OUT
 
 _MOUNTS = "/var/run/nvidia-container-devices/"
 _MOST_NAMES = 50
+# The toolkit may be set to read any key.
+_CDI_DEVICES = re.compile(r"[\w.-]*nvidia\.com/[\w.-]+=\S+")
 _LEAD = "The toolkit is to ignore NVIDIA_VISIBLE_DEVICES from unprivileged containers"
 
 
@@ -63,7 +66,7 @@ def _asks(spec: Mapping[str, Any]) -> bool:
     capabilities = spec.get("process", {}).get("capabilities") or {}
     mounts = [mount for mount in spec.get("mounts") or () if mount.get("source") == "/dev/null"]
     env, annotations = _environment(spec), spec.get("annotations") or {}
-    if any("cdi.k8s.io/" in key and "nvidia.com/" in value for key, value in annotations.items()):
+    if any(map(_CDI_DEVICES.fullmatch, annotations.values())):
         return env.get("NVIDIA_VISIBLE_DEVICES") != "void"
     if "CAP_SYS_ADMIN" in (capabilities.get("bounding") or ()):
         return False

@@ -32,7 +32,10 @@ def check_age(present: Mapping[str, commands.Package], exposed: bool) -> list[st
         f"Set {VARIABLE} to {OLDEST} or later, with gpunode_toolkit_enabled, to have it upgraded."
     )
     if exposed:
-        raise GpunodeError(f"{reason} Or keep pods away from it: container_runtime_nvidia_handler: false.")
+        raise GpunodeError(
+            f"{reason} Or, except on k3s and RKE2, keep pods away from it: "
+            "container_runtime_nvidia_handler: false."
+        )
     return [reason]
 
 

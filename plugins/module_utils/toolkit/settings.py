@@ -53,6 +53,12 @@ def accepts(config: Path = CONFIG) -> Accepts:
     return Accepts(variable=not says(VARIABLE_KEY, "false"), mounts=says(MOUNTS_KEY, "true"))
 
 
+def takes_annotations(config: Path = CONFIG) -> bool:
+    """Whether a container can ask by a CDI annotation, as it can by default."""
+    none = r"""^[^#\n]*\bannotation-prefixes["']?\s*=\s*\[(\s|#.*\n)*\]"""
+    return not re.search(none, read_text(config) or "", re.M)
+
+
 def hidden_runtimes(runtime: Mapping[str, Any], searched: str = _SEARCHED) -> list[str]:
     """The full paths of this runtime's runc or crun, where the toolkit would find neither by name."""
     if any(shutil.which(name, path=searched) for name in DEFAULT_RUNTIMES):

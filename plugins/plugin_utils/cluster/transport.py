@@ -70,8 +70,13 @@ class Transport:
         media_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"Accept": "application/json", "Content-Type": media_type, "User-Agent": "gpunode.k8s"}
         for credential in self._configuration.auth_settings().values():
-            if credential["value"]:
-                headers[credential["key"]] = credential["value"]
+            # A token's file usually ends in a newline.
+            value = (credential["value"] or "").strip()
+            if not (value.isascii() and value.isprintable()):
+                # http.client's own error would quote it.
+                raise GpunodeError("The kubeconfig's token is not one line of ASCII text. Fetch it again.")
+            if value:
+                headers[credential["key"]] = value
         try:
             return self._pool.request(
                 method, self.server + target, body=body, headers=headers, timeout=_REQUEST_TIMEOUT, retries=0

@@ -87,12 +87,13 @@ class Remote:
         trial: list[tuple[str, str]],
         restart: bool,
         needed: Features,
+        dropped: Sequence[str] = (),
     ) -> bool:
         """Returns whether the service was restarted, which it also is if a killed run owes that."""
         restart = restart or survey.restart_owed
         if not (changes or restart or survey.leftovers):
             return False
-        order = Order(survey.snapshot, changes, trial if survey.validates else [], restart, needed)
+        order = Order(survey.snapshot, changes, trial if survey.validates else [], restart, needed, dropped)
         return bool(self._call(order=order.pack())["restarted"])
 
     def _call(self, **arguments: Any) -> Result:

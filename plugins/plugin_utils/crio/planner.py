@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ...module_utils.containerd.live import SPEC_DIR, Features, reads_our_specs
@@ -57,7 +57,8 @@ def plan(node: Node, wanted: Wanted) -> Plan:
     warnings = []
     if wanted.present:
         _check_release(node.release, wanted)
-        values = {k: v for k, v in {**values, **_additions(node, theirs, wanted)}.items() if v is not None}
+        fresh = _additions(node, theirs, _with_kept(wanted, values))
+        values = {k: v for k, v in {**values, **fresh}.items() if v is not None}
     if theirs.default_runtime == HANDLER not in theirs.handlers and "nvidia_runtime" in {*held} - {*values}:
         values["nvidia_runtime"] = held["nvidia_runtime"]
         origin = theirs.origins["default_runtime"]
@@ -79,6 +80,16 @@ def _check_release(release: Release, wanted: Wanted) -> None:
                 f"{feature.upper()} needs CRI-O {since[0]}.{since[1]} or later, and this is "
                 f"{release[0]}.{release[1]}. Upgrade CRI-O, or do without {feature.upper()}."
             )
+
+
+def _with_kept(wanted: Wanted, kept: Mapping[str, Any]) -> Wanted:
+    """What stays without being asked for is a copy too, and CRI-O does not start with a stale monitor."""
+    if "cdi" in kept:
+        wanted = replace(wanted, cdi=True)
+    if "nvidia_runtime" in kept and not wanted.handler:
+        program = kept["nvidia_runtime"].get("runtime_path")
+        wanted = replace(wanted, nvidia_runtime=True, nvidia_binary=program)
+    return wanted
 
 
 def _additions(node: Node, theirs: Config, wanted: Wanted) -> dict[str, Any]:

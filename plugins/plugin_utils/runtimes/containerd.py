@@ -44,9 +44,9 @@ def converge(remote: Remote, survey: Survey, wanted: planner.Wanted) -> Outcome:
 def carry_out(remote: Remote, survey: Survey, plan: planner.Plan, present: bool = True) -> Outcome:
     """Edit the config, and restart a daemon that would then run with other settings than it has."""
     stale = bool(survey.live and plan.needed.lacking(survey.live))
-    restarted = remote.apply(
-        survey, plan.changes, plan.trial, plan.before != plan.after or stale, plan.needed
-    )
+    restart = plan.before != plan.after or stale
+    dropped = sorted(plan.before.runtimes.keys() - plan.after.runtimes.keys())
+    restarted = remote.apply(survey, plan.changes, plan.trial, restart, plan.needed, dropped)
     warnings = list(plan.warnings)
     if remote.service and present and not (survey.live or survey.stopped or restarted):
         warnings.append(
@@ -73,6 +73,7 @@ def configured(settings: Settings) -> Outcome:
         nri_socket=settings.nri_socket,
         default_runtime=settings.default_runtime,
         runtimes=sorted(settings.runtimes),
+        spec_dirs=settings.spec_dirs,
     )
 
 

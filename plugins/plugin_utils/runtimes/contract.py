@@ -13,8 +13,8 @@ from ..action import ControllerAction
 class Wanted:
     cdi: bool
     """False leaves CDI as it is: pods that got their GPUs through it need it when a container restarts."""
-    nri: bool
-    """False takes back our own edit."""
+    nri: bool | None
+    """False takes back our own edit, and None leaves it as it is."""
     handler: bool | None
     """Whether to have the handler `nvidia`. False takes back our own, and None leaves it as it is."""
     handler_binary: str | None
@@ -45,6 +45,7 @@ class Outcome:
     nri_socket: str
     default_runtime: str
     runtimes: list[str]
+    spec_dirs: list[str]
     edited: list[str] = field(default_factory=list)
     """The admin's files that hold settings of ours."""
     files: list[str] = field(default_factory=list)

@@ -77,4 +77,5 @@ def _outcome(config: Config) -> Outcome:
         nri_socket=config.values["nri_listen"],
         default_runtime=live.default_runtime,
         runtimes=sorted(live.handlers),
+        spec_dirs=live.spec_dirs,
     )

@@ -1,4 +1,8 @@
 ---
+- name: Give up the claim that a node without GPUs has on the RuntimeClass
+  gpunode.k8s.node_runtime_class:
+  when: ansible_facts.gpunode.provisioned and not ansible_facts.gpunode.gpu_node
+
 - name: Leave a host without GPUs alone
   ansible.builtin.meta: end_role
   when: not ansible_facts.gpunode.gpu_node
@@ -9,3 +13,4 @@
 
 - name: Create the RuntimeClass nvidia, or delete it where NRI takes its place
   gpunode.k8s.node_runtime_class:
+  when: not __container_runtime_config.withheld

@@ -24,6 +24,7 @@
     unit: "{{ lookup('ansible.builtin.template', 'gpunode-nri.service.j2') }}"
     release: "{{ __node_tools_program.release | default(ansible_facts.gpunode.release) }}"
     socket: "{{ __nri_plugin_runtime.nri_socket }}"
+    spec_dirs: "{{ __nri_plugin_runtime.spec_dirs }}"
     runtime_runs: "{{ ansible_facts.gpunode.runtime.running }}"
     namespace: "{{ nri_plugin_namespace }}"
     management_namespaces: "{{ nri_plugin_management_namespaces }}"

@@ -8,6 +8,11 @@
     runtime: "{{ gpunode_runtime }}"
   register: __preflight_node
 
+- name: Read the config of a runtime that does not answer, as a mistake in it may be the cause
+  gpunode.k8s.node_runtime:
+    observe: true
+  when: ansible_facts.gpunode.gpu_node and ansible_facts.gpunode.doubt is not none and ansible_facts.gpunode.runtime is not none
+
 - name: Refuse a node that cannot be provisioned
   ansible.builtin.fail:
     msg: "{{ __preflight_node.problems }}"

@@ -5,4 +5,4 @@ __verify_rows: "{{ ansible_play_hosts_all | map('extract', hostvars, '__verify_r
 __verify_table: "{{ ansible_play_hosts_all | gpunode.k8s.verify_table(__verify_rows) }}"
 __verify_output_format: "{{ lookup('ansible.builtin.config', 'result_format', plugin_type='callback', plugin_name='default') }}"
 __verify_broken: "{{ (__verify_node.problems + __verify_node.plugin_problems) | length > 0 }}"
-__verify_guards_toolkit: "{{ gpunode_toolkit_enabled | bool and not container_toolkit_accept_visible_devices | default(false) | bool }}"
+__verify_guards_toolkit: "{{ not container_toolkit_accept_visible_devices | default(false) | bool }}"

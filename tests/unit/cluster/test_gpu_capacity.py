@@ -203,3 +203,16 @@ def test_a_bad_kubeconfig_is_named_and_never_quoted(tmp_path, text, context, mes
     with pytest.raises(GpunodeError, match=message) as error:
         Cluster(str(tmp_path / "config"), context)
     assert "secret-token" not in str(error.value)
+
+
+def test_a_token_may_end_in_a_newline_and_a_broken_one_is_not_shown(api):
+    def ask(token):
+        text = KUBECONFIG.format(port=api.server_port).replace("secret-token", json.dumps(token))
+        api.kubeconfig.write_text(text)
+        return lookup.by_name(Cluster(str(api.kubeconfig), None), "a")
+
+    api.nodes = [node("a")]
+    assert ask("secret-token\n").name == "a"
+    with pytest.raises(GpunodeError, match="not one line") as error:
+        ask("secret\ntoken")
+    assert "secret" not in str(error.value)

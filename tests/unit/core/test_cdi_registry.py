@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from gpunode.core.cdi.registry import resolvable_devices, resolve
+from gpunode.core.cdi.registry import load, resolvable_devices, resolve
+from gpunode.core.errors import GpunodeError
 
 
 def device(name="a", **edits):
@@ -108,3 +109,15 @@ def test_a_file_that_is_no_spec_is_skipped(tmp_path, content):
     (tmp_path / "bad.yaml").write_bytes(content)
 
     assert set(resolvable_devices([tmp_path])) == set()
+
+
+def test_an_unreadable_file_does_not_hide_the_others(tmp_path):
+    def guarded(path):
+        if path.name == "other.json":
+            raise GpunodeError("Permission denied")
+        return load(path)
+
+    write(tmp_path / "a.json")
+    write(tmp_path / "other.json", kind="y.org/fpga")
+    found = resolve([tmp_path], guarded)
+    assert (list(found.devices), list(found.invalid)) == (["x.org/gpu=a"], [tmp_path / "other.json"])

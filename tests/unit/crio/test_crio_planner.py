@@ -110,6 +110,18 @@ def test_our_handler_stays_while_the_admin_makes_it_the_default(packaged):
     assert "50-admin" in result.warnings[0]
 
 
+def test_copies_that_only_stay_follow_their_originals_too(packaged):
+    packaged.write("40", '[crio.runtime]\ncdi_spec_dirs = ["/old"]\n')
+    packaged.run(nvidia_runtime=True)
+    packaged.write("40", '[crio.runtime]\ncdi_spec_dirs = ["/new"]\n')
+    packaged.write("50", handler("crun", monitor_path="/new/conmon"))
+    after = packaged.run(cdi=None).after
+    assert after.values["cdi_spec_dirs"] == ["/new", "/var/run/cdi"]
+    assert (
+        after.handlers["nvidia"].items() >= {"monitor_path": "/new/conmon", "runtime_path": TOOLKIT}.items()
+    )
+
+
 def test_unset_keeps_and_false_takes_back(packaged):
     packaged.write("20-site", SITE)
     text = packaged.run(**ALL).text

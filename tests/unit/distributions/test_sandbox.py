@@ -62,3 +62,10 @@ def test_a_path_stays_text():
     assert '/my "$$k0s" 5%%' in unit["ExecStartPre"]
     with pytest.raises(GpunodeError, match="control character"):
         settings("/a\nUser=x", "/run/k0s/containerd.sock")
+
+
+def test_the_folder_of_the_nri_socket_is_not_hidden():
+    facts = {"kubelet": {"root": "/var/lib/kubelet"}, "runtime": {"socket": "/run/crio/crio.sock"}}
+    text = unit_sandbox(facts, nri=True, nri_socket="/var/run/crio/nri.sock")
+    assert "-/run/containerd" in text
+    assert "-/run/crio" not in text

@@ -36,8 +36,16 @@ def test_the_kubelets_endpoint_decides_between_two_running_runtimes(detect):
     assert detect(kubelet=KUBELET, runtimes=[CONTAINERD, CRIO]).runtime == CONTAINERD
 
 
-def test_a_joined_kubelet_is_never_given_another_runtime(detect):
-    assert detect(kubelet=KUBELET, runtimes=[replace(CONTAINERD, running=False), CRIO]).runtime is None
+def test_a_joined_kubelet_is_never_given_another_runtime(detect, monkeypatch, tmp_path):
+    monkeypatch.setattr(detection.rollout, "PENDING_FOLDER", tmp_path)
+    assert detect(kubelet=KUBELET, runtimes=[CRIO]).runtime is None
+    down = replace(CONTAINERD, running=False)
+    found = detect(kubelet=KUBELET, runtimes=[down, CRIO])
+    assert found.runtime == down
+    assert "systemctl start containerd" in found.doubt
+    assert detect("containerd", KUBELET, [down]).doubt is None
+    (tmp_path / "containerd.service.pending.json").touch()
+    assert detect(kubelet=KUBELET, runtimes=[down]).doubt is None
 
 
 @pytest.mark.parametrize(

@@ -48,6 +48,8 @@ def test_envvar_passes_with_the_opt_out_or_beside_a_strategy_that_works():
     ("named", "given", "message"),
     [
         ("volume-mounts", {"gpunode_nri_enabled": True}, "needs the RuntimeClass"),
+        ("envvar", {"gpunode_nri_enabled": True, "container_runtime_nvidia_default": True}, "overwrites"),
+        ("cdi-annotations, cdiAnnotationPrefix: a.example/", {}, "needs annotations"),
         ("envvar", {}, "container_toolkit_accept_visible_devices: true"),
         ("[volume-mounts, cdi-cri]", {"gpunode_cdi_enabled": False}, "needs CDI"),
         ("volume-mounts", {"container_runtime_nvidia_handler": False}, "only under the runtime's nvidia"),

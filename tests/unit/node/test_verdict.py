@@ -88,6 +88,7 @@ def row(deploy=True, runtime=None, names=(GPU,), facts=None, runtime_class=True,
         "strategies": ["cdi-cri"],
         "toolkit_takes_mounts": False,
         "toolkit_takes_variable": True,
+        "toolkit_takes_annotations": True,
     }
     resources = {name: {"capacity": 2, "allocatable": 1} for name in names}
     totals = {"capacity": 2 * len(names), "allocatable": len(names)}
@@ -159,3 +160,10 @@ def test_the_runtime_is_named(name, distribution, cell, words):
         f"NRI is off in {words}",
         f"CDI is off in {words}",
     ]
+
+
+@pytest.mark.parametrize("annotations", [True, False])
+def test_a_toolkit_that_reads_annotations_fails_a_node_with_crio(annotations):
+    crio = {"runtime": {"name": "crio", "version": "1.34.1", "distribution": None}}
+    toolkit = {"toolkit_takes_variable": False, "toolkit_takes_annotations": annotations}
+    assert row(runtime={"runtimes": ["nvidia"]}, facts=crio, guarded=True, **toolkit)["failed"] == annotations

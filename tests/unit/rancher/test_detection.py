@@ -1,5 +1,7 @@
 """Detection on real files in a temporary folder. Only systemctl is a stand-in."""
 
+import os
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -7,6 +9,7 @@ import pytest
 from ansible_collections.gpunode.k8s.plugins.module_utils.distributions import k3s, rke2
 from ansible_collections.gpunode.k8s.plugins.module_utils.distributions.rancher import detection, service
 from ansible_collections.gpunode.k8s.plugins.module_utils.distributions.rancher.startup import Startup
+from ansible_collections.gpunode.k8s.plugins.module_utils.node import systemd
 
 
 class Host:
@@ -41,6 +44,7 @@ def host(tmp_path, monkeypatch):
     monkeypatch.setattr(service, "CONFIG_ROOT", tmp_path / "etc")
     monkeypatch.setattr(service, "run", lambda argv: SimpleNamespace(stdout=host.units[argv[-1]]))
     monkeypatch.setattr(detection, "SOCKET", str(tmp_path / "containerd.sock"))
+    monkeypatch.setattr(systemd, "started_at", lambda _: time.time() + 60)
     return host
 
 
@@ -143,3 +147,14 @@ def test_what_the_next_start_finds(host):
     assert Startup.read("k3s", "k3s.service").overruled_by == f"default-runtime in {later}"
     host.install("k3s", "server --default-runtime crun")
     assert "the flag --default-runtime=crun" in Startup.read("k3s", "k3s.service").overruled_by
+
+
+def test_the_admins_files_that_are_newer_than_the_start_are_untried(host):
+    host.install("k3s", "server")
+    host.write("etc/k3s/config.yaml")
+    later = [host.write(f"etc/k3s/config.yaml.d/{name}.yaml") for name in ("site", "99-gpunode")]
+    for path in later:
+        os.utime(path, (0, time.time() + 120))
+    assert Startup.read("k3s", "k3s.service").untried == [str(later[0])]
+    host.install("k3s", "server", state="inactive")
+    assert Startup.read("k3s", "k3s.service").untried == []

@@ -207,3 +207,25 @@ def test_only_lines_that_are_always_rendered_show_a_pending_edit():
     text += "{{ end -}}\n{{/* x\n}} */}}\ne = 1\n"
     assert not Template("t", text).is_newer_than("a = 1\nb = 2\ne = 1\n")
     assert Template("t", text).is_newer_than("a = 1\nb = 2\ne = 2\n")
+
+
+@pytest.mark.parametrize("toolkit", [TOOLKIT, None])
+def test_a_machine_image_shows_the_handler_that_its_first_start_brings(node, toolkit):
+    image = node("1.7", started=False)
+    startup = Startup(["/usr/bin"], toolkit, str(image.options), None, None)
+
+    def handlers():
+        files = layout.Layout(image.snapshot(), image.release)
+        return sorted(planner.as_it_stands("k3s", files, startup).runtimes)
+
+    assert ("nvidia" in handlers()) == bool(toolkit)
+    image.play(replace(USUAL, cdi=False, handler_binary=toolkit), toolkit_runtime=toolkit)
+    assert handlers() == sorted(image.start(toolkit).runtimes) == ["nvidia", "runc"]
+
+
+@pytest.mark.parametrize(("action", "message"), [("if .X", "has no"), ("end", "closes nothing")])
+def test_a_block_without_its_pair_is_reported_with_its_line(action, message):
+    paired = BASE + "{{ if .Y }}{{ else if .Z }}{{- end }}\n"
+    Template(V3, paired).check_blocks_end()
+    with pytest.raises(GpunodeError, match=f"line 3: .*{message}"):
+        Template(V3, f"{paired}{{{{ {action} }}}}\n").check_blocks_end()

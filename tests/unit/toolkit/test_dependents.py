@@ -39,6 +39,8 @@ def container(*env, name="ml/train/main", pid=WITH_GPUS, capabilities=None, args
         (container("NVIDIA_VISIBLE_DEVICES=", "CUDA_VERSION=8.0"), False),
         (container(ALL, capabilities=PRIVILEGED), False),
         (container(ALL, mounts=[MOUNT]), False),
+        (container(ALL, mounts=[MOUNT], annotations={"applied": '{"nvidia.com/gpu": "a=1"}'}), False),
+        (container(annotations={"site.example/a": "nvidia.com/gpu=0,nvidia.com/gpu=1"}), True),
         (container(ALL, annotations={"cdi.k8s.io/a": "nvidia.com/gpu=0"}), True),
         (container("NVIDIA_VISIBLE_DEVICES=void", annotations={"cdi.k8s.io/a": "nvidia.com/gpu=0"}), False),
     ],
@@ -74,7 +76,8 @@ def test_a_long_list_is_cut(proc):
     [
         ("envvar", False, "ignores the variable"),
         ("envvar", True, None),
-        ("annotations under the cdiAnnotationPrefix a/", True, "Remove cdiAnnotationPrefix"),
+        ("annotations under the cdiAnnotationPrefix a/", False, "ignores annotations"),
+        ("annotations under the cdiAnnotationPrefix a/", True, None),
     ],
 )
 def test_a_handler_alone_does_not_deliver(strategy, takes_variable, message):

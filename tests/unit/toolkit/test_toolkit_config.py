@@ -18,6 +18,7 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit.settings impor
     Record,
     accepts,
     hidden_runtimes,
+    takes_annotations,
 )
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.toolkit_config import plan, same_settings
 
@@ -141,3 +142,13 @@ def test_a_record_that_cannot_be_read_is_refused(tmp_path, text, message):
     (tmp_path / "record.json").write_text(text)
     with pytest.raises(GpunodeError, match=message):
         Record.read(tmp_path / "record.json")
+
+
+@pytest.mark.parametrize(
+    ("value", "takes"), [("[]", False), ("[ # None.\r\n]", False), ('["a/"]', True), ('["a/"] # = []', True)]
+)
+def test_the_node_reads_the_annotation_prefixes(tmp_path, value, takes):
+    path = tmp_path / "config.toml"
+    assert takes_annotations(path)
+    path.write_text("# annotation-prefixes = []" + NO_ANNOTATIONS.replace("[]", value))
+    assert takes_annotations(path) == takes

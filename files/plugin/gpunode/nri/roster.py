@@ -21,6 +21,7 @@ class _Pod:
     name: str  # With its namespace.
     unclaimed: set[str]  # The names in its keys that no container has had.
     missed: dict[str, str] = field(default_factory=dict)  # Container IDs by name.
+    started: bool = False  # The runtime also lists the sandboxes of pods that have ended.
 
 
 class Roster:
@@ -33,7 +34,8 @@ class Roster:
 
     @property
     def unclaimed(self) -> list[str]:
-        return sorted({f"{pod.name}/{name}" for pod in self._pods.values() for name in pod.unclaimed})
+        started = (pod for pod in self._pods.values() if pod.started)
+        return sorted({f"{pod.name}/{name}" for pod in started for name in pod.unclaimed})
 
     def start_over(self, pods: Iterable[api.PodSandbox]) -> None:
         """Keep only which names these pods have had, since an init container that ended is not listed."""
@@ -43,6 +45,7 @@ class Roster:
 
     def creating(self, pod: api.PodSandbox, container: api.Container) -> None:
         entry = self._entry(pod)
+        entry.started = True
         entry.missed.pop(container.name, None)
         entry.unclaimed.discard(container.name)
         if entry.unclaimed and container.name not in keys.named_containers(pod.annotations):
@@ -57,7 +60,10 @@ class Roster:
     def running(self, pod: api.PodSandbox, container: api.Container, registry: Registry) -> None:
         entry = self._entry(pod)
         entry.unclaimed.discard(container.name)
-        if container.state != api.Container.STOPPED and _went_without(pod, container, registry):
+        if container.state == api.Container.STOPPED:
+            return
+        entry.started = True
+        if _went_without(pod, container, registry):
             entry.missed[container.name] = container.id
             log.warning(
                 "%s/%s runs without the devices that its pod's annotation asks for. Delete the pod.",

@@ -12,7 +12,7 @@ from ..files import read_text
 from .device_nodes import gives_a_gpu
 from .encoding import decode
 from .names import GENERATED_FOLDER, STATIC_FOLDER
-from .schema import InvalidSpecError, Spec
+from .schema import Spec
 
 DEFAULT = (STATIC_FOLDER, GENERATED_FOLDER)
 
@@ -55,7 +55,7 @@ def resolve(folders: Iterable[Path] = DEFAULT, load: Callable[[Path], Spec] = lo
     for path in (path for folder in _distinct(folders) for path in _spec_paths(folder)):
         try:
             spec = found.specs[path] = load(path)
-        except InvalidSpecError as error:
+        except GpunodeError as error:  # It is invalid, or this process may not read it.
             found.invalid[path] = str(error)
             continue
         for device in spec["devices"]:

@@ -61,14 +61,19 @@ class Service:
     def data_dir(self) -> Path:
         return Path("/", self.option("data-dir") or f"/var/lib/rancher/{self.program}")
 
-    def settings(self, name: str, without: Path | None = None) -> list[Setting]:
-        """An option's values, the strongest last. A later file replaces or appends, and flags append."""
+    @property
+    def files(self) -> list[Path]:
+        """The config files, in the order in which they are read."""
         drop_ins = [
             path for path in self.drop_in_folder.glob("*") if path.suffix.lower() in (".yaml", ".yml")
         ]
+        return [path for path in (self.config_file, *sorted(drop_ins)) if path.is_file()]
+
+    def settings(self, name: str, without: Path | None = None) -> list[Setting]:
+        """An option's values, the strongest last. A later file replaces or appends, and flags append."""
         found: list[Setting] = []
-        for path in [self.config_file, *sorted(drop_ins)]:
-            if path != without and path.is_file():
+        for path in self.files:
+            if path != without:
                 for appends, values in options_file.read(path, name):
                     found = [*(found if appends else ()), *(Setting(value, path) for value in values)]
         found += [Setting(value, None) for value in self._flags(name)]

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ...core.errors import GpunodeError
+from ...node import systemd
 from . import service as services
 
 _OPTIONS_FILE = "99-gpunode.yaml"
@@ -22,6 +23,8 @@ class Startup:
     """The option as it is without our drop-in."""
     overruled_by: str | None
     """What sets that option after our drop-in."""
+    untried: list[str] = field(default_factory=list)
+    """The admin's config files that were written after the unit started."""
 
     @classmethod
     def read(cls, program: str, unit: str) -> Startup:
@@ -35,10 +38,16 @@ class Startup:
                 overruled_by = f"the flag --default-runtime={default} of {unit}"
             elif file.parent == ours.parent and file.name > ours.name:
                 overruled_by = f"default-runtime in {file}"
+        started = systemd.started_at(unit) if service.running else None
         return cls(
             search_path=service.search_path.split(":"),
             toolkit_runtime=shutil.which("nvidia-container-runtime", path=service.search_path),
             options_file=str(ours),
             default_runtime=default or None,
             overruled_by=overruled_by,
+            untried=[
+                str(path)
+                for path in service.files
+                if started and path != ours and path.stat().st_mtime > started
+            ],
         )

@@ -10,7 +10,7 @@ from ....module_utils.containerd.live import Features, Live, essentials
 from ....module_utils.core.errors import GpunodeError
 from ....module_utils.distributions.rancher.startup import Startup
 from ...action import ControllerAction
-from ...containerd.remote import Remote, diffs
+from ...containerd.remote import Remote, Survey, diffs
 from .. import containerd
 from ..contract import Outcome, Wanted
 from . import layout, planner
@@ -20,11 +20,7 @@ _NAMES = {"k3s": "k3s", "rke2": "RKE2"}
 
 def ensure(action: ControllerAction, runtime: Mapping[str, Any], wanted: Wanted) -> Outcome:
     unit = runtime["unit"]
-    found = action.on_node(
-        "node_rancher", distribution=runtime["distribution"], unit=unit, executable=runtime["executable"]
-    )
-    startup, remote = Startup(**found["startup"]), _remote(action, runtime, found["unpacked"])
-    survey = remote.survey([*layout.paths(runtime["config"]), startup.options_file])
+    startup, remote, survey = _survey(action, runtime)
     files = layout.Layout(survey.snapshot, survey.release)
     plan = planner.plan(_NAMES[runtime["distribution"]], files, startup, wanted)
     before, after, needed = survey.config.settings(), plan.result.after, _needed(plan)
@@ -35,7 +31,10 @@ def ensure(action: ControllerAction, runtime: Mapping[str, Any], wanted: Wanted)
     restart = survey.live is not None and (differs or _is_behind(survey.live, plan, needed))
     if restart or plan.changes:
         _check_template_is_in_effect(files, unit)
-    restarted = remote.apply(survey, plan.changes, plan.result.trial, restart, needed)
+    if restart and startup.untried:
+        raise _untried(startup.untried[0], unit)
+    dropped = sorted(before.runtimes.keys() - after.runtimes.keys())
+    restarted = remote.apply(survey, plan.changes, plan.result.trial, restart, needed, dropped)
     warnings = list(plan.result.warnings)
     if remote.service and not (survey.live or survey.stopped or restarted):
         warnings.append(
@@ -54,7 +53,20 @@ def ensure(action: ControllerAction, runtime: Mapping[str, Any], wanted: Wanted)
 
 
 def observe(action: ControllerAction, runtime: Mapping[str, Any]) -> Outcome:
-    return containerd.observed(_remote(action, runtime, runtime["running"]).survey())
+    if runtime["running"]:
+        return containerd.observed(_remote(action, runtime, unpacked=True).survey())
+    # The generated config is stale, or on a machine image missing.
+    startup, _, survey = _survey(action, runtime)
+    files = layout.Layout(survey.snapshot, survey.release)
+    return containerd.configured(planner.as_it_stands(_NAMES[runtime["distribution"]], files, startup))
+
+
+def _survey(action: ControllerAction, runtime: Mapping[str, Any]) -> tuple[Startup, Remote, Survey]:
+    found = action.on_node(
+        "node_rancher", **{name: runtime[name] for name in ("distribution", "unit", "executable")}
+    )
+    startup, remote = Startup(**found["startup"]), _remote(action, runtime, found["unpacked"])
+    return startup, remote, remote.survey([*layout.paths(runtime["config"]), startup.options_file])
 
 
 def _remote(action: ControllerAction, runtime: Mapping[str, Any], unpacked: bool) -> Remote:
@@ -86,10 +98,15 @@ def _is_behind(live: Live, plan: planner.Plan, needed: Features) -> bool:
 
 
 def _check_template_is_in_effect(files: layout.Layout, unit: str) -> None:
-    """A restart would also try the admin's edit, which can be neither validated nor rolled back."""
+    files.template.check_blocks_end()
     generated = files.snapshot.texts[files.snapshot.root]
     if generated is not None and files.template.is_newer_than(generated):
-        raise GpunodeError(
-            f"{files.template.path} has changed since {unit} last started, so its result is not known. "
-            f"Run `systemctl restart {unit}`, then the play again."
-        )
+        raise _untried(files.template.path, unit)
+
+
+def _untried(path: str, unit: str) -> GpunodeError:
+    """A restart would also try the admin's edit, which can be neither validated nor rolled back."""
+    return GpunodeError(
+        f"{path} has changed since {unit} last started, so its result is not known. "
+        f"Run `systemctl restart {unit}`, then the play again."
+    )

@@ -17,7 +17,7 @@ from ....module_utils.distributions.rancher.startup import Startup
 from ...containerd import planner
 from ...containerd.config_file import ConfigFile, Edit
 from ...containerd.document import dotted
-from ...containerd.effective import Config
+from ...containerd.effective import Config, Settings
 from ...containerd.loader import load
 from ..contract import Wanted
 from . import rendering, tables
@@ -73,6 +73,17 @@ def plan(name: str, layout: Layout, startup: Startup, wanted: Wanted) -> Plan:
     )
 
 
+def as_it_stands(name: str, layout: Layout, startup: Startup) -> Settings:
+    """What the next start gives with the files that are there."""
+    default = layout.snapshot.texts[startup.options_file] is not None
+    kept = Wanted(False, ".nri" in _ours(layout), None, startup.toolkit_runtime, default)
+    return plan(name, layout, startup, kept).result.after
+
+
+def _ours(layout: Layout) -> str:
+    return layout.template.block + "".join(layout.snapshot.texts[path] or "" for path in layout.drop_ins)
+
+
 def _toolkit(startup: Startup, wanted: Wanted) -> str | None:
     """The NVIDIA runtime that the next start finds. In check mode it may not be installed yet."""
     coming = wanted.handler_binary
@@ -82,7 +93,7 @@ def _toolkit(startup: Startup, wanted: Wanted) -> str | None:
 
 def _goal(layout: Layout, wanted: Wanted) -> planner.Wanted:
     """Our files are written from scratch, so what is to stay in them has to be asked for again."""
-    ours = layout.template.block + "".join(layout.snapshot.texts[path] or "" for path in layout.drop_ins)
+    ours = _ours(layout)
     stays = wanted.handler is None and ".runtimes.nvidia]" in ours
     return planner.Wanted(
         cdi=wanted.cdi or "enable_cdi" in ours or "cdi_spec_dirs" in ours or None,

@@ -78,6 +78,21 @@ class Template:
                 depth += bool(_OPENS.match(piece)) - (piece == "end")
         return "".join(f"{line}\n" for line in text.splitlines() if "\0" not in line)
 
+    def check_blocks_end(self) -> None:
+        """Go's templates do not parse otherwise."""
+        opened: list[int] = []
+        text = self.text or ""
+        for action in _ACTION.finditer(text):
+            line = text.count("\n", 0, action.start()) + 1
+            if _OPENS.match(action[1]):
+                opened.append(line)
+            elif action[1] == "end" and not opened:
+                raise GpunodeError(f"{self.path}, line {line}: this `end` closes nothing. Delete it.")
+            elif action[1] == "end":
+                opened.pop()
+        if opened:
+            raise GpunodeError(f"{self.path}, line {opened[-1]}: this block has no `{{{{ end }}}}`. Add one.")
+
     def is_newer_than(self, config: str) -> bool:
         """Whether it has a line that a rendered config lacks."""
         lines = (line.strip() for line in self.certain_text().splitlines())
