@@ -95,7 +95,18 @@ class Pod:
         self._kubectl("delete", "pod", self.name)
 
     def run(self, script: str, container: str = "main") -> str:
-        return self._kubectl("exec", self.name, f"--container={container}", "--", "sh", "-c", script)
+        def attempt() -> list[str]:
+            try:
+                return [
+                    self._kubectl("exec", self.name, f"--container={container}", "--", "sh", "-c", script)
+                ]
+            except LabError as error:
+                # After a restart of the runtime, the kubelet takes a few seconds to dial it again.
+                if "Error while dialing" in str(error):
+                    return []
+                raise
+
+        return wait_until("the kubelet to reach the runtime", attempt, 20)[0]
 
     def assigned(self) -> set[str]:
         """The device IDs that the kubelet's own checkpoint gives this pod."""
