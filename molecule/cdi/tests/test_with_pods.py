@@ -4,9 +4,7 @@ import json
 
 import pytest
 
-from lab import toolkit
 from lab.images import GLIBC_IMAGE
-from lab.layout import real_binary
 from lab.observe import record
 from lab.sim import mig
 from lab.wait import wait_until
@@ -74,9 +72,7 @@ def test_without_a_toolkit_pods_get_their_gpus_and_load_the_libraries(lab, play,
 def test_with_nvidia_ctk_too_and_while_persistenced_is_stopped(play, a100, pod):
     a100.run("systemctl start nvidia-persistenced")
     assert "built-in generator" not in roles(play, "container_toolkit", "cdi").text
-    if real_binary("nvidia-ctk"):
-        toolkit.install_real(a100)
-        assert "Generator: nvidia-ctk" in a100.run("gpunode cdi generate").stdout
+    assert "Generator: nvidia-ctk" in a100.run("gpunode cdi generate").stdout
     a100.run("systemctl stop nvidia-persistenced")
 
     assert hooks(a100) == {HOOK}

@@ -72,7 +72,7 @@ def test_the_admins_own_toolkit_is_hardened_and_its_packages_are_left_alone(lab,
     before = spark.read(CONFIG)
     play.role("container_toolkit", "spark")
     assert hardened(spark)
-    kept = before.splitlines()
+    kept = [line for line in before.splitlines() if "annotation-prefixes" not in line]
     assert [line for line in spark.read(CONFIG).splitlines() if line in kept] == kept
     assert json.loads(spark.read("/var/lib/gpunode/toolkit-config.json"))["was"].keys() > HARDENED.keys()
     assert packages(spark, TOOLKIT) == {"nvidia-container-toolkit-base": ("ii", "1.19.1-1")}

@@ -97,8 +97,9 @@ def test_a_flag_that_would_override_us_is_refused(play, node):
 def test_absent_restores_the_node_and_a_missed_restart_is_made_up_for(play, node):
     ours = node.read(OURS)
     node.run(f"rm {OURS}")
-    assert "CDI" in play.role("verify", NODE, fails=True).row(NODE)
+    outcome = play.role("verify", NODE, fails=True)
     node.run(f"cat > {OURS}", stdin=ours)
+    assert "CDI is off in CRI-O or in its config" in outcome.text
 
     configure(play, state="absent")
     assert "nvidia" not in live(node)["runtime"]["runtimes"]
