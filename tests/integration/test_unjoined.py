@@ -18,14 +18,19 @@ def fresh(lab):
     lab.off(NODE)
 
 
-def test_it_is_provisioned_without_a_kubeconfig(play, fresh):
-    outcome = play.playbook("site.yml", NODE, **NO_CLUSTER)
+@pytest.fixture(scope="module")
+def outcome(play, fresh):
+    return play.playbook("site.yml", NODE, **NO_CLUSTER)
+
+
+def test_it_is_provisioned_without_a_kubeconfig(outcome):
     assert outcome.row(NODE).endswith(" - ok, but the cluster was not checked, as the node has not joined")
     assert "kubeconfig" not in outcome.text
 
 
 @pytest.mark.slow
-def test_a_second_run_changes_nothing(play, fresh):
+@pytest.mark.usefixtures("outcome")
+def test_a_second_run_changes_nothing(play):
     assert play.playbook("site.yml", NODE, **NO_CLUSTER).changed == {NODE: 0}
 
 

@@ -3,7 +3,8 @@ argument_specs:
   main:
     short_description: Configure the device plugin and run it under systemd
     description:
-      - Runs C(gpunode serve) as C(gpunode-device-plugin.service), sandboxed and with no cluster credentials. It needs a loaded driver, and the CDI specs or the toolkit.
+      - Runs C(gpunode serve) as C(gpunode-device-plugin.service), sandboxed and with no cluster credentials.
+        It needs a loaded driver, and the CDI specs or the toolkit.
       - Joins the file, the config and the short variables into C(/etc/gpunode/device-plugin.yaml), which it replaces outright.
         Two that give one key different values are refused.
       - The result has to pass C(gpunode config check) on the node, and then applies without a restart. Neither that nor a restart disturbs running pods.
