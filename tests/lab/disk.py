@@ -1,7 +1,9 @@
 """A bare node's disk: the files that make the shared root a kubeadm-style worker."""
 
 import json
+import os
 import shutil
+import stat
 import uuid
 from pathlib import Path
 
@@ -110,6 +112,12 @@ def write(path: Path, content: str | bytes | Path, mode: int = 0o644) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     path.chmod(mode)
+
+
+def hide(path: Path) -> None:
+    """Take a file of the shared root out of the overlay."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    os.mknod(path, stat.S_IFCHR, 0)
 
 
 def link(path: Path, target: str) -> None:

@@ -93,7 +93,7 @@ def survey(root: str, patterns: list[str], binary: Binary | None, service: Unit 
             "version": binary.version() if binary else None,
             "live": asdict(live) if live else None,
             "stopped": bool(daemon and daemon.stopped),
-            "restart_owed": bool(daemon and rollout.pending_path(daemon).exists()),
+            "restart_owed": bool(daemon and rollout.is_pending(daemon.id)),
             "leftovers": bool(snapshot.leftovers()),
         }
 
@@ -114,7 +114,7 @@ def apply(order: Order, binary: Binary | None, service: Unit | None, *, check_mo
         if Snapshot.take(root, order.snapshot.matches) != order.snapshot:
             raise GpunodeError(f"{root} or a file that it imports changed while this task ran. Run it again.")
         daemon = _daemon(service, root, binary) if order.restart else None
-        if daemon and daemon.stopped and not rollout.pending_path(daemon).exists():
+        if daemon and daemon.stopped and not rollout.is_pending(daemon.id):
             # Someone stopped it on purpose. It reads the new config when they start it.
             daemon = None
         if daemon:

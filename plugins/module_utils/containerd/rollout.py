@@ -37,10 +37,6 @@ class Pending:
     served_cri: bool
 
 
-def pending_path(daemon: Service) -> Path:
-    return _pending_path(daemon.id)
-
-
 def is_pending(unit: str) -> bool:
     return _pending_path(unit).exists()
 
@@ -77,7 +73,7 @@ def write(changes: list[Change]) -> None:
 
 def write_and_restart(changes: list[Change], daemon: Service, needed: Features) -> None:
     """Also finishes a run that was killed, with one restart for its changes and these."""
-    path = pending_path(daemon)
+    path = _pending_path(daemon.id)
     unfinished = _load(path)
     earlier = unfinished or Pending([], daemon.serves_cri())
     pending = Pending([*earlier.changes, *changes], earlier.served_cri)

@@ -77,7 +77,7 @@ def survey(
             "on_path": {name: shutil.which(name, path=search_path()) for name in ("crun", "runc")},
             "live": asdict(status.live) if status else None,
             "stopped": bool(daemon and daemon.stopped),
-            "restart_owed": bool(daemon and rollout.pending_path(daemon).exists()),
+            "restart_owed": bool(daemon and rollout.is_pending(daemon.id)),
         }
 
 
@@ -103,7 +103,7 @@ def apply(order: Order, binary: Binary | None, daemon: Daemon | None, *, check_m
         if daemon and not check_mode:
             _check_programs(order.needed)
         # Someone may have stopped it on purpose. It reads the new config when they start it.
-        if not order.restart or (daemon and daemon.stopped and not rollout.pending_path(daemon).exists()):
+        if not order.restart or (daemon and daemon.stopped and not rollout.is_pending(daemon.id)):
             daemon = None
         if daemon:
             daemon.check_restart_is_safe(order.expected, order.default_root)

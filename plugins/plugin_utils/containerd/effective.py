@@ -32,6 +32,9 @@ class Settings:
     default_runtime: str
     runtimes: Table
 
+    def handlers_missing_from(self, other: Settings) -> list[str]:
+        return sorted(self.runtimes.keys() - other.runtimes.keys())
+
 
 class Section(NamedTuple):
     """A plugin's table in one file."""

@@ -155,8 +155,12 @@ def _check_result(after: Config, wanted: Wanted) -> None:
         )
 
 
+def _our_program(config: Config) -> str | None:
+    return config.as_live().handlers.get(HANDLER, {}).get("runtime_path")
+
+
 def _needed(after: Config, wanted: Wanted) -> Features:
-    program = after.as_live().handlers.get(HANDLER, {}).get("runtime_path")
+    program = _our_program(after)
     return Features(
         cri=True,
         cdi=bool(wanted.cdi),
@@ -167,7 +171,7 @@ def _needed(after: Config, wanted: Wanted) -> Features:
 
 
 def _concerns(after: Config, wanted: Wanted) -> Iterator[str]:
-    program = after.as_live().handlers.get(HANDLER, {}).get("runtime_path")
+    program = _our_program(after)
     if wanted.handler and wanted.nvidia_binary and program != wanted.nvidia_binary:
         yield concerns.other_binary(program or HANDLER, wanted.nvidia_binary)
     program = after.handlers[after.default_runtime].get("runtime_path", "")

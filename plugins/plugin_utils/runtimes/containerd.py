@@ -45,7 +45,7 @@ def carry_out(remote: Remote, survey: Survey, plan: planner.Plan, present: bool 
     """Edit the config, and restart a daemon that would then run with other settings than it has."""
     stale = bool(survey.live and plan.needed.lacking(survey.live))
     restart = plan.before != plan.after or stale
-    dropped = sorted(plan.before.runtimes.keys() - plan.after.runtimes.keys())
+    dropped = plan.before.handlers_missing_from(plan.after)
     restarted = remote.apply(survey, plan.changes, plan.trial, restart, plan.needed, dropped)
     warnings = list(plan.warnings)
     if remote.service and present and not (survey.live or survey.stopped or restarted):

@@ -1,7 +1,5 @@
 """Turning a kubeadm worker's disk into that of a distribution which brings containerd and the kubelet."""
 
-import os
-import stat
 from pathlib import Path
 
 from .. import debian, disk, kubernetes
@@ -23,8 +21,7 @@ def copy_programs(folder: Path, *, containerd_2: bool, kubelet: str = "kubelet")
 def remove_kubeadm(machine: Machine, root: Path) -> None:
     """The kubelet's config and credentials stay, as lab-kubelet.yaml and lab-credentials."""
     for path in (*(f"usr/bin/{name}" for name in PROGRAMS), "usr/lib/systemd/system/containerd.service"):
-        (root / path).parent.mkdir(parents=True, exist_ok=True)
-        os.mknod(root / path, stat.S_IFCHR, 0)  # An overlay's whiteout.
+        disk.hide(root / path)
     for path in (
         "etc/containerd/config.toml",
         "etc/systemd/system/multi-user.target.wants/kubelet.service",

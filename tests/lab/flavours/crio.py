@@ -6,12 +6,10 @@ runs files/crio/stand_in.py.
 """
 
 import json
-import os
-import stat
 from pathlib import Path
 
 from .. import debian, images, ssh
-from ..disk import IMAGE_ARCHIVE, link, write
+from ..disk import IMAGE_ARCHIVE, hide, link, write
 from ..layout import FILES, Machine, real_binary
 from ..shell import LabError
 from ..sim.compiler import gcc
@@ -43,7 +41,7 @@ def lay_out(machine: Machine, root: Path) -> None:
     write(root / _PRIVATE / "runc", debian.containerd_2_layer() / "usr/sbin/runc", 0o755)
     (root / "etc/containerd/config.toml").unlink()
     for path in ("usr/bin/runc", "usr/sbin/runc", "usr/bin/containerd", f"{_UNITS}/containerd.service"):
-        _hide(root / path)
+        hide(root / path)
     kubelet = machine.folder / "kubelet/config.yaml"
     write(kubelet, kubelet.read_text().replace("/run/containerd/containerd.sock", "/var/run/crio/crio.sock"))
     (_real if real_binary("crio") else _stand_in)(root)
@@ -59,12 +57,6 @@ def booted(machine: Machine) -> None:
     ]
     unpack = ["mkdir /run/lab/images", f"tar -xf {IMAGE_ARCHIVE} -C /run/lab/images"]
     ssh.execute(machine, " && ".join([*unpack, *copies]))
-
-
-def _hide(path: Path) -> None:
-    """Take a file of the shared root out of the overlay."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    os.mknod(path, stat.S_IFCHR, 0)
 
 
 def _stand_in(root: Path) -> None:

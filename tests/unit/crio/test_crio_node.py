@@ -169,7 +169,7 @@ def test_a_killed_run_is_finished_and_can_still_be_rolled_back(etc, apply):
         apply(daemon)
     assert daemon.loaded == [{"99-gpunode.conf": TEXT}, {"99-gpunode.conf": TEXT}, {}]
     assert etc.contents() == {}
-    assert not rollout.pending_path(daemon).exists()
+    assert not rollout.is_pending(daemon.id)
 
 
 def test_the_folder_never_holds_a_temporary_file(etc, apply, monkeypatch):

@@ -33,7 +33,7 @@ def ensure(action: ControllerAction, runtime: Mapping[str, Any], wanted: Wanted)
         _check_template_is_in_effect(files, unit)
     if restart and startup.untried:
         raise _untried(startup.untried[0], unit)
-    dropped = sorted(before.runtimes.keys() - after.runtimes.keys())
+    dropped = before.handlers_missing_from(after)
     restarted = remote.apply(survey, plan.changes, plan.result.trial, restart, needed, dropped)
     warnings = list(plan.result.warnings)
     if remote.service and not (survey.live or survey.stopped or restarted):
