@@ -9,7 +9,10 @@ argument_specs:
       - With C(gpunode_cdi_enabled=false) a node gets only C(gpunode-devices.service), which keeps the device nodes.
     options:
       cdi_generator:
-        description: What finds the libraries and hooks. V(auto) is V(nvidia-ctk) where that is installed and works, else V(builtin).
+        description:
+          - What finds the libraries and hooks.
+          - V(auto) is V(nvidia-ctk) where that is installed and works, else V(builtin).
+          - See C(docs/cdi.md#the-two-generators).
         type: str
         choices: [auto, builtin, nvidia-ctk]
         default: auto

@@ -12,6 +12,9 @@ argument_specs:
         description: A version of 1.19.1 or later, or its first parts, in quotes. Unset keeps the installed one, or takes the newest.
         type: str
       container_toolkit_accept_visible_devices:
-        description: Has the toolkit honour C(NVIDIA_VISIBLE_DEVICES) in unprivileged containers. Any pod under the C(nvidia) handler can then take every GPU.
+        description:
+          - Has the toolkit honour C(NVIDIA_VISIBLE_DEVICES) in unprivileged containers.
+          - Any pod under the C(nvidia) handler can then take every GPU.
+          - See C(docs/toolkit.md#pods-that-rely-on-the-variable).
         type: bool
         default: false

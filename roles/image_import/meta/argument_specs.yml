@@ -7,21 +7,25 @@ argument_specs:
       - An image that the node has is not transferred. See M(gpunode.k8s.image_import).
     options:
       image_import_src:
-        description: Archives, or folders of them. Each is a docker-archive or an OCI archive, plain, gzip or zstd.
+        description:
+          - Archives, or folders of them.
+          - Each is a docker-archive or an OCI archive, plain, gzip or zstd.
+          - A relative path is sought beside the inventory, then as M(ansible.builtin.copy) would.
+          - See C(docs/images.md#archives).
         type: list
         elements: str
         default: []
       image_import_remote_src:
-        description: Whether they are on the node.
+        description: Whether the archives are on the node, and not on the controller.
         type: bool
         default: false
       image_import_state:
-        description: V(absent) removes the images that the archives hold, and those in O(image_import_names).
+        description: V(absent) removes the images that the archives hold, and those in O(image_import_names). See C(docs/images.md#removing).
         type: str
         choices: [present, absent]
         default: present
       image_import_names:
-        description: Images to remove.
+        description: Further images for V(absent) to remove.
         type: list
         elements: str
         default: []

@@ -7,6 +7,6 @@ argument_specs:
       - Each release gets a folder under C(/opt/gpunode/releases), and becomes C(current) once it has run. The one before stays as C(previous).
     options:
       node_tools_cache_dir:
-        description: Where the controller keeps the wheels.
+        description: Where the controller keeps downloads, unpacked bundles and the plugin's image.
         type: path
         default: ~/.cache/gpunode

@@ -12,7 +12,10 @@ argument_specs:
         description: How many GPUs the node must have. Unset accepts what the PCI bus has; V(0) marks a node whose GPUs were removed.
         type: int
       gpunode_allow_reboot:
-        description: Let the driver and MIG reboot a node whose GPUs are idle, where nothing else will do. V(false) stops and names the reason.
+        description:
+          - Let the driver and MIG reboot a node whose GPUs are idle, where nothing else will do.
+          - V(false) stops and names the reason.
+          - See C(docs/driver.md#reboots).
         type: bool
         default: false
       gpunode_reboot_timeout:
@@ -20,16 +23,19 @@ argument_specs:
         type: int
         default: 1800
       gpunode_runtime:
-        description: The container runtime, or the distribution that brings it. V(auto) takes the one that the kubelet uses.
+        description:
+          - The container runtime, or the distribution that brings it.
+          - V(auto) takes the one that the kubelet uses.
+          - See C(docs/runtimes.md#which-runtime-is-chosen).
         type: str
         choices: [auto, containerd, crio, k3s, rke2, k0s, microk8s]
         default: auto
       gpunode_cdi_enabled:
-        description: Give pods their GPUs through CDI. V(false) uses the toolkit's C(nvidia) runtime handler.
+        description: Give pods their GPUs through CDI. V(false) uses the toolkit's C(nvidia) runtime handler. See C(docs/toolkit.md#without-cdi).
         type: bool
         default: true
       gpunode_nri_enabled:
-        description: Run the NRI plugin, which gives containers the CDI devices that their pod's annotations list. It needs CDI.
+        description: Run the NRI plugin, which gives containers the CDI devices that their pod's annotations list. It needs CDI. See C(docs/nri.md).
         type: bool
         default: false
       gpunode_toolkit_enabled:
@@ -37,7 +43,7 @@ argument_specs:
         type: bool
         default: true
       gpunode_mirror_url:
-        description: A server that has NVIDIA's driver and toolkit repositories under NVIDIA's paths. Unset uses NVIDIA's own.
+        description: A server that has NVIDIA's driver and toolkit repositories under NVIDIA's paths. Unset uses NVIDIA's own. See C(docs/mirrors.md).
         type: str
       gpunode_mirror_fingerprints:
         description: The keys, besides NVIDIA's, that the mirror may sign with. Empty trusts the key that it first serves, with a warning.
@@ -45,27 +51,36 @@ argument_specs:
         elements: str
         default: []
       gpunode_mirror_ca_file:
-        description: A file on the controller with the certificates of the mirror's private authority. Nodes trust it for the mirror alone.
+        description: A file on the controller with the certificates of the mirror's private authority, in PEM or DER. Nodes trust it for the mirror alone.
         type: str
       gpunode_proxy:
         description: The URL of a proxy through which nodes download keys and packages, for the length of the play.
         type: str
       gpunode_no_proxy:
-        description: The hosts and domains that they reach directly.
+        description: The hosts and domains that nodes reach without that proxy.
         type: list
         elements: str
         default: []
       gpunode_bundle:
-        description: A file on the controller from the role C(gpunode.k8s.bundle). Packages, wheels and images then come from it alone.
+        description:
+          - A file on the controller from the role C(gpunode.k8s.bundle).
+          - Packages, wheels and images then come from it alone.
+          - See C(docs/air-gap.md).
         type: str
       gpunode_bundle_signers:
         description: A file on the controller with the SSH public keys, or allowed signers, of which one has to have signed the bundle.
         type: str
       gpunode_kubeconfig:
-        description: The path of the cluster's kubeconfig on the controller. Unset means E(KUBECONFIG), then C(~/.kube/config).
+        description:
+          - The path of the cluster's kubeconfig on the controller.
+          - Unset means E(K8S_AUTH_KUBECONFIG), E(KUBECONFIG), then C(~/.kube/config).
+          - See C(docs/cluster.md#permissions).
         type: path
       gpunode_kubeconfig_host:
-        description: An inventory host that is a server of the cluster. Its admin kubeconfig is used, and none on the controller.
+        description:
+          - An inventory host that is a server of the cluster.
+          - Its admin kubeconfig is used, and none on the controller.
+          - See C(docs/cluster.md#credentials).
         type: str
       gpunode_kube_context:
         description: The kubeconfig's context. Unset means the current one.
@@ -74,15 +89,18 @@ argument_specs:
         description: The host's name in Kubernetes. Unset finds it.
         type: str
       gpunode_drain_pods:
-        description: Which pods an upgrade or an uninstall evicts. Before a reboot, it is all.
+        description:
+          - Which pods an upgrade or an uninstall evicts, those with GPUs or all.
+          - Before a planned reboot, it is all.
+          - See C(docs/upgrading.md#draining).
         type: str
         choices: [gpu, all]
         default: gpu
       gpunode_drain_timeout:
-        description: Seconds that their budgets may hold up the eviction.
+        description: Seconds that disruption budgets may hold up a drain.
         type: int
         default: 600
       gpunode_drain_bare_pods:
-        description: Also evicts pods that no controller would bring back.
+        description: Lets a drain evict pods that no controller would bring back.
         type: bool
         default: false

@@ -6,7 +6,11 @@ argument_specs:
       - A node that fails verification goes back to what it had. The playbook C(upgrade.yml) adds the canary and the batches.
     options:
       upgrade_batches:
-        description: The sizes of the batches, in nodes or as a share of those that change. The last one repeats.
+        description:
+          - The sizes of the batches, in nodes or as a share of those that change.
+          - The last one repeats.
+          - The first host's value counts.
+          - See C(docs/upgrading.md).
         type: list
         elements: str
         default: ["1", 25%]

@@ -16,23 +16,25 @@ argument_specs:
         elements: str
         default: []
       verify_assertions:
-        description: JMESPath expressions over the node's facts that have to give true, each a text or a mapping of C(that) and C(name).
+        description:
+          - JMESPath expressions over the node's facts that have to give true, each a text or a mapping of C(that) and C(name).
+          - See C(docs/verify.md#assertions).
         type: list
         elements: raw
         default: []
       verify_report_dir:
-        description: A folder on the controller that gets C(verify.json), C(verify.xml) and C(verify.html).
+        description: A folder on the controller that gets C(verify.json), C(verify.xml) and C(verify.html). See C(docs/verify.md#reports).
         type: path
       verify_smoke_test:
-        description: Runs a pod that asks for a GPU and one that asks for none, and removes them again.
+        description: Runs a pod that asks for a GPU and one that asks for none, and removes them again. See C(docs/verify.md#the-smoke-test).
         type: bool
         default: false
       verify_smoke_image:
-        description: Their image. It needs C(sh) and C(sleep).
+        description: The image of those test pods. It needs C(sh) and C(sleep).
         type: str
         default: docker.io/library/busybox:1.37
       verify_smoke_namespace:
-        description: Their namespace.
+        description: The namespace of those test pods.
         type: str
         default: default
       verify_cuda_image:

@@ -61,11 +61,6 @@ def test_every_role_has_a_scenario_with_tests(role):
     assert list((ROOT / f"molecule/{role}/tests").glob("test_*.py"))
 
 
-def test_the_manual_lists_every_variable():
-    manual = (ROOT / "docs/roles.md").read_text()
-    assert [name for name in variables.declared() if f"`{name}`" not in manual] == []
-
-
 def test_unknown_variables_are_never_passed_over_in_silence():
     known = variables.declared()
     assert variables.check_names(["verify_timeout", "verify_ssl", "ansible_host"], known) == []

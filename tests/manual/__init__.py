@@ -1,0 +1,1 @@
+"""Writes the generated pages under docs/. `make docs` runs it."""
