@@ -77,6 +77,10 @@ system-packages: setup
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 	@touch $@
 
+.PHONY: docs
+docs: setup ## Write docs/variables.md from the roles' argument specs
+	@PYTHONPATH=tests python -m manual
+
 COMPILE := uv pip compile --quiet --no-header --no-annotate
 lock: setup ## Pin the node's wheels and the tools again, after a change in requirements/
 	$(COMPILE) --python-version 3.9 --generate-hashes requirements/node.in -o files/plugin/requirements.txt
