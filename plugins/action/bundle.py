@@ -16,8 +16,9 @@ from ..module_utils.node.system import ARCHITECTURES
 from ..module_utils.packages.repository import MIRROR_OPTIONS, Mirror
 from ..plugin_utils import authority, user_files
 from ..plugin_utils.action import ControllerAction
-from ..plugin_utils.bundle import build, targets
+from ..plugin_utils.bundle import build
 from ..plugin_utils.bundle.manifest import Manifest
+from ..plugin_utils.fetching import targets
 
 
 class ActionModule(ControllerAction):

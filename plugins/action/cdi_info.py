@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from ..module_utils.entry import Result
-from ..module_utils.node import cdi_report
+from ..module_utils.services import cdi_report
 from ..plugin_utils.action import ControllerAction
 from ..plugin_utils.query import compile_query
 

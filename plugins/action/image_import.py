@@ -8,12 +8,12 @@ from typing import Any, ClassVar
 
 from ansible import constants
 
-from ..module_utils.containerd.snapshot import pack
 from ..module_utils.core.errors import GpunodeError
 from ..module_utils.entry import Result
 from ..module_utils.images import request, selection, sources
 from ..module_utils.images.model import Archive
 from ..module_utils.images.sync import Parcel
+from ..module_utils.packing import pack
 from ..plugin_utils import parcels, user_files
 from ..plugin_utils.action import ControllerAction
 

@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 
 from ansible.plugins.action import ActionBase
 
+from ..module_utils.checks.facts import OPTIONS
+from ..module_utils.checks.preflight import os_problem
 from ..module_utils.entry import Result
-from ..module_utils.node.facts import OPTIONS
-from ..module_utils.node.preflight import os_problem
 from ..module_utils.node.system import parse_os_release
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from ..module_utils.entry import Result
-from ..module_utils.node import delivery
+from ..module_utils.services import delivery
 from ..plugin_utils import config_source, plugin_config, variables
 from ..plugin_utils.action import ControllerAction
 

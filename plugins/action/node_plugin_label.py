@@ -6,11 +6,12 @@ from typing import Any, ClassVar
 
 from ..module_utils.core.errors import GpunodeError
 from ..module_utils.entry import Result
+from ..module_utils.node.plugin_pod import KEY_LABEL
 from ..plugin_utils.action import ControllerAction
 from ..plugin_utils.cluster import access, host
 from ..plugin_utils.cluster.api import Cluster
 from ..plugin_utils.cluster.runtime_class import CLASSES, HANDLER
-from ..plugin_utils.daemonset.objects import DEPLOY_LABEL, KEY_LABEL
+from ..plugin_utils.daemonset.objects import DEPLOY_LABEL
 
 # Enough for a passing error, and little for those who run the role without a cluster.
 _PATIENCE_SECONDS = 3

@@ -6,8 +6,8 @@ import hashlib
 from pathlib import Path
 from typing import Any, ClassVar
 
+from ..module_utils.digests import sha256
 from ..module_utils.entry import Result
-from ..module_utils.node.release import sha256
 from ..plugin_utils import program
 from ..plugin_utils.action import ControllerAction
 from ..plugin_utils.bundle import supply

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from ..module_utils.containerd.snapshot import pack, unpack
 from ..module_utils.core.errors import GpunodeError
 from ..module_utils.core.words import some
 from ..module_utils.entry import Result
+from ..module_utils.packing import pack, unpack
 from ..module_utils.toolkit.settings import Record
 from ..plugin_utils import variables
 from ..plugin_utils.action import ControllerAction, require

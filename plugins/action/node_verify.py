@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from ..module_utils.checks import audit
 from ..module_utils.core.errors import GpunodeError
 from ..module_utils.core.words import some
 from ..module_utils.entry import Result
-from ..module_utils.node import audit, delivery
+from ..module_utils.services import delivery
 from ..plugin_utils import variables
 from ..plugin_utils.action import ControllerAction
 from ..plugin_utils.cluster import access, host, labelling, ownership

@@ -79,13 +79,13 @@ from pathlib import Path
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.core.cdi.names import GENERATED_FOLDER
 from ..module_utils.core.cdi.settings import GENERATORS
+from ..module_utils.core.paths import GENERATED_SPECS
 from ..module_utils.entry import Result, run_module
-from ..module_utils.node.cdi_specs import write_specs
+from ..module_utils.services.cdi_specs import write_specs
 
 ARGUMENT_SPEC = {
-    "output_dir": {"type": "path", "default": str(GENERATED_FOLDER)},
+    "output_dir": {"type": "path", "default": str(GENERATED_SPECS)},
     "generator": {"type": "str", "choices": list(GENERATORS)},
 }
 

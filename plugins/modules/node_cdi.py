@@ -52,8 +52,8 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils.core.cdi import settings
 from ..module_utils.entry import Result, run_module
-from ..module_utils.node import cdi_units
 from ..module_utils.node.changes import Changes
+from ..module_utils.services import cdi_units
 
 ARGUMENT_SPEC = {
     "enabled": {"type": "bool", "required": True},

@@ -38,8 +38,8 @@ from ansible.module_utils.basic import AnsibleModule
 from ..module_utils.core.cdi.generator import installed_config
 from ..module_utils.core.errors import GpunodeError
 from ..module_utils.entry import Result, run_module
-from ..module_utils.node import cdi_units, cdi_users
 from ..module_utils.node.changes import Changes
+from ..module_utils.services import cdi_units, cdi_users
 
 # From the action plugin of the same name: the UIDs of the pods that the cluster knows to have ended.
 ARGUMENT_SPEC = {"ended": {"type": "list", "elements": "str", "default": []}}

@@ -125,9 +125,9 @@ waiting:
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils.checks.check import check
+from ..module_utils.checks.facts import OPTIONS, gather
 from ..module_utils.entry import Result, run_module
-from ..module_utils.node.check import check
-from ..module_utils.node.facts import OPTIONS, gather
 
 ARGUMENT_SPEC = {
     **OPTIONS,

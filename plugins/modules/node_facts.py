@@ -40,9 +40,10 @@ rivals:
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils.checks import preflight
+from ..module_utils.checks.facts import OPTIONS, gather
 from ..module_utils.entry import Result, run_module
-from ..module_utils.node import preflight, rivals
-from ..module_utils.node.facts import OPTIONS, gather
+from ..module_utils.node import rivals
 
 ARGUMENT_SPEC = OPTIONS
 

@@ -63,8 +63,8 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils.core.prerequisites import MissingPrerequisiteError
 from ..module_utils.entry import Result, run_module
-from ..module_utils.node import features
 from ..module_utils.node.changes import Changes
+from ..module_utils.services import features
 
 ARGUMENT_SPEC = {
     "has_gpus": {"type": "bool", "default": True},

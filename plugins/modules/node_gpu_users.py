@@ -42,10 +42,10 @@ from contextlib import suppress
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils.cri.containers import running
 from ..module_utils.driver import loading
 from ..module_utils.entry import Result, run_module
 from ..module_utils.node import reload_risk
-from ..module_utils.toolkit.containers import running
 
 ARGUMENT_SPEC = {"runtime_socket": {"type": "str"}}
 

@@ -54,7 +54,6 @@ from pathlib import Path
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.containerd.snapshot import unpack
 from ..module_utils.core.errors import GpunodeError
 from ..module_utils.core.locks import exclusive
 from ..module_utils.entry import Result, run_module
@@ -63,6 +62,7 @@ from ..module_utils.images.model import Archive
 from ..module_utils.images.store import IMPORT_SECONDS
 from ..module_utils.images.sync import Delivery, Parcel, Sync
 from ..module_utils.node.changes import Changes
+from ..module_utils.packing import unpack
 
 ARGUMENT_SPEC = {
     **request.OPTIONS,

@@ -33,9 +33,9 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils.checks.facts import gather
 from ..module_utils.entry import Result, run_module
 from ..module_utils.node import kubeconfig
-from ..module_utils.node.facts import gather
 
 ARGUMENT_SPEC: dict[str, Any] = {}
 

@@ -67,8 +67,8 @@ from ..module_utils.core.mig.model import Rule
 from ..module_utils.core.paths import PLUGIN_CONFIG
 from ..module_utils.driver import kernels
 from ..module_utils.entry import Result, run_module
-from ..module_utils.node import mig, mig_unit
 from ..module_utils.node.changes import Changes
+from ..module_utils.services import mig, mig_unit
 
 ARGUMENT_SPEC = {
     "rules": {"type": "list", "elements": "dict", "required": True},

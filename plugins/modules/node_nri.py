@@ -60,8 +60,8 @@ RETURN = r"""
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils.entry import Result, run_module
-from ..module_utils.node import nri
 from ..module_utils.node.changes import Changes
+from ..module_utils.services import nri
 
 ARGUMENT_SPEC = {
     "state": {"type": "str", "choices": ["present", "absent"], "default": "present"},

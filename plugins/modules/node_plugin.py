@@ -79,8 +79,8 @@ from ansible.module_utils.basic import AnsibleModule
 from ..module_utils.containerd.live import Live
 from ..module_utils.core.errors import GpunodeError
 from ..module_utils.entry import Result, run_module
-from ..module_utils.node import delivery, plugin
 from ..module_utils.node.changes import Changes
+from ..module_utils.services import delivery, plugin
 from ..module_utils.toolkit import settings
 
 ARGUMENT_SPEC = {

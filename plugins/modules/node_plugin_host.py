@@ -48,8 +48,8 @@ changes:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils.entry import Result, run_module
-from ..module_utils.node import plugin_move
 from ..module_utils.node.changes import Changes
+from ..module_utils.services import plugin_move
 
 ARGUMENT_SPEC = {
     "step": {

@@ -52,13 +52,13 @@ from dataclasses import asdict
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.containerd.snapshot import pack, unpack
 from ..module_utils.core.files import read_text
 from ..module_utils.core.paths import STATE_FILE
 from ..module_utils.entry import Result, run_module
 from ..module_utils.images import record as images
 from ..module_utils.node import rivals, state
 from ..module_utils.node.changes import Changes
+from ..module_utils.packing import pack, unpack
 from ..module_utils.removal import roles
 from ..module_utils.toolkit import settings
 

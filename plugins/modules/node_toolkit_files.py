@@ -84,10 +84,11 @@ notices:
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils import package_managers
 from ..module_utils.entry import Result, run_module
 from ..module_utils.node.changes import Changes
 from ..module_utils.node.system import read_system
-from ..module_utils.packages import managers, stock
+from ..module_utils.packages import stock
 from ..module_utils.packages.repository import MIRROR_OPTIONS, Mirror
 from ..module_utils.toolkit import dependents, node, packages, settings
 
@@ -121,7 +122,9 @@ def work(module: AnsibleModule) -> Result:
                 changes, system, params["version"], origin, params["exposed"]
             )
     else:
-        changes.warnings += packages.check_age(managers.for_system(system).installed(), params["exposed"])
+        changes.warnings += packages.check_age(
+            package_managers.for_system(system).installed(), params["exposed"]
+        )
     done = changes.result()
     return {
         "changed": done["changed"] or bool(params["edit"]),

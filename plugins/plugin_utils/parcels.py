@@ -8,9 +8,10 @@ from pathlib import Path
 
 from ..module_utils.core.errors import GpunodeError
 from ..module_utils.core.locks import exclusive
-from ..module_utils.images import layout, space
+from ..module_utils.images import layout
 from ..module_utils.images.model import Archive, Image, packed_size
 from ..module_utils.images.store import IMPORT_SECONDS
+from ..module_utils.node import space
 
 
 def pack(archive: Archive, images: Sequence[Image], folder: Path) -> Path:

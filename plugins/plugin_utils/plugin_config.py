@@ -15,7 +15,7 @@ from ..module_utils.core.config.load import from_text
 from ..module_utils.core.config.model import Config
 from ..module_utils.core.devices import GPU_RESOURCE
 from ..module_utils.core.errors import GpunodeError
-from ..module_utils.node.delivery import strategies_of, uses_cdi
+from ..module_utils.services.delivery import strategies_of, uses_cdi
 from ..module_utils.toolkit.settings import OPT_OUT
 
 _HEADER = "# Managed by gpunode.k8s. Edits are overwritten.\n"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import fcntl
 import hashlib
 import io
+import json
 import re
 import shutil
 import subprocess
@@ -13,9 +14,11 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import yaml
+
 from ..module_utils.core.errors import GpunodeError
 from ..module_utils.core.process import run
-from ..module_utils.node.release import sha256
+from ..module_utils.digests import sha256
 
 COLLECTION = Path(__file__).resolve().parents[2]
 LOCK = COLLECTION / "files/plugin/requirements.txt"
@@ -37,6 +40,13 @@ class Target:
     executable: str
     version: str
     architecture: str
+
+
+def release() -> str:
+    """A clone has galaxy.yml, and an installed collection MANIFEST.json."""
+    if (COLLECTION / "galaxy.yml").exists():
+        return str(yaml.safe_load((COLLECTION / "galaxy.yml").read_text())["version"])
+    return str(json.loads((COLLECTION / "MANIFEST.json").read_text())["collection_info"]["version"])
 
 
 def archive() -> bytes:

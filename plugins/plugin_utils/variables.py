@@ -17,8 +17,8 @@ from ..module_utils.core.cdi import settings as cdi_settings
 from ..module_utils.core.errors import GpunodeError
 from ..module_utils.driver import request
 from ..module_utils.images import request as images
-from ..module_utils.node.nri import Namespaces
 from ..module_utils.packages.repository import Mirror
+from ..module_utils.services.nri import Namespaces
 from . import mig_layout, plugin_config, rollout
 from .cluster.taint import Taint
 from .daemonset import variant

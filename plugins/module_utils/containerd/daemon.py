@@ -12,9 +12,9 @@ from ..core.files import read_text
 from ..core.paths import CONTAINERD_CONFIG
 from ..core.process import last_lines, run
 from ..core.words import some
+from ..cri import client, wire
 from ..node import systemd
 from ..node.processes import Process
-from . import cri, wire
 from .binary import Binary
 from .live import Features, Live
 
@@ -75,7 +75,7 @@ class Daemon:
     def check_unused(self, handlers: Sequence[str]) -> None:
         """A pod outlives its handler, but none of its containers can start again."""
         try:
-            ready = cri.call(self._address, "ListPodSandbox", _READY) if handlers else b""
+            ready = client.call(self._address, "ListPodSandbox", _READY) if handlers else b""
         except OSError:
             return  # The restart may be what brings it back.
         users = (pod for pod in wire.fields(ready, 1) if wire.text(pod, 7) in handlers)

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from . import cri, sockets
+from ..cri import client
+from . import sockets
 
 SPEC_DIR = "/var/run/cdi"
 NRI_SOCKET = "/var/run/nri/nri.sock"
@@ -43,7 +44,7 @@ class Live:
     @classmethod
     def ask(cls, address: str) -> Live | None:
         """None unless CRI answers."""
-        config = cri.config(address)
+        config = client.config(address)
         if config is None:
             return None
         table = config.get("containerd") or {}

@@ -13,11 +13,12 @@ from typing import Any
 
 from ..core.errors import GpunodeError
 from ..core.process import search_path
+from ..packing import pack, unpack
 from . import rollout
 from .binary import Binary
 from .daemon import Daemon
 from .live import Features
-from .snapshot import Change, Snapshot, pack, unpack
+from .snapshot import Change, Snapshot
 from .supervised import SupervisedDaemon
 
 

@@ -2,30 +2,17 @@
 
 from __future__ import annotations
 
-import base64
 import glob
-import json
 import re
-import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from ..core.files import read_text, write_atomically
 from . import imports
 
 # What write_atomically leaves behind when it is killed.
 _LEFTOVER = re.compile(r"\..+\.[a-z0-9_]{8}\.tmp")
-
-
-def pack(value: Any) -> str:
-    """Plain data as one word, so that bytes that are not UTF-8 survive the trip to the controller."""
-    return base64.b64encode(zlib.compress(json.dumps(value).encode())).decode()
-
-
-def unpack(word: str) -> Any:
-    return json.loads(zlib.decompress(base64.b64decode(word)))
 
 
 @dataclass(frozen=True)

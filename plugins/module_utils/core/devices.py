@@ -8,6 +8,7 @@ from typing import NamedTuple
 from .inventory import Gpu, MigDevice
 
 GPU_RESOURCE = "nvidia.com/gpu"
+MIG_PREFIX = "nvidia.com/mig-"
 REPLICA_MARK = "::"
 
 

@@ -7,11 +7,9 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from .config.model import Config, Pattern
-from .devices import GPU_RESOURCE, Device
+from .devices import GPU_RESOURCE, MIG_PREFIX, Device
 from .errors import GpunodeError
 from .inventory import Gpu
-
-MIG_PREFIX = "nvidia.com/mig-"
 
 
 def named_devices(gpus: Iterable[Gpu], config: Config) -> list[tuple[str, Device]]:

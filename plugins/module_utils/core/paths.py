@@ -18,6 +18,10 @@ CDI_LOCK = Path("/run/gpunode-cdi.lock")
 MIG_LAYOUT = Path("/etc/gpunode/mig.json")
 MIG_STOPPED_UNITS = Path("/run/gpunode-mig.json")
 
+# The folders of CDI specs.
+STATIC_SPECS = Path("/etc/cdi")
+GENERATED_SPECS = Path("/var/run/cdi")
+
 CONTAINERD_CONFIG = "/etc/containerd/config.toml"
 NVIDIA_RUNTIME = "/usr/bin/nvidia-container-runtime"
 KUBELET_SOCKET = Path("/var/lib/kubelet/device-plugins/kubelet.sock")

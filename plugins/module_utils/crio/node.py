@@ -10,9 +10,10 @@ from typing import Any
 from ..containerd import rollout
 from ..containerd.live import Features, Live
 from ..containerd.node import turn
-from ..containerd.snapshot import Change, pack, unpack
+from ..containerd.snapshot import Change
 from ..core.errors import GpunodeError
 from ..core.process import search_path
+from ..packing import pack, unpack
 from .binary import Binary
 from .daemon import Daemon
 from .files import CONFIG, DropIn, Files

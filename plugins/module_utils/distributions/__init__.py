@@ -1,1 +1,1 @@
-"""Finding the Kubernetes distributions that bring their own kubelet and containerd."""
+"""Finding a node's kubelet and runtime, also in the Kubernetes distributions that bring their own."""

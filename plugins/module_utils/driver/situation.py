@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from .. import package_managers
 from ..core.errors import GpunodeError
 from ..node.changes import Changes
 from ..node.system import read_identity, read_system
-from ..packages import managers
 from . import catalog, journal, kernels, loading, modprobe, plan, secure_boot, services, survey
 from .request import DISTRIBUTION, DKMS, PREFIX, Request
 from .secure_boot import Signing, UserKey
@@ -44,7 +44,7 @@ class Situation:
         system = read_system()
         self.changes, self.request, self.socket = changes, request, socket
         self.earlier_holds = list(changes.record.holds)
-        self.manager = managers.for_system(system, request.stock)
+        self.manager = package_managers.for_system(system, request.stock)
         self.node = node = survey.read(system, self.manager)
         self.journal = journal.load(read_identity().boot_id)
         self.plan = plan.make(node, request, self.journal, changes.record.packages, self.manager.command)

@@ -15,10 +15,11 @@ from ..core.errors import GpunodeError
 from ..core.process import last_lines, run, search_path
 from ..node.changes import Changes
 from ..node.kubernetes import Runtime
+from ..node.space import Needs
 from . import layout, names
 from .cri_images import Held, Images
 from .model import Archive, Image, packed_size, unpacked_size
-from .store import IMPORT_SECONDS, Needs
+from .store import IMPORT_SECONDS
 
 _PIN = "io.cri-containerd.pinned"
 _SNAPSHOTTER = "io.containerd.snapshotter.v1."

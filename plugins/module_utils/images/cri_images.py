@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Callable
 
-from ..containerd import cri, wire
 from ..core.errors import GpunodeError
-from ..toolkit import containers
+from ..cri import client, containers, wire
 from .model import Image
 
 _SERVICE = "ImageService"
@@ -78,7 +77,7 @@ class Images:
 
     def _call(self, method: str, message: bytes, seconds: float = 60) -> bytes:
         try:
-            return cri.call(self.socket, method, message, service=_SERVICE, seconds=seconds)
+            return client.call(self.socket, method, message, service=_SERVICE, seconds=seconds)
         except OSError as error:
             raise GpunodeError(f"The runtime does not answer on {self.socket}: {error}. Start it.") from error
 

@@ -13,11 +13,12 @@ from ..crio.binary import Binary
 from ..crio.daemon import Daemon
 from ..node.changes import Changes
 from ..node.kubernetes import Runtime
+from ..node.space import Needs
 from . import layout, names
 from .cri_images import Held, Images
 from .crio_pins import Pins
 from .model import Archive, Image, packed_size, unpacked_size
-from .store import IMPORT_SECONDS, Needs
+from .store import IMPORT_SECONDS
 
 _SCRATCH, _SKOPEOS_SCRATCH = Path("/var/cache/gpunode/blobs"), Path("/var/tmp")
 

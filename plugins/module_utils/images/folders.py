@@ -12,10 +12,11 @@ from typing import Callable
 
 from ..core.files import make_folder
 from ..node.changes import Changes
+from ..node.space import Needs
 from . import layout
 from .cri_images import Held
 from .model import Archive, Image, packed_size
-from .store import Needs, Store
+from .store import Store
 
 BELOW_DATA_DIR = {
     "k3s": "agent/images",

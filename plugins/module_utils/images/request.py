@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..core.errors import GpunodeError
-from ..node.detection import CHOICES
+from ..distributions.detection import CHOICES
 from . import names, selection
 from .model import Archive
 

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
 from typing import Callable, Protocol
 
 from ..node.changes import Changes
+from ..node.space import Needs
 from .cri_images import Held
 from .model import Archive, Image
 
 IMPORT_SECONDS = 7200
-Needs = list[tuple[Path, int]]
-"""Bytes, each with a folder on the disk that they take."""
 
 
 class Store(Protocol):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from ..core.errors import GpunodeError
-from ..node.detection import detect
+from ..distributions.detection import detect
 from ..node.kubernetes import SOCKETS, Runtime, installed_runtime
 from . import folders
 from .containerd import Containerd

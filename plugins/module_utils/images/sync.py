@@ -8,12 +8,14 @@ from pathlib import Path
 
 from ..core.errors import GpunodeError
 from ..core.words import some
+from ..node import space
 from ..node.changes import Changes
-from . import contents, names, record, space, tarstream
+from ..node.space import Needs
+from . import contents, names, record, tarstream
 from .cri_images import Held
 from .model import Archive, Image, blobs_of, packed_size
 from .selection import Wanted
-from .store import Needs, Store
+from .store import Store
 
 # What a tar file has besides its blobs.
 _OVERHEAD = 1 << 20

@@ -1,1 +1,1 @@
-"""What a node is and has: its facts, its record of our changes, its units and its program."""
+"""The plain parts of a node: its OS, processes, units and kubelet, and our record of our changes."""

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ..core.errors import GpunodeError
 from ..core.files import read_text
-from ..toolkit.containers import Container, running
+from ..cri.containers import Container, running
 from . import plugin_pod, processes
 
 _GPU_NODE = re.compile(r"nvidia(\d+)")

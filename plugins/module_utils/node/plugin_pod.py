@@ -11,6 +11,8 @@ from ..core.paths import STATE_FILE
 from . import state
 
 NAMESPACE, CONTAINER = "kube-system", "nvidia-device-plugin-ctr"
+KEY_LABEL = "gpunode.k8s/device-plugin"
+"""On a node, the key of its DaemonSet. On our objects and pods, their own."""
 VARIABLE = "GPUNODE_VARIANT"
 """In the environment of our DaemonSets' containers, whatever their image."""
 MARK = "daemonset"

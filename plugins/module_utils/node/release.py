@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import compileall
-import hashlib
 import json
 import os
 import shutil
@@ -16,6 +15,7 @@ from ..core.errors import GpunodeError
 from ..core.files import link_atomically, make_folder, read_text, write_atomically
 from ..core.paths import PROGRAM_HOME, PROGRAM_LINK
 from ..core.process import run
+from ..digests import sha256
 from .changes import Changes
 
 _MANIFEST = "release.json"
@@ -69,14 +69,6 @@ def ensure(
     if not linked:
         link_atomically(link, str(command))
     return True
-
-
-def sha256(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while chunk := file.read(1 << 20):
-            digest.update(chunk)
-    return digest.hexdigest()
 
 
 def current(home: Path, link: str = "current") -> str | None:

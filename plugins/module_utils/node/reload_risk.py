@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from ..core.process import run
-from ..toolkit.containers import Container
+from ..cri.containers import Container
 from . import gpu_users
 
 

@@ -10,11 +10,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..containerd.snapshot import unpack
 from ..core.errors import GpunodeError
 from ..core.files import make_folder
-from ..images import space
-from ..node.release import sha256
+from ..digests import sha256
+from ..node import space
+from ..packing import unpack
 from .model import Order, upstream
 
 POOL = "pool"

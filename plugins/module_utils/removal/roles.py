@@ -7,19 +7,21 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from .. import package_managers, upgrade
 from ..core import paths
-from ..core.cdi.names import FILE_NAMES, GENERATED_FOLDER, GPU_KIND
+from ..core.cdi.names import FILE_NAMES, GPU_KIND
 from ..core.errors import GpunodeError
 from ..core.files import read_text, write_atomically
+from ..core.paths import GENERATED_SPECS
 from ..core.process import run, search_path
 from ..core.words import some
 from ..dnf.locks import PLUGIN
 from ..driver import catalog, journal, kernels, loading, modprobe, modules, services
-from ..node import cdi_units, mig_unit, state, systemd, upgrade
+from ..node import state, systemd
 from ..node.changes import Changes
 from ..node.plugin_status import PLUGIN_UNIT
 from ..node.system import read_identity, read_system
-from ..packages import managers
+from ..services import cdi_units, mig_unit
 from ..toolkit import settings
 from . import packages
 
@@ -80,7 +82,7 @@ def remove(
             if path.parent == systemd.UNIT_FOLDER:
                 systemd.remove_unit(changes, path.name)
         if changes.record.packages or changes.record.holds:
-            packages.remove(changes, managers.for_system(read_system()), [PLUGIN] if staying else [])
+            packages.remove(changes, package_managers.for_system(read_system()), [PLUGIN] if staying else [])
         if role == TOOLKIT:
             _restore_toolkit(changes, toolkit_config)
             _sweep_toolkit(changes, installed_by_us)
@@ -140,7 +142,7 @@ def _restore_toolkit(changes: Changes, text: str | None) -> None:
 def _sweep_toolkit(changes: Changes, installed_by_us: bool) -> None:
     """Its own unit wrote a spec when we gave it back, and that names hooks which are gone."""
     if installed_by_us and not shutil.which("nvidia-ctk", path=search_path()):
-        changes.remove(GENERATED_FOLDER / FILE_NAMES[GPU_KIND])
+        changes.remove(GENERATED_SPECS / FILE_NAMES[GPU_KIND])
         _prune(changes, Path("/etc/nvidia-container-toolkit"))
 
 

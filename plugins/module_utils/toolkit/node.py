@@ -7,10 +7,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ..containerd.snapshot import pack, unpack
 from ..core.errors import GpunodeError
 from ..core.files import read_text, write_atomically
 from ..node.changes import Changes
+from ..packing import pack, unpack
 from .settings import CONFIG, RECORD, Record, hidden_runtimes
 
 

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from .. import versions
+from .. import package_managers, versions
 from ..core.cdi.ctk import OLDEST
 from ..core.errors import GpunodeError
 from ..node.changes import Changes
 from ..node.system import ARCHITECTURES, System
-from ..packages import family, managers
+from ..packages import family
 from ..packages.model import Family, Order, Package
 from ..packages.repository import Mirror, Repository
 from ..packages.stock import Stock
@@ -65,7 +65,7 @@ def ensure(
 ) -> tuple[str | None, list[str]]:
     """Return the version, which check mode may not know, and in that mode the bundle's files to be sent."""
     wanted, stock = wanted_version(version), origin if isinstance(origin, Stock) else None
-    manager = managers.for_system(system, stock)
+    manager = package_managers.for_system(system, stock)
     present = manager.installed()
     found = present.get(_PACKAGES[0])
     ours = _PACKAGES[0] in (*changes.record.packages, *changes.record.holds)
@@ -82,6 +82,6 @@ def ensure(
         members = origin.matching(lambda item: toolkit.covers(item.name) and item.upstream == chosen)
         # The package manager can plan nothing until a killed install is mended.
         if all(package.configured for name, package in present.items() if toolkit.covers(name)):
-            members = managers.needed(system, origin, Order(toolkit, chosen, toolkit.packages))
+            members = package_managers.needed(system, origin, Order(toolkit, chosen, toolkit.packages))
         return chosen, origin.undelivered(members)
     return chosen, []

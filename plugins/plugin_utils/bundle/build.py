@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,14 +11,15 @@ from typing import Any
 
 from ...module_utils.core.errors import GpunodeError
 from ...module_utils.core.locks import exclusive
-from ...module_utils.images import space
+from ...module_utils.digests import sha256
+from ...module_utils.node import space
 from .. import program
+from ..fetching.parts import Part
+from ..fetching.targets import Target
 from ..image import build as own_image
 from . import archive, bill, controller, images, manifest, packages, signature
 from .archive import Head
-from .manifest import Manifest
-from .parts import Part
-from .targets import Target
+from .manifest import Entry, Manifest
 
 _WAIT_SECONDS = 7200
 
@@ -93,7 +95,12 @@ def _collect(
             image = own_image.ensure(architecture, recipe.image_repositories, recipe.cache)
             parts[f"{manifest.OWN_IMAGES}/{image.path.name}"] = Part(image.path, "generated", image.name)
     parts.update(controller.collect(*recipe.controller, work))
-    release, entries = controller.release(), {name: part.entry for name, part in parts.items()}
+    release, entries = program.release(), {name: entry_of(part) for name, part in parts.items()}
     parts[manifest.BILL] = Part(work / manifest.BILL, "generated")
     parts[manifest.BILL].path.write_bytes(bill.encode(release, entries))
-    return Manifest(release, platforms, {**entries, manifest.BILL: parts[manifest.BILL].entry}), parts
+    return Manifest(release, platforms, {**entries, manifest.BILL: entry_of(parts[manifest.BILL])}), parts
+
+
+def entry_of(part: Part) -> Entry:
+    origin = re.sub(r"://[^/@]*@", "://", part.origin)
+    return Entry(sha256(part.path), part.path.stat().st_size, origin, part.name, part.version)

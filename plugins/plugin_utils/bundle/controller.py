@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import json
 import re
 import shutil
 import sys
 from pathlib import Path
 
-import yaml
-
 from ...module_utils.core.errors import GpunodeError
 from .. import program
+from ..fetching.parts import Part
 from ..program import COLLECTION
-from .parts import Part
 
 _FOLDER = "controller"
 _TREES = ("docs", "files", "inventory", "meta", "playbooks", "plugins", "roles")
@@ -39,15 +36,8 @@ pipelining = true
 """
 
 
-def release() -> str:
-    """A clone has galaxy.yml, and an installed collection MANIFEST.json."""
-    if (COLLECTION / "galaxy.yml").exists():
-        return str(yaml.safe_load((COLLECTION / "galaxy.yml").read_text())["version"])
-    return str(json.loads((COLLECTION / "MANIFEST.json").read_text())["collection_info"]["version"])
-
-
 def collect(python: str, architecture: str, cache: Path) -> dict[str, Part]:
-    origin, own = f"gpunode.k8s {release()}", f"{_FOLDER}/collections/ansible_collections/gpunode/k8s"
+    origin, own = f"gpunode.k8s {program.release()}", f"{_FOLDER}/collections/ansible_collections/gpunode/k8s"
     paths = [
         *(path for tree in _TREES for path in _walk(COLLECTION / tree)),
         *map(COLLECTION.joinpath, _FILES),

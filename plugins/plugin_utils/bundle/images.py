@@ -11,8 +11,8 @@ from ...module_utils.core.process import run
 from ...module_utils.images import names, selection, sources
 from ...module_utils.images.model import Archive
 from ...module_utils.images.store import IMPORT_SECONDS
-from . import parts
-from .parts import Part
+from ..fetching import parts
+from ..fetching.parts import Part
 
 REGISTRY = "docker://"
 

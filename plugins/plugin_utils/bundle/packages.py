@@ -15,11 +15,11 @@ from ...module_utils.packages import family
 from ...module_utils.packages.model import Family, Order
 from ...module_utils.packages.stock import POOL, Driver
 from ...module_utils.toolkit.packages import packages_for
-from .debs import Debs
+from ..fetching.debs import Debs
+from ..fetching.parts import Fetcher, Part, file_name
+from ..fetching.rpms import Rpms
+from ..fetching.targets import Target
 from .manifest import Platform
-from .parts import Fetcher, Part, file_name
-from .rpms import Rpms
-from .targets import Target
 
 
 def collect(targets: Sequence[Target], cache: Path, warnings: list[str]) -> tuple[Platform, dict[str, Part]]:

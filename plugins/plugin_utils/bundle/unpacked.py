@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ...module_utils.containerd.snapshot import pack
 from ...module_utils.core.errors import GpunodeError
 from ...module_utils.core.files import read_text, version_of, write_atomically
 from ...module_utils.core.locks import exclusive
-from ...module_utils.images import space
+from ...module_utils.node import space
 from ...module_utils.node.system import System
 from ...module_utils.packages.stock import POOL
+from ...module_utils.packing import pack
 from . import archive, manifest, signature
 from .manifest import Manifest, Platform
 

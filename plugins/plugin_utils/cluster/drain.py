@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ...module_utils.core.errors import GpunodeError
 from ...module_utils.core.words import some
-from ..daemonset.objects import KEY_LABEL
+from ...module_utils.node.plugin_pod import KEY_LABEL
 from . import lookup, pods
 from .api import NODES, Cluster, Object, UnavailableError
 from .waiting import until

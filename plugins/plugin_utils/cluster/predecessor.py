@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 
 from ...module_utils.core.errors import GpunodeError
 from ...module_utils.core.words import some
-from ..daemonset.objects import KEY_LABEL
+from ...module_utils.node.plugin_pod import KEY_LABEL
 from . import pods
 from .api import Cluster, Object
 

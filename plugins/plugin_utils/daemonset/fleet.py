@@ -11,13 +11,13 @@ import yaml
 
 from ...module_utils.core.errors import GpunodeError
 from ...module_utils.entry import diff_entry
-from ...module_utils.node.plugin_pod import NAMESPACE, VARIABLE
+from ...module_utils.node.plugin_pod import KEY_LABEL, NAMESPACE, VARIABLE
 from ..cluster import lookup, users
 from ..cluster.api import NODES, Cluster, Object
 from ..cluster.runtime_class import other_owner
 from ..cluster.waiting import until
 from . import objects
-from .objects import CONFIG_MAP, DAEMON_SET, KEY_LABEL
+from .objects import CONFIG_MAP, DAEMON_SET
 from .variant import Variant
 
 _SETS = f"/apis/apps/v1/namespaces/{NAMESPACE}/daemonsets"

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from ...module_utils.node.plugin_pod import KEY_LABEL
 from ..action import ControllerAction
 from ..cluster import host, memory
 from .fleet import PAUSED, Fleet
-from .objects import DEPLOY_LABEL, KEY_LABEL
+from .objects import DEPLOY_LABEL
 
 END_SECONDS = 120
 

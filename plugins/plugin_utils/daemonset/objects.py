@@ -8,11 +8,12 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from ...module_utils.core import paths
-from ...module_utils.core.cdi.names import GENERATED_FOLDER, MANAGEMENT_KIND, STATIC_FOLDER
+from ...module_utils.core.cdi.names import MANAGEMENT_KIND
 from ...module_utils.core.config.model import Config
 from ...module_utils.core.errors import GpunodeError
 from ...module_utils.core.imex import imex_node
-from ...module_utils.node.plugin_pod import CONTAINER, NAMESPACE, VARIABLE
+from ...module_utils.core.paths import GENERATED_SPECS, STATIC_SPECS
+from ...module_utils.node.plugin_pod import CONTAINER, KEY_LABEL, NAMESPACE, VARIABLE
 from ..cluster.api import Object
 from ..cluster.runtime_class import HANDLER, MANAGED
 from ..image.build import REPOSITORY
@@ -21,8 +22,6 @@ from .variant import Variant
 
 MAIN = "main"
 """The key of the DaemonSet that has the names which other tools look up."""
-KEY_LABEL = "gpunode.k8s/device-plugin"
-"""On a node, the key of its DaemonSet. On our objects and pods, their own."""
 DEPLOY_LABEL = "nvidia.com/gpu.deploy.device-plugin"
 DAEMON_SET, CONFIG_MAP = "nvidia-device-plugin-daemonset", "nvidia-device-plugin-config"
 _VARIANT, _FORMAT_VERSION = "gpunode.k8s/variant", 1
@@ -203,8 +202,8 @@ def _mounts(key: str, variant: Variant) -> dict[str, tuple[Object, Object]]:
         "state": host(paths.PLUGIN_STATE),
         "pod-resources": host(_pod_resources(variant), readOnly=True),
         "settings": host(paths.MIG_LAYOUT.parent, readOnly=True),
-        "cdi-static": host(STATIC_FOLDER, readOnly=True),
-        "cdi-generated": host(GENERATED_FOLDER, readOnly=True),
+        "cdi-static": host(STATIC_SPECS, readOnly=True),
+        "cdi-generated": host(GENERATED_SPECS, readOnly=True),
         # A pod's cgroup shows that it still holds its GPUs.
         "cgroups": host("/sys/fs/cgroup", "Directory", readOnly=True, recursiveReadOnly="IfPossible"),
     }

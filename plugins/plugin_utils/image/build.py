@@ -18,8 +18,8 @@ from ...module_utils.images import sources
 from ...module_utils.images.formats import MEDIA, NAME, REFERENCE, blob_name
 from ...module_utils.node.system import ARCHITECTURES
 from .. import program
-from ..bundle import controller, targets
-from ..bundle.debs import Debs
+from ..fetching import targets
+from ..fetching.debs import Debs
 from . import layers
 
 # No registry has this name, so nothing can be pulled in its place.
@@ -74,7 +74,7 @@ def _layout(contents: Sequence[bytes], architecture: str) -> dict[str, bytes]:
         files[blob_name(digest)] = data
         return {"mediaType": f"{MEDIA}.{kind}", "digest": digest, "size": len(data)}
 
-    stored, release = [store("layer.v1.tar", content) for content in contents], controller.release()
+    stored, release = [store("layer.v1.tar", content) for content in contents], program.release()
     labels = {"title": "gpunode", "version": release, "licenses": "Apache-2.0"}
     settings = {
         "Entrypoint": [layers.PROGRAM, "serve"],

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from ...module_utils.node import chain
+from ...module_utils.checks import chain
 from .report import NOT_CHECKED, Values
 
 _FORMAT_VERSION = 1

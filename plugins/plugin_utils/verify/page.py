@@ -8,7 +8,7 @@ from pathlib import Path
 
 from jinja2 import Environment
 
-from ...module_utils.node import chain
+from ...module_utils.checks import chain
 from .formats import printable
 from .report import NOT_CHECKED, Values
 

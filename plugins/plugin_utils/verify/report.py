@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from ...module_utils.checks import chain
 from ...module_utils.core.devices import GPU_RESOURCE
-from ...module_utils.node import chain, delivery
+from ...module_utils.services import delivery
 from ..cluster.access import has_joined
 
 _COLUMNS = ("node", "gpus", "driver", "runtime", "advertised", "verdict")

@@ -5,15 +5,16 @@ from dataclasses import replace
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.containerd.snapshot import unpack
 from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.node.system import System
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.model import Family, Order
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.stock import require_harmless
+from ansible_collections.gpunode.k8s.plugins.module_utils.packing import unpack
 from ansible_collections.gpunode.k8s.plugins.plugin_utils import program
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.bundle import archive, signature, unpacked
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.bundle.build import entry_of
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.bundle.manifest import Manifest, Platform
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.bundle.parts import Part
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.fetching.parts import Part
 from lab.bundles import make_key, rewritten
 
 NODE = System("rocky", "9.6", "x86_64", "5.14.0", True, "/usr/bin/python3", "3.9")
@@ -31,7 +32,7 @@ def bundle(tmp_path, key):
     (tmp_path / "content").write_bytes(b"x" * 50_000)
     parts = {PACKAGE: Part(tmp_path / "content", "https://me:secret@a.test/a.rpm", "a", "1-1")}
     parts[INDEX] = Part(tmp_path / "content", "generated")
-    text = Manifest("0.1.0", [PLATFORM], {name: part.entry for name, part in parts.items()}).encode()
+    text = Manifest("0.1.0", [PLATFORM], {name: entry_of(part) for name, part in parts.items()}).encode()
     head = archive.Head(text, signature.sign(text, key))
     archive.write(tmp_path / "b.tar", head, {name: part.path for name, part in parts.items()})
     return tmp_path / "b.tar"

@@ -7,7 +7,7 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import Gpu
 from ansible_collections.gpunode.k8s.plugins.module_utils.core.pci import Bus, PciGpu
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver.request import Request
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.stock import Driver, Stock
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.bundle import targets
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.fetching import targets
 
 DEBIAN = {"os": "debian-12", "kernel": "6.1.0-40-amd64"}
 

@@ -11,11 +11,12 @@ import grpc
 import pytest
 from google.protobuf.any_pb2 import Any
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.containerd import cri, daemon, node, rollout
+from ansible_collections.gpunode.k8s.plugins.module_utils.containerd import daemon, node, rollout
 from ansible_collections.gpunode.k8s.plugins.module_utils.containerd.binary import Binary
 from ansible_collections.gpunode.k8s.plugins.module_utils.containerd.live import Features, Live
 from ansible_collections.gpunode.k8s.plugins.module_utils.containerd.snapshot import Change, Snapshot
 from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.cri import client
 
 # The daemon's health follows words in the config that it loaded at its last restart.
 PROGRAMS = {
@@ -316,4 +317,4 @@ def test_the_live_settings_come_from_the_configured_socket_without_secrets(host)
 
 
 def test_no_daemon_is_no_answer(tmp_path):
-    assert cri.config(str(tmp_path / "sock")) is None
+    assert client.config(str(tmp_path / "sock")) is None

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.node import cdi_specs as module_work
+from ansible_collections.gpunode.k8s.plugins.module_utils.services import cdi_specs as module_work
 from gpunode.commands import cdi as cdi_command
 from gpunode.core.cdi.generator import generate
 from gpunode.core.inventory import Gpu, Inventory

@@ -7,7 +7,7 @@ import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.core.cdi import encoding
 from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.node import cdi_report, cdi_users
+from ansible_collections.gpunode.k8s.plugins.module_utils.services import cdi_report, cdi_users
 from gpunode.kubelet import deviceplugin_pb2 as api
 
 

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.core import pci
+from ansible_collections.gpunode.k8s.plugins.module_utils.cri.containers import Container
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver import (
     dkms,
     fabric,
@@ -13,7 +14,6 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.driver import (
     space,
 )
 from ansible_collections.gpunode.k8s.plugins.module_utils.node import gpu_users, reload_risk
-from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit.containers import Container
 
 UBUNTU = ["6.8.0-9-generic", "6.8.0-90-generic", "6.8.0-90-generic-64k", "6.11.0-1-generic"]
 EL = ["5.14.0-570.el9.x86_64", "5.14.0-570.12.1.el9_6.x86_64"]

@@ -12,10 +12,10 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.images import (
     formats,
     record,
     selection,
-    space,
     tarstream,
 )
 from ansible_collections.gpunode.k8s.plugins.module_utils.images.sync import Delivery, Parcel, Sync
+from ansible_collections.gpunode.k8s.plugins.module_utils.node import space
 from ansible_collections.gpunode.k8s.plugins.module_utils.node.changes import Changes
 from ansible_collections.gpunode.k8s.plugins.plugin_utils import parcels
 from lab.archives import Picture, docker, oci

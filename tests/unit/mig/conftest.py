@@ -8,8 +8,8 @@ import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.core.mig import change
 from ansible_collections.gpunode.k8s.plugins.module_utils.core.nvml import read_inventory
-from ansible_collections.gpunode.k8s.plugins.module_utils.node import mig as node_mig
-from ansible_collections.gpunode.k8s.plugins.module_utils.node.detection import Stack
+from ansible_collections.gpunode.k8s.plugins.module_utils.distributions.detection import Stack
+from ansible_collections.gpunode.k8s.plugins.module_utils.services import mig as node_mig
 from ansible_collections.gpunode.k8s.plugins.plugin_utils import mig_layout
 from lab.sim import hardware, nvml, profile
 

@@ -9,15 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.core.mig import stock
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.mig.model import (
-    GpuProfile,
-    Wish,
-    count_devices,
-)
+from ansible_collections.gpunode.k8s.plugins.module_utils.core.mig.model import Wish
 from ansible_collections.gpunode.k8s.plugins.module_utils.core.mig.placement import (
     ImpossibleLayoutError,
     place,
 )
+from ansible_collections.gpunode.k8s.plugins.module_utils.core.shapes import GpuProfile, count_devices
 
 A100 = [
     GpuProfile("1g.5gb", 19, 1, 7, tuple(range(7)), 1),

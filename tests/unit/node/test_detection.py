@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.node import detection, kubernetes
+from ansible_collections.gpunode.k8s.plugins.module_utils.distributions import detection
+from ansible_collections.gpunode.k8s.plugins.module_utils.node import kubernetes
 from ansible_collections.gpunode.k8s.plugins.module_utils.node.kubernetes import SOCKETS, Kubelet, Runtime
 
 KUBELET = Kubelet("1.34.1", True, None, SOCKETS["containerd"])

@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
+from ansible_collections.gpunode.k8s.plugins.module_utils.checks import preflight
+from ansible_collections.gpunode.k8s.plugins.module_utils.checks.facts import Facts
 from ansible_collections.gpunode.k8s.plugins.module_utils.core.pci import Bus, PciGpu
-from ansible_collections.gpunode.k8s.plugins.module_utils.node import preflight
-from ansible_collections.gpunode.k8s.plugins.module_utils.node.facts import Facts
 from ansible_collections.gpunode.k8s.plugins.module_utils.node.kubernetes import (
     Kubelet,
     Runtime,

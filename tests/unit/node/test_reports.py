@@ -6,9 +6,10 @@ from xml.etree import ElementTree
 
 import pytest
 
+from ansible_collections.gpunode.k8s.plugins.module_utils.checks import audit
 from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.node import audit, kubelet_devices
-from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit.containers import Container
+from ansible_collections.gpunode.k8s.plugins.module_utils.cri.containers import Container
+from ansible_collections.gpunode.k8s.plugins.module_utils.node import kubelet_devices
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.verify import assertions, formats, page, report
 
 MARKUP = '"><script>alert(1)</script>&amp;]]>{{ 7 * 7 }}'

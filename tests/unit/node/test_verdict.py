@@ -5,12 +5,13 @@ from dataclasses import replace
 
 import pytest
 
+from ansible_collections.gpunode.k8s.plugins.module_utils.checks.expectation import expect
 from ansible_collections.gpunode.k8s.plugins.module_utils.core.config.load import from_text
 from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.core.inventory import Gpu, Inventory, MigDevice
-from ansible_collections.gpunode.k8s.plugins.module_utils.node import delivery, plugin_status
-from ansible_collections.gpunode.k8s.plugins.module_utils.node.expectation import expect
+from ansible_collections.gpunode.k8s.plugins.module_utils.node import plugin_status
 from ansible_collections.gpunode.k8s.plugins.module_utils.node.plugin_status import Status
+from ansible_collections.gpunode.k8s.plugins.module_utils.services import delivery
 from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit import settings
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.verify import report
 

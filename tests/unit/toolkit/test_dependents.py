@@ -6,9 +6,9 @@ import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.containerd.live import Live
 from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.node import delivery
+from ansible_collections.gpunode.k8s.plugins.module_utils.cri.containers import Container
+from ansible_collections.gpunode.k8s.plugins.module_utils.services import delivery
 from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit import dependents, packages
-from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit.containers import Container
 
 WITH_GPUS, WITHOUT = 7, 8
 ALL = "NVIDIA_VISIBLE_DEVICES=all"

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.containerd.snapshot import pack
 from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.node.changes import Changes
+from ansible_collections.gpunode.k8s.plugins.module_utils.packing import pack
 from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit import node
 from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit.settings import (
     MOUNTS_KEY,

@@ -11,10 +11,10 @@ from pathlib import Path
 from .. import device_watch
 from ..core import paths
 from ..core.cdi.generator import generate
-from ..core.cdi.names import GENERATED_FOLDER
 from ..core.cdi.settings import GENERATORS
 from ..core.config import load, options
 from ..core.config.model import Config
+from ..core.paths import GENERATED_SPECS
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +26,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "generate", help="create missing device nodes and write the specs", allow_abbrev=False
     )
     cdi_generate.add_argument(
-        "--output-dir", type=Path, default=GENERATED_FOLDER, metavar="FOLDER", help="default: %(default)s"
+        "--output-dir", type=Path, default=GENERATED_SPECS, metavar="FOLDER", help="default: %(default)s"
     )
     cdi_generate.add_argument(
         "--generator", choices=GENERATORS, help=f"default: the one in {paths.CDI_SETTINGS}, or auto"

@@ -8,9 +8,9 @@ import os
 import textwrap
 
 from ..core.errors import GpunodeError
+from ..module_utils.checks import chain, check, facts
 from ..module_utils.core.errors import GpunodeError as NodeError
-from ..module_utils.node import chain, check, facts
-from ..module_utils.node.detection import CHOICES
+from ..module_utils.distributions.detection import CHOICES
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:

@@ -14,11 +14,11 @@ from ..config.model import Config
 from ..devices import Device
 from ..errors import GpunodeError
 from ..inventory import Gpu, Inventory
+from ..paths import GENERATED_SPECS, STATIC_SPECS
 from ..prerequisites import MissingPrerequisiteError
 from . import ctk, device_nodes, others, spec_files, toolkit_unit
 from .driver_files import driver_mounts
 from .extras import enabled_extras
-from .names import GENERATED_FOLDER, STATIC_FOLDER
 from .schema import Spec
 from .settings import AUTO, BUILTIN, NVIDIA_CTK, stored_generator
 from .specs import Content, build_extra_specs, build_specs, builtin_content
@@ -89,14 +89,14 @@ class _Run:
         adopt = (
             (redirected or toolkit_unit.is_redirected(root))
             and toolkit_unit.is_installed(root)
-            and folder.resolve() == (root / GENERATED_FOLDER.relative_to("/")).resolve()
+            and folder.resolve() == (root / GENERATED_SPECS.relative_to("/")).resolve()
         )
         files = spec_files.plan(build_specs(devices, content) + self._extras(config), folder, adopt=adopt)
         if config:  # Else the plugin runs on with its last good config, and still names those classes.
             files += spec_files.plan_removals(files, folder)
         self._apply(files)
         self._warnings += toolkit_unit.unused_settings(root) if adopt else ()
-        self._warnings += others.complaints([root / STATIC_FOLDER.relative_to("/"), folder], files, devices)
+        self._warnings += others.complaints([root / STATIC_SPECS.relative_to("/"), folder], files, devices)
         return self._outcome
 
     def _usable_config(self, read_config: Callable[[], Config]) -> Config | None:

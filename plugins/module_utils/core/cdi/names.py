@@ -1,9 +1,4 @@
-"""The CDI kinds of a GPU node, and where their specs live."""
-
-from pathlib import Path
-
-STATIC_FOLDER = Path("/etc/cdi")
-GENERATED_FOLDER = Path("/var/run/cdi")
+"""The CDI kinds of a GPU node, and what their specs are called."""
 
 PLUGIN_VENDOR = "k8s.device-plugin.nvidia.com"
 PLUGIN_KIND = f"{PLUGIN_VENDOR}/gpu"

@@ -9,12 +9,12 @@ from typing import Any, Callable
 
 from ..errors import GpunodeError
 from ..files import read_text
+from ..paths import GENERATED_SPECS, STATIC_SPECS
 from .device_nodes import gives_a_gpu
 from .encoding import decode
-from .names import GENERATED_FOLDER, STATIC_FOLDER
 from .schema import Spec
 
-DEFAULT = (STATIC_FOLDER, GENERATED_FOLDER)
+DEFAULT = (STATIC_SPECS, GENERATED_SPECS)
 
 
 @dataclass(frozen=True)

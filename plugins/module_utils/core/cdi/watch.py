@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..files import read_text, version_of
+from ..paths import GENERATED_SPECS
 from . import ctk, device_nodes, spec_files
-from .names import GENERATED_FOLDER
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Sight:
 class Watch:
     def __init__(self, root: Path = Path("/")) -> None:
         self._root = root
-        self.folder = root / GENERATED_FOLDER.relative_to("/")
+        self.folder = root / GENERATED_SPECS.relative_to("/")
         self._rivals: tuple[object, object] = (None, None)
 
     def look(self) -> Sight | None:
@@ -52,7 +52,7 @@ class Watch:
         return Sight(aspects, frozenset(item for item in majors if item[0].startswith("nvidia")))
 
     def _rival_specs(self) -> object:
-        files = {path: version_of(path) for path in self._paths(f"{GENERATED_FOLDER.relative_to('/')}/*")}
+        files = {path: version_of(path) for path in self._paths(f"{GENERATED_SPECS.relative_to('/')}/*")}
         if files != self._rivals[0]:
             self._rivals = files, {path: files.get(path) for path in spec_files.rivals(self.folder)}
         return self._rivals[1]

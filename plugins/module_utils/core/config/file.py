@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from ..devices import GPU_RESOURCE
+from ..devices import GPU_RESOURCE, MIG_PREFIX
 from ..errors import GpunodeError
-from ..naming import MIG_PREFIX
 from . import document, values
 from .document import FileError, Node
 from .keys import refuse_wrappers, section

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from .. import paths
-from ..cdi.names import GENERATED_FOLDER, STATIC_FOLDER
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ class Config:
     # No config file sets these, so they last as long as the process.
     kubelet_socket: Path | None = paths.KUBELET_SOCKET  # None serves without registering.
     pod_resources_socket: Path = paths.POD_RESOURCES_SOCKET
-    cdi_spec_dirs: tuple[Path, ...] = (STATIC_FOLDER, GENERATED_FOLDER)
+    cdi_spec_dirs: tuple[Path, ...] = (paths.STATIC_SPECS, paths.GENERATED_SPECS)
     state_dir: Path = paths.PLUGIN_STATE
     metrics_address: tuple[str, int] | None = None
 

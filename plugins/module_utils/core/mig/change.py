@@ -11,10 +11,11 @@ from ..cdi.turn import turn
 from ..errors import GpunodeError
 from ..inventory import Gpu
 from ..nvml.mig_shapes import read_survey
+from ..shapes import Survey
 from ..words import some
 from . import surgery, users
 from .daemons import HARMLESS, Daemons
-from .model import Survey, Target
+from .model import Target
 from .plan import Step, plan
 
 REFUSED = "The MIG layout was refused, and no GPU was changed."

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from ..errors import GpunodeError
-from .model import Compute, GpuProfile, Instance, listed
+from ..shapes import Compute, GpuProfile, Instance, listed
 
 # NVML lists a GPU instance's compute profiles only once it exists. These are the parts of every known GPU.
 _PART_SLICES = (1, 2, 3, 4)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from ..shapes import Instance, Shape, Survey, count_devices, describe, listed
 from . import stock
-from .model import Instance, Shape, Survey, Target, count_devices, describe, listed
+from .model import Target
 from .placement import ImpossibleLayoutError, by_name, most_of, place
 
 

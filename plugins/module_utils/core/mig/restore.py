@@ -7,8 +7,9 @@ from pathlib import Path
 
 from ..errors import GpunodeError
 from ..nvml.mig_shapes import read_survey
+from ..shapes import Survey
 from .change import REFUSED, Change, Outcome
-from .model import Survey, Target
+from .model import Target
 from .plan import plan
 from .selection import recognise
 

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..errors import GpunodeError
+from ..shapes import Shape, Survey
 from . import stock
-from .model import Rule, Shape, Survey, Target, Wish
+from .model import Rule, Target, Wish
 from .placement import ImpossibleLayoutError
 
 

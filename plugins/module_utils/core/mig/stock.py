@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .model import GpuProfile, Wish
+from ..shapes import GpuProfile
+from .model import Wish
 from .placement import ImpossibleLayoutError, by_name, most_of
 
 BALANCED = "balanced"

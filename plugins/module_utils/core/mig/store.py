@@ -11,7 +11,8 @@ from typing import Any
 from ..errors import GpunodeError
 from ..files import read_text
 from ..nvml import mig_profiles
-from .model import Compute, Instance, Target, Wish
+from ..shapes import Compute, Instance
+from .model import Target, Wish
 
 _FORMAT_VERSION = 1
 

@@ -10,7 +10,7 @@ from ..errors import GpunodeError
 from ..inventory import Gpu, Inventory, MigDevice, MigMode
 from ..naming import check_mig_layout
 from ..resources import usable_gpus
-from .model import Survey
+from ..shapes import Survey
 from .placement import by_name
 from .plan import Step
 

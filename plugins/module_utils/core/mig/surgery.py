@@ -10,7 +10,7 @@ from ..errors import GpunodeError
 from ..nvml import mig_cutting
 from ..nvml.mig_shapes import read_survey
 from ..process import last_lines, run
-from .model import Shape, Survey
+from ..shapes import Shape, Survey
 from .plan import Step, plan
 
 _RESET_SECONDS = 180

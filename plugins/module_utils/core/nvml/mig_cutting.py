@@ -9,7 +9,7 @@ from typing import Any
 
 from ..errors import GpunodeError
 from ..inventory import Gpu
-from ..mig.model import Compute, GpuProfile, Instance, Shape
+from ..shapes import Compute, GpuProfile, Instance, Shape
 from . import library
 from .mig_shapes import compute_profiles, explained, live_instances
 

@@ -9,7 +9,7 @@ from typing import Any, Callable, NamedTuple
 
 from ..errors import GpunodeError
 from ..inventory import Gpu
-from ..mig.model import Compute, GpuProfile, Instance, Shape, Survey
+from ..shapes import Compute, GpuProfile, Instance, Shape, Survey
 from . import library, mig_profiles
 from .library import optional
 from .survey import read_inventory

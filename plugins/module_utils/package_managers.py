@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from ..apt.bundled import BundledApt
-from ..apt.manager import Apt
-from ..core.errors import GpunodeError
-from ..dnf.bundled import BundledDnf
-from ..dnf.manager import Dnf
-from ..node.system import System
-from .model import Manager, Order
-from .stock import Item, Stock
+from .apt.bundled import BundledApt
+from .apt.manager import Apt
+from .core.errors import GpunodeError
+from .dnf.bundled import BundledDnf
+from .dnf.manager import Dnf
+from .node.system import System
+from .packages.model import Manager, Order
+from .packages.stock import Item, Stock
 
 
 def for_system(system: System, stock: Stock | None = None) -> Manager:

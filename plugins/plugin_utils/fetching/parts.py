@@ -1,4 +1,4 @@
-"""The files that go into a bundle, and the contract of those that fetch packages."""
+"""Files with their origin, and the contract of those that fetch packages."""
 
 from __future__ import annotations
 
@@ -14,10 +14,8 @@ from ansible.module_utils.urls import open_url
 
 from ...module_utils.core.errors import GpunodeError
 from ...module_utils.core.process import search_path
-from ...module_utils.node.release import sha256
 from ...module_utils.packages.model import Order
 from ...module_utils.packages.repository import Repository
-from .manifest import Entry
 
 
 @dataclass(frozen=True)
@@ -26,11 +24,6 @@ class Part:
     origin: str
     name: str = ""
     version: str = ""
-
-    @property
-    def entry(self) -> Entry:
-        origin = re.sub(r"://[^/@]*@", "://", self.origin)
-        return Entry(sha256(self.path), self.path.stat().st_size, origin, self.name, self.version)
 
 
 class Fetcher(Protocol):

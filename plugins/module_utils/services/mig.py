@@ -11,14 +11,15 @@ from ..core.errors import GpunodeError
 from ..core.inventory import Gpu
 from ..core.mig import selection, store, strategy
 from ..core.mig.change import Change, Outcome
-from ..core.mig.model import Rule, Survey, Target, count_devices
+from ..core.mig.model import Rule, Target
 from ..core.mig.plan import Step
 from ..core.paths import MIG_LAYOUT
 from ..core.prerequisites import MissingPrerequisiteError
 from ..core.process import run
+from ..core.shapes import Survey, count_devices
+from ..distributions.detection import detect
 from ..entry import Result, diff_entry
-from . import gpu_users
-from .detection import detect
+from ..node import gpu_users
 
 _RIVAL = "nvidia-mig-manager.service"
 

@@ -8,21 +8,21 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from ..core.errors import GpunodeError
-from ..core.files import read_text, write_atomically
-from ..core.nvml import read_inventory
-from ..core.paths import PLUGIN_CONFIG, PROGRAM_HOME, STATE_FILE
-from ..driver import modprobe, modules
-from ..packages import managers
-from . import release
-from .system import read_system
+from . import package_managers
+from .core.errors import GpunodeError
+from .core.files import read_text, write_atomically
+from .core.nvml import read_inventory
+from .core.paths import PLUGIN_CONFIG, PROGRAM_HOME, STATE_FILE
+from .driver import modprobe, modules
+from .node import release
+from .node.system import read_system
 
 FILE = STATE_FILE.with_name("upgrade.json")
 _FORMAT_VERSION = 1
 
 
 def present() -> dict[str, Any]:
-    toolkit = managers.for_system(read_system()).installed().get("nvidia-container-toolkit")
+    toolkit = package_managers.for_system(read_system()).installed().get("nvidia-container-toolkit")
     loaded, layout = modules.loaded(), {}
     # After a killed driver change, NVML may not answer.
     with suppress(GpunodeError):

@@ -12,7 +12,7 @@ from ..core.cdi.names import PLUGIN_VENDOR
 from ..core.config.load import from_file
 from ..core.errors import GpunodeError
 from ..core.files import read_text
-from . import plugin_status
+from ..node import plugin_status
 
 CHECKPOINT = "kubelet_internal_checkpoint"
 

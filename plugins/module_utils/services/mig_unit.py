@@ -9,8 +9,8 @@ from ..core.mig.daemons import Daemons
 from ..core.paths import MIG_LAYOUT
 from ..core.process import run
 from ..entry import Result
-from . import systemd
-from .changes import Changes
+from ..node import systemd
+from ..node.changes import Changes
 from .mig import Declared, Request
 
 ROLE = "mig"

@@ -11,9 +11,9 @@ from pathlib import Path
 from ..core.errors import GpunodeError
 from ..core.nri import settings, status
 from ..core.words import some
-from . import systemd
-from .changes import Changes
-from .systemd import NRI_UNIT
+from ..node import systemd
+from ..node.changes import Changes
+from ..node.systemd import NRI_UNIT
 
 FLAGS_FILE = Path("/etc/gpunode/nri.env")
 # systemd splits the flags at spaces, and reads quotes and backslashes.

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ..containerd import cri, wire
+from . import client, wire
 
 # ListContainersRequest(filter=(state=(state=CONTAINER_RUNNING))).
 _RUNNING = b"\x0a\x04\x12\x02\x08\x01"
@@ -31,9 +31,9 @@ class Container:
 
 def listed(socket: str) -> Iterator[bytes]:
     """CRI's message for each. Raises OSError if the runtime does not answer."""
-    answer = cri.call(socket, "ListContainers", _RUNNING)
+    answer = client.call(socket, "ListContainers", _RUNNING)
     # An error is as empty as an empty list.
-    if not answer and not cri.call(socket, "Version", b""):
+    if not answer and not client.call(socket, "Version", b""):
         raise OSError("it does not serve CRI")
     return wire.fields(answer, 1)
 
@@ -46,7 +46,9 @@ def name_of(message: bytes) -> str:
 def running(socket: str) -> Iterator[Container]:
     """Raises OSError if the runtime does not answer."""
     for message in listed(socket):
-        status = cri.call(socket, "ContainerStatus", wire.encode(1, next(wire.fields(message, 1))) + _VERBOSE)
+        status = client.call(
+            socket, "ContainerStatus", wire.encode(1, next(wire.fields(message, 1))) + _VERBOSE
+        )
         # One that has just ended has no details.
         info = json.loads(wire.mapping(status, 2).get("info") or "{}")
         if info.get("pid") and info.get("runtimeSpec"):

@@ -13,11 +13,12 @@ from ..core.errors import GpunodeError
 from ..core.inventory import Inventory
 from ..core.paths import PLUGIN_CONFIG
 from ..core.resources import unmatched
-from . import delivery, plugin_status, rivals, systemd
+from ..node import plugin_status, rivals, systemd
+from ..node.plugin_status import PLUGIN_UNIT, Status
+from ..services import delivery
+from ..services.plugin_move import LOGS
 from .chain import Findings, at
 from .expectation import Expectation, expect
-from .plugin_move import LOGS
-from .plugin_status import PLUGIN_UNIT, Status
 
 
 @dataclass

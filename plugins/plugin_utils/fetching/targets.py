@@ -10,11 +10,11 @@ from typing import Any
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 
 from ...module_utils import versions
+from ...module_utils.checks.preflight import os_problem
 from ...module_utils.core.errors import GpunodeError
 from ...module_utils.core.pci import Bus
 from ...module_utils.driver.choice import Choice, choose
 from ...module_utils.driver.request import DISTRIBUTION, DKMS, NVIDIA, OPEN, PRECOMPILED, PROPRIETARY, Request
-from ...module_utils.node.preflight import os_problem
 from ...module_utils.node.system import ARCHITECTURES, System
 from ...module_utils.packages.repository import Mirror
 from ...module_utils.toolkit.version import wanted_version

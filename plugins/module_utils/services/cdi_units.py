@@ -7,14 +7,14 @@ from pathlib import Path
 
 from ..core import paths
 from ..core.cdi import settings, spec_files, toolkit_unit
-from ..core.cdi.names import GENERATED_FOLDER
 from ..core.cdi.turn import turn
 from ..core.errors import GpunodeError
+from ..core.paths import GENERATED_SPECS
 from ..core.process import run
 from ..entry import Result
-from . import systemd
+from ..node import systemd
+from ..node.changes import Changes
 from .cdi_specs import write_specs
-from .changes import Changes
 
 ROLE = "cdi"
 _DEVICES = "gpunode-devices.service"
@@ -54,7 +54,7 @@ def _ensure_specs(changes: Changes, generator: str) -> Result:
     # The choice comes first, or a refresh just now would put the other generator's specs back.
     changes.write(paths.CDI_SETTINGS, settings.text_of(generator))
     try:
-        specs = write_specs(GENERATED_FOLDER, generator, changes.check_mode, redirected=True)
+        specs = write_specs(GENERATED_SPECS, generator, changes.check_mode, redirected=True)
     except GpunodeError:
         changes.undo_writes()
         raise
@@ -78,9 +78,9 @@ def remove(changes: Changes) -> None:
 
 
 def _remove_specs(changes: Changes) -> None:
-    for file in spec_files.plan_removals((), GENERATED_FOLDER):
+    for file in spec_files.plan_removals((), GENERATED_SPECS):
         changes.remove(file.path)
-    for path in [Path(name) for name in changes.record.files if Path(name).parent == GENERATED_FOLDER]:
+    for path in [Path(name) for name in changes.record.files if Path(name).parent == GENERATED_SPECS]:
         changes.disown(path)
 
 

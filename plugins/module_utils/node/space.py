@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+from pathlib import Path
 
 from ..core.errors import GpunodeError
-from .store import Needs
+
+Needs = list[tuple[Path, int]]
+"""Bytes, each with a folder on the disk that they take."""
 
 _MIB = 1 << 20
 

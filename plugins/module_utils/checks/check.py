@@ -17,13 +17,15 @@ from ..crio import status as crio
 from ..driver import fabric, modules
 from ..driver.fabric import MANAGER_UNIT
 from ..entry import Result
+from ..node import kubelet_devices, systemd
+from ..node.plugin_status import Status
+from ..services import delivery, features, mig_unit, nri
 from ..toolkit import settings
 from . import audit as auditing
-from . import delivery, features, kubelet_devices, mig_unit, nri, offering, preflight, systemd
+from . import offering, preflight
 from .chain import Findings, at, in_order
 from .facts import Facts
 from .offering import Offering
-from .plugin_status import Status
 
 
 def check(

@@ -10,7 +10,7 @@ from ..core.config.model import Config
 from ..core.devices import Device
 from ..core.inventory import Inventory
 from ..core.resources import advertised
-from .plugin_status import Status
+from ..node.plugin_status import Status
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from typing import Callable, Optional
 
 from ..containerd import rollout
 from ..core.errors import GpunodeError
-from ..distributions import k0s, k3s, microk8s, rke2
-from . import kubernetes
-from .kubernetes import SOCKETS, Kubelet, Runtime
+from ..node import kubernetes
+from ..node.kubernetes import SOCKETS, Kubelet, Runtime
+from . import k0s, k3s, microk8s, rke2
 
 Detector = Callable[[bool], Optional[tuple[Kubelet, Optional[Runtime]]]]
 DISTRIBUTIONS: dict[str, Detector] = {

@@ -10,7 +10,7 @@ from ...module_utils.apt import commands, private
 from ...module_utils.apt.repository import ca_option
 from ...module_utils.core.errors import GpunodeError
 from ...module_utils.core.process import run
-from ...module_utils.node.release import sha256
+from ...module_utils.digests import sha256
 from ...module_utils.node.system import ARCHITECTURES
 from ...module_utils.packages import keys
 from ...module_utils.packages.model import Order, upstream

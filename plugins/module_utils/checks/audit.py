@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from ..core import paths
-from ..core.cdi.names import GENERATED_FOLDER, STATIC_FOLDER
-from ..toolkit.containers import Container, running
-from . import kubelet_devices, plugin_pod, processes
+from ..cri.containers import Container, running
+from ..node import kubelet_devices, plugin_pod, processes
 
 _FOLDERS = (paths.KUBELET_SOCKET.parent, paths.PLUGIN_STATE, paths.PLUGIN_CONFIG.parent)
-_SPEC_FOLDERS = (STATIC_FOLDER, GENERATED_FOLDER)
+_SPEC_FOLDERS = (paths.STATIC_SPECS, paths.GENERATED_SPECS)
 
 
 def findings(socket: str | None, gpus: Iterable[Mapping[str, Any]]) -> list[str]:

@@ -13,7 +13,7 @@ from ..core.labels.names import PRESENT, as_lines
 from ..core.nvml import read_inventory
 from ..core.paths import PLUGIN_CONFIG
 from ..core.resources import usable_gpus
-from .changes import Changes
+from ..node.changes import Changes
 
 FILE_NAME = "gpunode"
 _HEADER = "# Managed by gpunode.k8s. Edits are overwritten.\n"

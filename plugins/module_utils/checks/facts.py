@@ -10,12 +10,12 @@ from typing import Any
 from ..core import pci
 from ..core.paths import PROGRAM_HOME, STATE_FILE
 from ..core.process import search_path
+from ..distributions.detection import CHOICES, Stack, detect
+from ..node import plugin_pod, release
+from ..node.kubernetes import Kubelet, Runtime, passes_cdi_devices
+from ..node.system import Identity, System, read_identity, read_system
+from ..node.systemd import NRI_UNIT, UNIT_FOLDER
 from ..toolkit import settings
-from . import plugin_pod, release
-from .detection import CHOICES, Stack, detect
-from .kubernetes import Kubelet, Runtime, passes_cdi_devices
-from .system import Identity, System, read_identity, read_system
-from .systemd import NRI_UNIT, UNIT_FOLDER
 
 OPTIONS = {
     "expected_gpus": {"type": "int"},

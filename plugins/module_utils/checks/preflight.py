@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..core.words import some
+from ..node.kubernetes import SOCKETS
+from ..node.system import ARCHITECTURES, ENTERPRISE, System
 from .chain import Findings, at
 from .facts import Facts
-from .kubernetes import SOCKETS
-from .system import ARCHITECTURES, ENTERPRISE, System
 
 _RELEASES = {"ubuntu": ("22.04", "24.04"), "debian": ("12", "13"), **dict.fromkeys(ENTERPRISE, ("9", "10"))}
 

@@ -1,0 +1,1 @@
+"""Asking any container runtime through CRI, with no gRPC or protobuf library."""

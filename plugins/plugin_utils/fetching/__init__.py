@@ -1,0 +1,1 @@
+"""Downloading another machine's packages on the controller, for a bundle or the plugin's image."""
