@@ -31,6 +31,7 @@ check: lint unit ## Lint, types and unit tests; no root, no lab
 lint: setup
 	ruff check
 	ruff format --check
+	PYTHONPATH=collections lint-imports --no-logo --no-cache
 	mypy
 	ansible-lint
 
