@@ -10,6 +10,7 @@ from ..module_utils.checks.facts import OPTIONS
 from ..module_utils.checks.preflight import os_problem
 from ..module_utils.entry import Result
 from ..module_utils.node.system import parse_os_release
+from ..plugin_utils.action import packing_quickly
 
 
 class ActionModule(ActionBase):
@@ -19,7 +20,8 @@ class ActionModule(ActionBase):
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> Result:
         super().run(tmp, task_vars)
         try:
-            result: Result = self._execute_module(module_name="gpunode.k8s.node_facts", task_vars=task_vars)
+            with packing_quickly():
+                result: Result = self._execute_module("gpunode.k8s.node_facts", task_vars=task_vars)
         finally:
             self._remove_tmp_path(self._connection._shell.tmpdir)
         if result.get("failed"):

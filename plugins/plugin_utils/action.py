@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -25,6 +27,18 @@ def require(*libraries: str) -> None:
                 f"The controller's Python cannot import {library} ({error}). "
                 f"Run `{sys.executable} -m pip install {library}`."
             ) from error
+
+
+@contextmanager
+def packing_quickly() -> Iterator[None]:
+    """Ansible parses all of a module's files to pack it. Garbage collection is a third of that time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 class ControllerAction(ActionBase):
@@ -84,11 +98,12 @@ class ControllerAction(ActionBase):
 
     def on_node(self, module: str, **arguments: Any) -> Result:
         """Run a module on the node, the collection's unless the name is qualified. Its failure is raised."""
-        result: Result = self._execute_module(
-            module_name=module if "." in module else f"gpunode.k8s.{module}",
-            module_args=arguments,
-            task_vars=self.task_vars,
-        )
+        with packing_quickly():
+            result: Result = self._execute_module(
+                module_name=module if "." in module else f"gpunode.k8s.{module}",
+                module_args=arguments,
+                task_vars=self.task_vars,
+            )
         if result.get("failed"):
             raise GpunodeError(result.get("msg") or f"The module {module} failed: {result}")
         return result
