@@ -37,6 +37,12 @@ def invocation(node: Node, unit: str) -> str:
     return node.run(f"systemctl show --value --property=InvocationID {unit}").stdout.strip()
 
 
+def module_runs(node: Node) -> int:
+    """How many modules Ansible has run there. Each is one call of sudo, which the node's journal keeps."""
+    journal = node.run("journalctl --sync; journalctl --identifier=sudo --output=cat").stdout
+    return journal.count("BECOME-SUCCESS")
+
+
 INSTALLATION = (
     "{ dpkg-query -W -f 'package ${Package} ${db:Status-Abbrev} ${Version}\\n'; "
     "rpm -qa --qf 'package %{nvra}\\n'; "

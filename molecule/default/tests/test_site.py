@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab.observe import invocation, snapshot
+from lab.observe import invocation, module_runs, snapshot
 from lab.workloads import IMAGE, advertised, wait_advertised
 
 PLUGIN = "gpunode-device-plugin"
@@ -51,9 +51,10 @@ def test_a_single_gpu_machine_runs_a_pod(lab, pod, name):
     assert pod(node, 1).running().reachable() == {node.profile.gpus[0].uuid}
 
 
-def test_a_second_run_changes_nothing_and_ends_with_the_table(play, hgx):
-    before = snapshot(hgx)
+def test_a_second_run_is_light_changes_nothing_and_ends_with_the_table(play, hgx):
+    before, runs = snapshot(hgx), module_runs(hgx)
     outcome = play.playbook("site.yml", "rtx:hgx:spark:cpu")
+    assert 0 < module_runs(hgx) - runs <= 40
     assert outcome.changed == {"hgx": 0, "rtx": 0, "spark": 0, "cpu": 0}
     assert snapshot(hgx) == before
     assert outcome.row("NODE") == "NODE GPUS DRIVER RUNTIME ADVERTISED VERDICT"
