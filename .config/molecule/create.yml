@@ -3,9 +3,8 @@
   hosts: localhost
   gather_facts: false
   tasks:
-    - name: Start the lab if it is down, and reset its nodes
+    - name: Start the lab if it is down, with only the scenario's nodes
       ansible.builtin.command:
-        argv: "{{ [ansible_playbook_python, '-m', 'lab'] + item.split() }}"
+        argv: "{{ [ansible_playbook_python, '-m', 'lab', 'only'] + lookup('ansible.builtin.env', 'GPUNODE_LAB_NODES').split() }}"
         chdir: "{{ playbook_dir }}/../../tests"
-      loop: [up, "reset --also {{ lookup('ansible.builtin.env', 'GPUNODE_LAB_SPARES') }}"]
       changed_when: true

@@ -4,7 +4,7 @@ scenario:
   name: cdi
 ansible:
   env:
-    GPUNODE_LAB_SPARES: a100
+    GPUNODE_LAB_NODES: a100 cpu
   executor:
     args:
       ansible_playbook:

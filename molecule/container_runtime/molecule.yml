@@ -4,7 +4,7 @@ scenario:
   name: container_runtime
 ansible:
   env:
-    GPUNODE_LAB_SPARES: sysd
+    GPUNODE_LAB_NODES: hgx rtx cpu sysd
   executor:
     args:
       ansible_playbook:

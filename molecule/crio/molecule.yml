@@ -4,7 +4,7 @@ scenario:
   name: crio
 ansible:
   env:
-    GPUNODE_LAB_SPARES: crio
+    GPUNODE_LAB_NODES: crio
   executor:
     args:
       ansible_playbook:

@@ -3,6 +3,8 @@
 scenario:
   name: daemonset
 ansible:
+  env:
+    GPUNODE_LAB_NODES: hgx rtx
   executor:
     args:
       ansible_playbook:

@@ -4,7 +4,7 @@ scenario:
   name: distributions
 ansible:
   env:
-    GPUNODE_LAB_SPARES: k3s rke2 k0s microk8s
+    GPUNODE_LAB_NODES: k3s rke2 k0s microk8s
   executor:
     args:
       ansible_playbook:

@@ -4,7 +4,7 @@ scenario:
   name: enterprise_linux
 ansible:
   env:
-    GPUNODE_LAB_SPARES: el9
+    GPUNODE_LAB_NODES: el9
   executor:
     args:
       ansible_playbook:

@@ -4,7 +4,7 @@ scenario:
   name: nri_plugin
 ansible:
   env:
-    GPUNODE_LAB_SPARES: nri17 nri21
+    GPUNODE_LAB_NODES: nri17 nri21
   executor:
     args:
       ansible_playbook:

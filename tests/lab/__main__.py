@@ -3,9 +3,10 @@
 import argparse
 import os
 import sys
+from collections.abc import Sequence
 
 from . import guards, lifecycle, nodes, packages, ssh, state
-from .layout import MACHINES, machine_named
+from .layout import MACHINES, Machine, machine_named
 from .shell import LabError, say
 
 
@@ -16,7 +17,8 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("up", help="start the lab, unless it runs")
     reset = commands.add_parser("reset", help="make nodes bare again")
     reset.add_argument("nodes", nargs="*", metavar="NODE", help="default: the standing ones")
-    reset.add_argument("--also", nargs="*", default=[], metavar="SPARE", help="start these as well")
+    only = commands.add_parser("only", help="start afresh with just these nodes, bare")
+    only.add_argument("nodes", nargs="*", metavar="NODE", help="default: the standing ones")
     off = commands.add_parser("off", help="switch nodes off and take them out of the cluster")
     off.add_argument("nodes", nargs="+", metavar="NODE")
     commands.add_parser("down", help="end the lab and remove all but its cache")
@@ -24,6 +26,10 @@ def _parser() -> argparse.ArgumentParser:
     login.add_argument("node", metavar="NODE")
     login.add_argument("words", nargs=argparse.REMAINDER, metavar="COMMAND")
     return parser
+
+
+def _machines(names: Sequence[str]) -> Sequence[Machine]:
+    return [machine_named(name) for name in dict.fromkeys(names)] or MACHINES
 
 
 def _dispatch(args: argparse.Namespace) -> None:
@@ -39,10 +45,11 @@ def _dispatch(args: argparse.Namespace) -> None:
             if args.command == "up":
                 lifecycle.up()
             elif args.command == "reset":
-                names = [*(args.nodes or (machine.name for machine in MACHINES)), *args.also]
-                lifecycle.reset([machine_named(name) for name in dict.fromkeys(names)])
+                lifecycle.reset(_machines(args.nodes))
+            elif args.command == "only":
+                lifecycle.only(_machines(args.nodes))
             elif args.command == "off":
-                nodes.retire(lifecycle.require_running(), [machine_named(name) for name in args.nodes])
+                nodes.retire(lifecycle.require_running(), _machines(args.nodes))
             else:
                 lifecycle.down()
 

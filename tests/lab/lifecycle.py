@@ -87,16 +87,24 @@ def _start() -> None:
     _STARTED.touch()
 
 
-def reset(machines: Sequence[Machine]) -> None:
+def only(machines: Sequence[Machine]) -> None:
+    """A fresh cluster of just these nodes, in the lab of this checkout."""
+    lab = running()
+    if lab is None or lab.checkout != CHECKOUT:
+        up()
+    reset(machines, alone=True)
+
+
+def reset(machines: Sequence[Machine], *, alone: bool = False) -> None:
     lab = require_running()
     guards.refuse_real_devices()
     vendor.publish()
-    _reset(lab, machines)
+    _reset(lab, machines, alone=alone)
 
 
-def _reset(lab: state.State, machines: Sequence[Machine]) -> None:
+def _reset(lab: state.State, machines: Sequence[Machine], *, alone: bool = False) -> None:
     with step(f"booting bare: {', '.join(machine.name for machine in machines)}"):
-        nodes.reset(lab, machines)
+        nodes.reset(lab, machines, alone=alone)
 
 
 def down() -> None:

@@ -19,9 +19,9 @@ def power_off(state: State, machine: Machine) -> None:
     network.remove_link(machine.link)
 
 
-def reset(state: State, machines: Sequence[Machine]) -> None:
-    """A reset of all the standing nodes starts the cluster afresh, so it switches the other spares off."""
-    retire(state, EVERY_MACHINE if set(machines) >= set(MACHINES) else machines)
+def reset(state: State, machines: Sequence[Machine], *, alone: bool = False) -> None:
+    """With `alone`, or with all the standing nodes, the cluster starts afresh and the other nodes go off."""
+    retire(state, EVERY_MACHINE if alone or set(machines) >= set(MACHINES) else machines)
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda machine: _boot_bare(state, machine), machines))
     for machine in machines:

@@ -42,7 +42,12 @@ class Outcome:
 def _environment() -> dict[str, str]:
     """With none of the settings that Molecule or make exported."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("ANSIBLE_")}
-    return {**inherited, "ANSIBLE_NOCOLOR": "1", "ANSIBLE_COLLECTIONS_PATH": str(CHECKOUT / "collections")}
+    return {
+        **inherited,
+        "ANSIBLE_NOCOLOR": "1",
+        "ANSIBLE_COLLECTIONS_PATH": str(CHECKOUT / "collections"),
+        "ANSIBLE_CALLBACK_PLUGINS": str(Path(__file__).with_name("callbacks")),
+    }
 
 
 def ansible(

@@ -46,7 +46,8 @@ class Pod:
             "name": "main",
             "image": image,
             "imagePullPolicy": "Never",
-            "command": ["sleep", "86400"],
+            # As a container's first process, sleep alone would ignore SIGTERM and sit out the grace period.
+            "command": ["sh", "-c", "trap exit TERM; sleep 86400 & wait"],
             "resources": {"limits": {resource: count for resource, count in limits.items() if count}},
             **(main or {}),
         }
