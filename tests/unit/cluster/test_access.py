@@ -156,6 +156,15 @@ def test_forked_processes_share_entries_and_lose_no_update():
         assert first == second == {"count": 50}
 
 
+def test_an_entry_grows_and_shrinks_without_harm_to_its_neighbours():
+    last = {}
+    for turn, size in enumerate([0, 5, 1, 900, 40, 3, 5000, 0, 70, 2, 9000, 1]):
+        with memory.entry("sizes", key := turn % 3) as found:
+            assert found == last.get(key, {})
+            found["text"] = str(key) * size
+            last[key] = dict(found)
+
+
 def test_a_controller_without_the_client_is_told_how_to_install_it():
     script = (
         "import sys; sys.modules['kubernetes'] = None\n"
