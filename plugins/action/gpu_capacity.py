@@ -10,7 +10,7 @@ from ..module_utils.core.devices import GPU_RESOURCE
 from ..module_utils.core.errors import GpunodeError
 from ..module_utils.entry import Result
 from ..plugin_utils.action import ControllerAction
-from ..plugin_utils.cluster import access, capacity, host, lookup
+from ..plugin_utils.cluster import access, capacity, host, listing, lookup, rounds
 
 
 class ActionModule(ControllerAction):
@@ -31,10 +31,14 @@ class ActionModule(ControllerAction):
         goal = capacity.Goal(_counts(params), params["exclusive"], params["ignored"])
         cluster = access.connect(self, params["kubeconfig"], params["context"])
         if params["node"]:
-            find = partial(lookup.by_name, cluster, params["node"])
+            find = partial(lookup.by_name, name=params["node"])
         else:
-            find = partial(lookup.by_host, cluster, self._host())
-        reading = asdict(capacity.wait(cluster, find, goal, params["timeout"]))
+            find = partial(lookup.by_host, host=self._host())
+        listed = listing.search(rounds.join(self), cluster, find)
+        found = capacity.read(listed, goal) if listed else None
+        if not found or found.problem:
+            found = capacity.wait(cluster, partial(find, cluster), goal, params["timeout"])
+        reading = asdict(found)
         problem = reading.pop("problem")
         return {**reading, "matches": not problem, **({"failed": True, "msg": problem} if problem else {})}
 

@@ -9,7 +9,7 @@ from ..module_utils.core.errors import GpunodeError
 from ..module_utils.core.labels.names import PRESENT
 from ..module_utils.entry import Result, diff_entry
 from ..plugin_utils.action import ControllerAction
-from ..plugin_utils.cluster import access, host, labelling, lookup
+from ..plugin_utils.cluster import access, host, labelling, lookup, rounds
 from ..plugin_utils.cluster.api import UnavailableError
 from ..plugin_utils.cluster.taint import Taint
 
@@ -44,8 +44,9 @@ class ActionModule(ControllerAction):
             nfd_folder=params["nfd_folder"] if through_nfd else None,
         )
         worth_waiting = facts["gpu_node"] and not self._task.check_mode
+        patience = params["timeout"] if worth_waiting else 0
         try:
-            node = host.find_node(self, cluster, params["node"], params["timeout"] if worth_waiting else 0)
+            node = host.find_node(self, cluster, params["node"], patience, rounds.join(self))
         except (lookup.NodeNotFoundError, UnavailableError) as error:
             if isinstance(error, lookup.NodeNotFoundError) and not facts["gpu_node"]:
                 return on_node()
@@ -64,7 +65,7 @@ class ActionModule(ControllerAction):
             frozenset(read["withdrawn"]),
             complete=read["labels"] is not None,
         )
-        plan = labelling.apply(cluster, node.name, wanted, params["timeout"], dry_run=self._task.check_mode)
+        plan = labelling.apply(cluster, node, wanted, params["timeout"], dry_run=self._task.check_mode)
         if read["changed"] and not self._task.check_mode:
             on_node(without=without)
         diff = [diff_entry(f"Node {node.name}", plan.before, plan.after)] if plan.patch else []

@@ -8,7 +8,7 @@ from ..module_utils.core.errors import GpunodeError
 from ..module_utils.entry import Result
 from ..module_utils.node.plugin_pod import KEY_LABEL
 from ..plugin_utils.action import ControllerAction
-from ..plugin_utils.cluster import access, host
+from ..plugin_utils.cluster import access, host, rounds
 from ..plugin_utils.cluster.api import Cluster
 from ..plugin_utils.cluster.runtime_class import CLASSES, HANDLER
 from ..plugin_utils.daemonset.objects import DEPLOY_LABEL
@@ -28,9 +28,10 @@ class ActionModule(ControllerAction):
         if not access.joined(self):
             # Nothing else could start the plugin when the node joins.
             return {"deploy": True, "node": None, "reason": None}
+        shared = rounds.join(self)
         try:
             cluster = access.connect(self, params["kubeconfig"], params["context"])
-            node = host.find_node(self, cluster, params["node"], _PATIENCE_SECONDS)
+            node = host.find_node(self, cluster, params["node"], _PATIENCE_SECONDS, shared)
         except GpunodeError as error:
             return {
                 "deploy": None,
@@ -42,7 +43,7 @@ class ActionModule(ControllerAction):
             }
         found = {
             "node": node.name,
-            "runtime_class": _has_runtime_class(cluster),
+            "runtime_class": _has_runtime_class(cluster, shared),
             "in_pod": KEY_LABEL in node.labels,
         }
         if node.labels.get(DEPLOY_LABEL, "").lower() == "false":
@@ -54,8 +55,8 @@ class ActionModule(ControllerAction):
         return {**found, "deploy": True, "reason": None}
 
 
-def _has_runtime_class(cluster: Cluster) -> bool | None:
+def _has_runtime_class(cluster: Cluster, shared: rounds.Round | None) -> bool | None:
     try:
-        return cluster.get(CLASSES, HANDLER) is not None
+        return rounds.get(shared, cluster, CLASSES, HANDLER) is not None
     except GpunodeError:
         return None

@@ -11,7 +11,7 @@ from ansible.module_utils.parsing.convert_bool import boolean
 from ..module_utils.core.errors import GpunodeError
 from ..module_utils.entry import Result, diff_entry
 from ..plugin_utils.action import ControllerAction
-from ..plugin_utils.cluster import access, host, lookup, memory
+from ..plugin_utils.cluster import access, host, lookup, memory, rounds
 from ..plugin_utils.cluster.api import Cluster, ForbiddenError, Node
 from ..plugin_utils.cluster.runtime_class import HANDLER, RuntimeClass, label_of
 
@@ -30,6 +30,7 @@ class ActionModule(ControllerAction):
     def work(self, params: dict[str, Any]) -> Result:
         self._name, self._label = params["name"], label_of(params["name"])
         self._result: Result = {"state": None, "reason": None, "diff": [], "warnings": []}
+        self._round = rounds.join(self)
         values = self.values_of([_NRI, _WITH_HANDLER, *_ACCESS])
         with_handler = values.get(_WITH_HANDLER) is None or boolean(values[_WITH_HANDLER])
         gpu_node = self.task_vars.get("ansible_facts", {}).get("gpunode", {}).get("gpu_node", True)
@@ -40,7 +41,7 @@ class ActionModule(ControllerAction):
                 kubeconfig, context, node_name = map(values.get, _ACCESS)
                 cluster = access.connect(self, kubeconfig, context)
                 patience = 0 if self._task.check_mode else params["timeout"]
-                node = host.find_node(self, cluster, node_name, patience)
+                node = host.find_node(self, cluster, node_name, patience, self._round)
                 lookup.patiently(lambda: self._settle(cluster, node, needed), patience)
         except GpunodeError as error:
             effect = "pods that name it may not start" if needed else "it stays if it exists"
@@ -54,7 +55,7 @@ class ActionModule(ControllerAction):
             if not self._result["diff"]:
                 self._mark(runtime_class, node, needed)
             newly = bool(self._result["diff"])
-            verdict = runtime_class.claim(newly) if needed else runtime_class.release()
+            verdict = runtime_class.settle(needed, newly)
             if verdict.state != "present" or verdict.reason:
                 reasons[cluster.server] = verdict.reason
         self._result.update(state=verdict.state, reason=verdict.reason)
@@ -80,10 +81,11 @@ class ActionModule(ControllerAction):
         with (
             memory.entry("dry run", task.get_play()._uuid, task.check_mode, *subject) as pretended,
             memory.entry("listed", task._uuid, *subject) as seen,
+            rounds.entry(self._round, "runtime class", *subject) as settled,
             memory.entry("runtime class", task._uuid) as told,
         ):
             yield (
-                RuntimeClass(cluster, self._name, task.check_mode, pretended, seen),
+                RuntimeClass(cluster, self._name, task.check_mode, pretended, seen, settled),
                 told.setdefault("why", {}),
             )
 

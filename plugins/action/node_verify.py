@@ -12,7 +12,7 @@ from ..module_utils.entry import Result
 from ..module_utils.services import delivery
 from ..plugin_utils import variables
 from ..plugin_utils.action import ControllerAction
-from ..plugin_utils.cluster import access, host, labelling, ownership
+from ..plugin_utils.cluster import access, host, labelling, ownership, rounds
 from ..plugin_utils.cluster.api import Cluster, Node
 from ..plugin_utils.cluster.runtime_class import HANDLER
 from ..plugin_utils.verify import assertions
@@ -31,7 +31,7 @@ class ActionModule(ControllerAction):
         values = variables.check_values(self.values_of(options), options)
         problems: dict[str, list[str]] = {}
         self._cautions: list[str] = []
-        cluster, node = host.locate(self) if params["advertised"] else (None, None)
+        cluster, node = host.locate(self, rounds.join(self)) if params["advertised"] else (None, None)
         if node and params["labelled"] and found["labels"] is not None:
             problems.update(_check_labels(node, found["labels"]))
         if values["verify_assertions"]:

@@ -9,7 +9,7 @@ from typing import Any
 from ..module_utils.core.errors import GpunodeError
 from . import user_files
 from .action import ControllerAction
-from .cluster import host
+from .cluster import host, rounds
 from .plugin_config import Source
 
 _FILE, _MAP = "device_plugin_config_file", "device_plugin_config_map"
@@ -26,8 +26,9 @@ def read(action: ControllerAction, values: Mapping[str, Any]) -> Source | None:
         return None
     if not (match := re.fullmatch(r"([a-z0-9-]+)/([a-z0-9.-]+)(?:/([\w.-]+))?", values[_MAP].strip())):
         raise GpunodeError(f"{_MAP} is {values[_MAP]!r}. Give NAMESPACE/NAME, or NAMESPACE/NAME/KEY.")
-    (namespace, name, key), (cluster, node) = match.groups(), host.locate(action)
-    found = cluster.get(f"/api/v1/namespaces/{namespace}/configmaps", name)
+    (namespace, name, key), shared = match.groups(), rounds.join(action)
+    cluster, node = host.locate(action, shared)
+    found = rounds.get(shared, cluster, f"/api/v1/namespaces/{namespace}/configmaps", name)
     if found is None:
         raise GpunodeError(f"{_MAP} names {namespace}/{name}, which the cluster does not have. Correct it.")
     entries = found.get("data") or {}

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
-from collections.abc import Iterator
+import random
+import time
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,10 +22,23 @@ NODES = "/api/v1/nodes"
 _PODS = "/api/v1/pods"
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 _PAGE = 500
+_MOST_THROTTLED_SECONDS = 60
 
 
 class ForbiddenError(GpunodeError):
     """The kubeconfig's user may not do that."""
+
+
+class ConflictError(UnavailableError):
+    """Another writer has changed the object since it was read."""
+
+
+class _ExpiredError(UnavailableError):
+    """The server has dropped the snapshot that a list's earlier pages came from."""
+
+    def __init__(self, problem: str, token: str) -> None:
+        super().__init__(problem)
+        self.token = token
 
 
 @dataclass(frozen=True)
@@ -61,6 +77,11 @@ class Node:
             cordoned=bool((node.get("spec") or {}).get("unschedulable")),
         )
 
+    @property
+    def aliases(self) -> frozenset[str]:
+        """What it can be found by, apart from its name."""
+        return (self.addresses | {self.boot_id}) - {""}
+
 
 class Cluster:
     """A `kind` is the path of a collection, such as NODES."""
@@ -68,13 +89,16 @@ class Cluster:
     def __init__(self, kubeconfig: Kubeconfig, context: str | None, host: str | None = None) -> None:
         self._transport = Transport(kubeconfig, context, host)
         self.server = self._transport.server
+        # The address would not do: a gateway serves several clusters at one, and users' rights differ.
+        self.identity = hashlib.sha256(repr((self.server, kubeconfig, context)).encode()).hexdigest()
 
     def node(self, name: str) -> Node | None:
         found = self.get(NODES, name)
         return Node.from_json(found) if found else None
 
-    def nodes(self) -> Iterator[Node]:
-        return map(Node.from_json, self.items(NODES))
+    def nodes_known_as(self, aliases: Collection[str]) -> list[Node]:
+        nodes = map(Node.from_json, self.items(NODES))
+        return [node for node in nodes if not node.aliases.isdisjoint(aliases)]
 
     def pods(self, node_name: str | None = None) -> Iterator[Object]:
         """Those that have not finished, on one node or anywhere."""
@@ -89,9 +113,14 @@ class Cluster:
     def get(self, kind: str, name: str) -> Object | None:
         return self._request("GET", "get and list" if kind == NODES else "get", kind, name)
 
+    def count(self, kind: str) -> int:
+        """The server's estimate, for the price of one object."""
+        found = self._page(kind, {"limit": 1})
+        return len(found["items"] or ()) + int(found.get("metadata", {}).get("remainingItemCount") or 0)
+
     def items(self, kind: str, page: int = _PAGE, **selectors: str) -> Iterator[Object]:
         query: Object = {**selectors, "limit": page}
-        while found := self._request("GET", "get and list" if kind == NODES else "list", kind, query=query):
+        while found := self._page(kind, query):
             yield from found["items"] or ()
             if not (token := found.get("metadata", {}).get("continue")):
                 return
@@ -139,6 +168,14 @@ class Cluster:
         path = f"{NODES}/{node_name}"
         self._request("PATCH", "patch nodes/status of", path, "status", {"status": status}, _dry(dry_run))
 
+    def _page(self, kind: str, query: Object) -> Object:
+        verbs = "get and list" if kind == NODES else "list"
+        try:
+            return self._request("GET", verbs, kind, query=query) or {}
+        except _ExpiredError as error:
+            # This token goes on after the same object, in a newer snapshot.
+            return self._request("GET", verbs, kind, query={**query, "continue": error.token}) or {}
+
     def _request(
         self,
         method: str,
@@ -151,7 +188,7 @@ class Cluster:
         """None where the object with that name does not exist."""
         target = f"{kind}/{quote(name, safe='')}" if name else kind
         target += f"?{urlencode(query)}" if query else ""
-        response = self._transport.send(method, target, None if body is None else json.dumps(body))
+        response = self._send(method, target, None if body is None else json.dumps(body))
         if response.status == 404 and name:
             return None
         if not 200 <= response.status < 300:
@@ -164,15 +201,35 @@ class Cluster:
             ) from error
         return found
 
+    def _send(self, method: str, target: str, body: str | None) -> Any:
+        """Again while the server says 429, which means that it has not acted on the request."""
+        # To an eviction, 429 is the answer of a disruption budget, and the drain has its own patience.
+        left = 0.0 if method == "POST" and target.endswith("/eviction") else _MOST_THROTTLED_SECONDS
+        while (response := self._transport.send(method, target, body)).status == 429 and left:
+            asked = response.headers.get("Retry-After", "")
+            # The forks were turned away together, and should not come back together.
+            pause = (int(asked) if asked.isdecimal() else 1) + random.uniform(0.1, 0.5)
+            if pause > left:
+                break
+            time.sleep(pause)
+            left -= pause
+        return response
+
     def _refusal(self, response: Any, right: str) -> GpunodeError:
         problem = f"The API server {self.server} answered {response.status} {response.reason}."
+        token = None
         # RBAC, an admission policy and a wrong value are told apart only by this message.
         with suppress(ValueError, TypeError, KeyError):
             status = json.loads(response.data)
             problem += f" It says: {status['message'].rstrip('.')}."
+            token = (status.get("metadata") or {}).get("continue")
             causes = (status.get("details") or {}).get("causes") or ()
             problem += "".join(f" {it['message']}." for it in causes if it["reason"] == "DisruptionBudget")
-        if response.status in (409, 410, 429) or response.status >= 500:
+        if response.status == 409:
+            return ConflictError(problem)
+        if response.status == 410 and token:
+            return _ExpiredError(problem, token)
+        if response.status in (410, 429) or response.status >= 500:
             return UnavailableError(problem)
         if response.status in (401, 403):
             return ForbiddenError(f"{problem} Use a kubeconfig whose user may {right}.")

@@ -6,8 +6,9 @@ from functools import partial
 from typing import Any, Callable
 
 from ..action import ControllerAction
-from . import access, lookup
+from . import access, listing, lookup
 from .api import Cluster, Node
+from .rounds import Round
 
 _ACCESS = ("gpunode_kubeconfig", "gpunode_kube_context", "gpunode_node_name")
 _PATIENCE_SECONDS = 30
@@ -29,16 +30,24 @@ def describe(facts: dict[str, Any], task_vars: dict[str, Any], template: Callabl
     )
 
 
-def find_node(action: ControllerAction, cluster: Cluster, name: str | None, timeout: float) -> Node:
-    """The Node of that name, or else the one that stands for the task's host."""
+def find_node(
+    action: ControllerAction, cluster: Cluster, name: str | None, timeout: float, shared: Round | None = None
+) -> Node:
+    """The Node of that name, or else the one that stands for the task's host.
+
+    With `shared`, the reading may be from any time since the task's first host began.
+    """
     if name:
-        return lookup.patiently(partial(lookup.by_name, cluster, name), timeout)
-    machine = describe(access.facts_of(action), action.task_vars, action._templar.template)
-    return lookup.patiently(partial(lookup.by_host, cluster, machine), timeout)
+        find = partial(lookup.by_name, name=name)
+    else:
+        machine = describe(access.facts_of(action), action.task_vars, action._templar.template)
+        find = partial(lookup.by_host, host=machine)
+    return listing.search(shared, cluster, find) or lookup.patiently(partial(find, cluster), timeout)
 
 
-def locate(action: ControllerAction) -> tuple[Cluster, Node]:
+def locate(action: ControllerAction, shared: Round | None = None) -> tuple[Cluster, Node]:
     """The host's cluster and Node, going by its variables."""
     kubeconfig, context, name = map(action.values_of(_ACCESS).get, _ACCESS)
     cluster = access.connect(action, kubeconfig, context)
-    return cluster, find_node(action, cluster, name, 0 if action._task.check_mode else _PATIENCE_SECONDS)
+    patience = 0 if action._task.check_mode else _PATIENCE_SECONDS
+    return cluster, find_node(action, cluster, name, patience, shared)

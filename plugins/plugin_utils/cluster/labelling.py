@@ -38,22 +38,21 @@ def opted_out(node: Node) -> bool:
     return node.labels.get(PRESENT) == "false"
 
 
-def apply(cluster: Cluster, name: str, wanted: Wanted, timeout: float, *, dry_run: bool) -> Plan:
-    """Plan from a fresh reading, and again if another writer gets in between."""
+def apply(cluster: Cluster, node: Node, wanted: Wanted, timeout: float, *, dry_run: bool) -> Plan:
+    """Plan from this reading, and from a fresh one if another writer has got in between."""
 
-    def attempt() -> Plan:
-        current = lookup.by_name(cluster, name)
+    def attempt(current: Node) -> Plan:
         planned = plan(current, wanted)
         if planned.patch:
             try:
                 cluster.patch(current, planned.patch, dry_run=dry_run)
             except ForbiddenError as error:
                 raise GpunodeError(
-                    f"Node {name} was not labelled. {error} To do without, use --skip-tags node_labels."
+                    f"Node {node.name} was not labelled. {error} To do without, use --skip-tags node_labels."
                 ) from error
         return planned
 
-    return lookup.patiently(attempt, timeout)
+    return lookup.patiently(lambda: lookup.edit(cluster, node, attempt), timeout)
 
 
 def plan(node: Node, wanted: Wanted) -> Plan:

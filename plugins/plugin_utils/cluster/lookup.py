@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import re
 import time
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Callable, TypeVar
+from typing import Callable, Protocol, TypeVar
 
 from ...module_utils.core.errors import GpunodeError
-from .api import Cluster, Node, UnavailableError
+from .api import Cluster, ConflictError, Node, UnavailableError
 
 _NODE_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?")
 _RETRY_SECONDS = 0.5
+_MOST_CONFLICTS = 4
 
 T = TypeVar("T")
 
@@ -22,6 +25,16 @@ class Host:
     """Names and addresses that it goes by, in lower case, the likeliest first."""
     machine_id: str = ""
     boot_id: str = ""
+
+
+class Nodes(Protocol):
+    """A cluster, or a listing of it."""
+
+    server: str
+
+    def node(self, name: str) -> Node | None: ...
+
+    def nodes_known_as(self, aliases: Collection[str]) -> list[Node]: ...
 
 
 class NodeNotFoundError(GpunodeError):
@@ -39,7 +52,16 @@ def patiently(attempt: Callable[[], T], timeout: float) -> T:
     return attempt()
 
 
-def by_name(cluster: Cluster, name: str) -> Node:
+def edit(cluster: Cluster, node: Node, change: Callable[[Node], T]) -> T:
+    """Make a change that is guarded by the node's version, from a new reading whenever that is outdated."""
+    for _ in range(_MOST_CONFLICTS):
+        with suppress(ConflictError):
+            return change(node)
+        node = by_name(cluster, node.name)
+    return change(node)
+
+
+def by_name(cluster: Nodes, name: str) -> Node:
     node = cluster.node(name)
     if node is None:
         raise NodeNotFoundError(
@@ -48,7 +70,7 @@ def by_name(cluster: Cluster, name: str) -> Node:
     return node
 
 
-def by_host(cluster: Cluster, host: Host) -> Node:
+def by_host(cluster: Nodes, host: Host) -> Node:
     """Try the host's names first, which needs no listing. Never take a node that is another machine."""
     strangers = []
     for name in filter(_NODE_NAME.fullmatch, host.names):
@@ -56,7 +78,7 @@ def by_host(cluster: Cluster, host: Host) -> Node:
             if _could_be(node, host):
                 return node
             strangers.append(name)
-    nodes = [node for node in cluster.nodes() if _could_be(node, host)]
+    nodes = [node for node in cluster.nodes_known_as([host.boot_id, *host.names]) if _could_be(node, host)]
     # A machine ID alone proves nothing, as cloned machines share it. Nodes in containers share a boot ID.
     same_boot = [node for node in nodes if host.boot_id and node.boot_id == host.boot_id]
     same_address = [node for node in same_boot or nodes if node.addresses.intersection(host.names)]

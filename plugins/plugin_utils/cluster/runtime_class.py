@@ -14,13 +14,13 @@ import re
 import uuid
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from heapq import merge
 from itertools import islice
 from typing import Any
 
 from ...module_utils.core.errors import GpunodeError
-from . import users
+from . import lookup, users
 from .api import NODES, Cluster, ForbiddenError, Node, Object
 
 HANDLER = "nvidia"
@@ -57,19 +57,34 @@ class RuntimeClass:
     """What the dry run would have done so far, for all its hosts."""
     seen: dict[str, Any] = field(default_factory=dict)
     """What the task's other hosts have listed already."""
+    settled: dict[str, Any] = field(default_factory=dict)
+    """The verdicts that the round's other hosts have had, since the last one changed anything."""
 
     def mark(self, node: Node, needed: bool) -> bool:
         """Whether the node's label had to change."""
         label, marks = label_of(self.name), self.pretended.setdefault("marks", {})
         if marks.get(node.name, label in node.labels) == needed:
             return False
+        self.settled.clear()
         patch = {"metadata": {"labels": {label: "true" if needed else None}}}
-        self.cluster.merge(NODES, node.name, patch, dry_run=self.dry_run)
+        lookup.edit(self.cluster, node, lambda it: self.cluster.patch(it, patch, dry_run=self.dry_run))
         if self.dry_run:
             marks[node.name] = needed
         return True
 
-    def claim(self, newly: bool) -> Verdict:
+    def settle(self, needed: bool, newly: bool) -> Verdict:
+        """What follows `mark`. A node that was marked so before the round adds nothing to the question."""
+        question = f"{self.cluster.identity} {needed}"
+        if question in self.settled and not newly:
+            return Verdict(*self.settled[question])
+        verdict = self._claim(newly) if needed else self._release()
+        if verdict.state in ("created", "deleted"):
+            self.settled.clear()
+        else:
+            self.settled[question] = astuple(verdict)
+        return verdict
+
+    def _claim(self, newly: bool) -> Verdict:
         found = self._read()
         if found is None:
             metadata = {"name": self.name, "labels": MANAGED}
@@ -89,7 +104,7 @@ class RuntimeClass:
             f"{HANDLER}, so its pods may not start. It is left as it is: delete it and play again.",
         )
 
-    def release(self) -> Verdict:
+    def _release(self) -> Verdict:
         found = self._read()
         if found is None:
             return Verdict("absent")
@@ -119,12 +134,22 @@ class RuntimeClass:
 
     def _nodes(self) -> str | None:
         marks = self.pretended.get("marks", {})
-        labelled = self.cluster.items(
-            NODES, page=len(marks) + _MOST_NAMED + 1, labelSelector=label_of(self.name)
-        )
-        names = (name for node in labelled if (name := node["metadata"]["name"]) not in marks)
+        names = (name for name in self._labelled() if name not in marks)
         some = _some(merge(names, sorted(filter(marks.get, marks))))
         return some and f"these nodes run without NRI and need it: {some}."
+
+    def _labelled(self) -> Iterable[str]:
+        def names(**paging: Any) -> Iterable[str]:
+            nodes = self.cluster.items(NODES, labelSelector=label_of(self.name), **paging)
+            return (node["metadata"]["name"] for node in nodes)
+
+        if not self.dry_run:
+            return names(page=_MOST_NAMED + 1)
+        # A dry run takes no label off, so each host would read past those of all the hosts before it.
+        if "labelled" not in self.seen:
+            self.seen["labelled"] = list(names())
+        labelled: list[str] = self.seen["labelled"]
+        return labelled
 
     def _users(self) -> str | None:
         if "users" not in self.seen:

@@ -69,6 +69,8 @@ class Transport:
         """The response, whatever its status."""
         media_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"Accept": "application/json", "Content-Type": media_type, "User-Agent": "gpunode.k8s"}
+        # The server compresses only large answers, such as a page of nodes.
+        headers["Accept-Encoding"] = "gzip"
         for credential in self._configuration.auth_settings().values():
             # A token's file usually ends in a newline.
             value = (credential["value"] or "").strip()

@@ -62,6 +62,9 @@ class Server:
             return 409 if found else 404, {}
         if any(found["metadata"][field] != value for field, value in body.get("preconditions", {}).items()):
             return 409, {}
+        version = body.get("metadata", {}).pop("resourceVersion", None)
+        if version and version != found["metadata"]["resourceVersion"]:
+            return 409, {}
         if method != "GET" and not dry:
             self.change(method, key, found, body)
         return 200, found or body
@@ -96,7 +99,7 @@ def play(server, node, needed, dry_run=False, **shared):
     cluster = api.Cluster(server, None)
     runtime_class = RuntimeClass(cluster, "nvidia", dry_run, **shared)
     newly = runtime_class.mark(cluster.node(node), needed)
-    return lookup.patiently(lambda: runtime_class.claim(newly) if needed else runtime_class.release(), 60)
+    return lookup.patiently(lambda: runtime_class.settle(needed, newly), 60)
 
 
 def race(server, wishes, chance):
@@ -139,6 +142,17 @@ def test_no_order_of_requests_leaves_it_missing_or_wrongly_present():
         server, wishes = fleet(chance := random.Random(seed))
         race(server, wishes, chance)
         assert server.has_class == any(wishes.values()), seed
+
+
+def test_hosts_that_share_their_verdicts_get_those_that_they_would_alone():
+    for seed, dry_run in itertools.product(range(100), (False, True)):
+        verdicts = []
+        for shared in ({}, {"settled": {}, "seen": {}}):
+            (server, wishes), pretended = fleet(random.Random(seed)), {}
+            verdicts.append(
+                [play(server, *it, dry_run, pretended=pretended, **shared) for it in wishes.items()]
+            )
+        assert verdicts[0] == verdicts[1], seed
 
 
 def test_a_dry_run_predicts_every_hosts_result_and_a_second_run_only_reads():

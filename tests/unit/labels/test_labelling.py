@@ -81,7 +81,8 @@ def node(monkeypatch):
 
 
 def apply(node, *wanted, dry_run=False, **options):
-    return labelling.apply(node.cluster, "a", labelling.Wanted(*wanted, **options), 20, dry_run=dry_run)
+    found = node.cluster.node("a")
+    return labelling.apply(node.cluster, found, labelling.Wanted(*wanted, **options), 0, dry_run=dry_run)
 
 
 def test_one_patch_sets_all_and_a_second_run_sends_none(node):
