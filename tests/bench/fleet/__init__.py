@@ -1,0 +1,1 @@
+"""What a play over many nodes costs the controller and a real API server."""
