@@ -5,29 +5,22 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any, ClassVar
 
-from ..module_utils.core.paths import CONTAINERD_CONFIG, NVIDIA_RUNTIME
+from ..module_utils.core.paths import CONTAINERD_CONFIG
 from ..module_utils.entry import Result
 from ..plugin_utils.action import ControllerAction, require
+from ..plugin_utils.runtime_options import OPTIONS, wanted_from
 
 
 class ActionModule(ControllerAction):
     argument_spec: ClassVar[dict[str, Any]] = {
         "path": {"type": "str", "default": CONTAINERD_CONFIG},
         "containerd_version": {"type": "str"},
-        "cdi": {"type": "raw", "default": True},
-        "nri": {"type": "bool"},
-        "nvidia_runtime": {"type": "bool"},
-        "nvidia_binary": {"type": "str", "default": NVIDIA_RUNTIME},
-        "nvidia_default": {"type": "bool"},
-        "state": {"type": "str", "choices": ["present", "absent"], "default": "present"},
-        "executable": {"type": "str"},
-        "service": {"type": "str"},
+        **OPTIONS,
     }
 
     def work(self, params: dict[str, Any]) -> Result:
         require("tomlkit")
         # These need tomlkit, whose absence has to be reported first.
-        from ..plugin_utils.containerd.options import wanted_from
         from ..plugin_utils.containerd.remote import Remote
         from ..plugin_utils.runtimes.containerd import converge
 

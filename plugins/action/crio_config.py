@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any, ClassVar
 
-from ..module_utils.core.paths import NVIDIA_RUNTIME
 from ..module_utils.entry import Result
 from ..plugin_utils.action import ControllerAction, require
+from ..plugin_utils.runtime_options import OPTIONS, wanted_from
 
 
 class ActionModule(ControllerAction):
@@ -15,20 +15,12 @@ class ActionModule(ControllerAction):
         "path": {"type": "str"},
         "config_dir": {"type": "str"},
         "crio_version": {"type": "str"},
-        "cdi": {"type": "raw", "default": True},
-        "nri": {"type": "bool"},
-        "nvidia_runtime": {"type": "bool"},
-        "nvidia_binary": {"type": "str", "default": NVIDIA_RUNTIME},
-        "nvidia_default": {"type": "bool"},
-        "state": {"type": "str", "choices": ["present", "absent"], "default": "present"},
-        "executable": {"type": "str"},
-        "service": {"type": "str"},
+        **OPTIONS,
     }
 
     def work(self, params: dict[str, Any]) -> Result:
         require("tomlkit")
         # These need tomlkit, whose absence has to be reported first.
-        from ..plugin_utils.containerd.options import wanted_from
         from ..plugin_utils.crio.remote import Remote
         from ..plugin_utils.runtimes.crio import converge
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any, ClassVar
 
-from ..module_utils.containerd.snapshot import Change
 from ..module_utils.core.errors import GpunodeError
 from ..module_utils.entry import Result
 from ..module_utils.packages.repository import MIRROR_OPTIONS
 from ..module_utils.packing import pack, unpack
+from ..module_utils.runtimes.change import Change
 from ..module_utils.toolkit.settings import CONFIG, OPT_OUT, Accepts, Record
 from ..plugin_utils import authority, variables
 from ..plugin_utils.action import ControllerAction, require

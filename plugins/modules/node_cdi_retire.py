@@ -35,7 +35,7 @@ holders:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.core.cdi.generator import installed_config
+from ..module_utils.core.config.load import installed_config
 from ..module_utils.core.errors import GpunodeError
 from ..module_utils.entry import Result, run_module
 from ..module_utils.node.changes import Changes

@@ -76,7 +76,7 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.containerd.live import Live
+from ..module_utils.containerd import live as containerd
 from ..module_utils.core.errors import GpunodeError
 from ..module_utils.entry import Result, run_module
 from ..module_utils.node.changes import Changes
@@ -101,7 +101,7 @@ ARGUMENT_SPEC = {
 def _obstacle(params: dict[str, Any]) -> str | None:
     strategies, socket = params["strategies"], params["containerd_socket"]
     accepts = settings.Accepts(**params["accepts"]) if params["accepts"] else settings.accepts()
-    live = Live.ask(socket) if socket else None
+    live = containerd.ask(socket) if socket else None
     return delivery.obstacle(
         strategies, params["passes_cdi_devices"], params["handlers"], accepts.mounts, accepts.variable
     ) or (delivery.containerd_obstacle(strategies, live) if live else None)

@@ -15,10 +15,10 @@ from ..module_utils.core.config.load import from_text
 from ..module_utils.core.config.model import Config
 from ..module_utils.core.devices import GPU_RESOURCE
 from ..module_utils.core.errors import GpunodeError
+from ..module_utils.core.files import HEADER
 from ..module_utils.services.delivery import strategies_of, uses_cdi
 from ..module_utils.toolkit.settings import OPT_OUT
 
-_HEADER = "# Managed by gpunode.k8s. Edits are overwritten.\n"
 _STRATEGY = "flags.plugin.deviceListStrategy"
 _FIRST_OPEN_PORT = 1024
 
@@ -48,7 +48,7 @@ def compose(variables: Mapping[str, Any], file: Source | None, passes_cdi_device
     through_cdi = "cdi-cri" if passes_cdi_devices else "cdi-annotations"
     automatic = through_cdi if variables["gpunode_cdi_enabled"] else "volume-mounts"
     complete = _with_default(_with_default(merged, _STRATEGY, automatic), "version", "v1")
-    text = _HEADER + yaml.safe_dump(complete)
+    text = HEADER + yaml.safe_dump(complete)
     config = from_text(text, origin)
     _check_strategies(config.list_strategies, variables, origin)
     _check_strategies(strategies_of(config), variables, origin)

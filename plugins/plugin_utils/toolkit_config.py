@@ -14,8 +14,7 @@ from ..module_utils.toolkit.settings import (
     Accepts,
     Record,
 )
-from .containerd.config_file import parse
-from .containerd.document import Document, Key, dotted, leaves, lookup
+from .toml_document import Document, Key, dotted, leaves, lookup, parse
 
 _BOM = "\ufeff"
 _RUNTIMES = ("nvidia-container-runtime", "runtimes")

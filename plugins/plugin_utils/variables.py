@@ -12,13 +12,13 @@ from typing import Any
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 from ansible.module_utils.common.yaml import yaml_load
 
-from ..module_utils import toolkit
 from ..module_utils.core.cdi import settings as cdi_settings
 from ..module_utils.core.errors import GpunodeError
 from ..module_utils.driver import request
 from ..module_utils.images import request as images
 from ..module_utils.packages.repository import Mirror
 from ..module_utils.services.nri import Namespaces
+from ..module_utils.toolkit.version import wanted_version
 from . import mig_layout, plugin_config, rollout
 from .cluster.taint import Taint
 from .daemonset import variant
@@ -87,7 +87,7 @@ def check_values(values: Mapping[str, Any], options: Mapping[str, Any]) -> dict[
     cdi_settings.chosen(checked["cdi_generator"], toolkit=checked["gpunode_toolkit_enabled"])
     request.parse(checked)
     images.check(checked, "image_import_")
-    toolkit.wanted_version(checked["container_toolkit_version"])
+    wanted_version(checked["container_toolkit_version"])
     Mirror.parse(checked["gpunode_mirror_url"], checked["gpunode_mirror_fingerprints"])
     Taint.parse(checked["node_labels_taint"])
     rollout.check_batches(checked["upgrade_batches"])

@@ -7,9 +7,10 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from ..core.errors import GpunodeError
+from ..core.files import HEADER
 from ..core.process import run
 from ..node.changes import Changes
-from ..packages.model import HEADER, Family, Order, Package, upstream
+from ..packages.model import Family, Order, Package, upstream
 from ..packages.repository import Repository
 from . import commands, headers
 from . import repository as flat

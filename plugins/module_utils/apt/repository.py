@@ -9,8 +9,9 @@ from http.client import HTTPException
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from ..core.files import HEADER
 from ..node.changes import Changes
-from ..packages.model import HEADER, upstream
+from ..packages.model import upstream
 from ..packages.repository import Repository, fetch_key, trusts
 from . import sources
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from ..containerd.live import Features, Live
+from ..containerd import live as containerd
 from ..core.errors import GpunodeError
 from ..core.inventory import Gpu, Inventory
 from ..core.nvml import read_inventory
@@ -19,6 +19,7 @@ from ..driver.fabric import MANAGER_UNIT
 from ..entry import Result
 from ..node import kubelet_devices, systemd
 from ..node.plugin_status import Status
+from ..runtimes.live import Features
 from ..services import delivery, features, mig_unit, nri
 from ..toolkit import settings
 from . import audit as auditing
@@ -166,7 +167,7 @@ def _live_runtime(facts: Facts, offer: Offering, checked: list[str]) -> Findings
     if runtime.name == "crio":
         live = answer.live if (answer := crio.ask(runtime.socket)) else None
     else:
-        live = Live.ask(runtime.socket)
+        live = containerd.ask(runtime.socket)
     checked.append("runtime")
     faults = Features(cdi=delivery.uses_cdi(offer.strategies)).lacking(live) if live else ["no CRI"]
     return at("runtime", (f"{runtime.name} runs with {fault}. Run site.yml." for fault in faults))

@@ -10,11 +10,12 @@ from typing import Any
 from ..core import pci
 from ..core.paths import PROGRAM_HOME, STATE_FILE
 from ..core.process import search_path
+from ..core.units import NRI_UNIT
 from ..distributions.detection import CHOICES, Stack, detect
 from ..node import plugin_pod, release
 from ..node.kubernetes import Kubelet, Runtime, passes_cdi_devices
 from ..node.system import Identity, System, read_identity, read_system
-from ..node.systemd import NRI_UNIT, UNIT_FOLDER
+from ..node.systemd import UNIT_FOLDER
 from ..toolkit import settings
 
 OPTIONS = {

@@ -13,10 +13,11 @@ from ..core.errors import GpunodeError
 from ..core.inventory import Inventory
 from ..core.paths import PLUGIN_CONFIG
 from ..core.resources import unmatched
+from ..core.units import PLUGIN_UNIT
 from ..node import plugin_status, rivals, systemd
-from ..node.plugin_status import PLUGIN_UNIT, Status
+from ..node.plugin_pod import LOGS
+from ..node.plugin_status import Status
 from ..services import delivery
-from ..services.plugin_move import LOGS
 from .chain import Findings, at
 from .expectation import Expectation, expect
 

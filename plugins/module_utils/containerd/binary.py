@@ -12,6 +12,7 @@ from pathlib import Path
 from ..core.errors import GpunodeError
 from ..core.files import write_atomically
 from ..core.process import last_lines, run, search_path
+from ..runtimes.service import find_program
 
 _DEFAULT_ADDRESS = "/run/containerd/containerd.sock"
 _ADDRESS = re.compile(
@@ -26,10 +27,7 @@ class Binary:
 
     @classmethod
     def find(cls, executable: str | None) -> Binary | None:
-        """The named binary, which has to exist, or else the one on PATH, if there is one."""
-        found = shutil.which(executable or "containerd", path=search_path())
-        if executable and not found:
-            raise GpunodeError(f"{executable} is not a program on the node. Correct the option `executable`.")
+        found = find_program(executable, "containerd")
         return cls(found) if found else None
 
     def version(self) -> str:

@@ -15,10 +15,11 @@ from ..core.words import some
 from ..cri import client, wire
 from ..node import systemd
 from ..node.processes import Process
+from ..runtimes import service
+from ..runtimes.live import Features, Live
 from .binary import Binary
-from .live import Features, Live
+from .live import ask
 
-_START_SECONDS = 300
 _ANSWER_SECONDS = 60
 # ListPodSandboxRequest(filter=(state=(state=SANDBOX_READY))).
 _READY = b"\x0a\x02\x12\x00"
@@ -38,12 +39,7 @@ class Daemon:
         self._config = config
         self._binary = binary
         self._ctr_command = list(ctr)
-        self._properties = systemd.properties(unit, "Id", "LoadState", "ActiveState", "KillMode", "MainPID")
-        if self._properties["LoadState"] != "loaded":
-            raise GpunodeError(
-                f"The systemd unit {unit} is {self._properties['LoadState']}. "
-                "Set `service` to the unit that runs containerd."
-            )
+        self._properties = service.properties(unit, "containerd", "MainPID")
         self.id = self._properties["Id"]
         self.stopped = self._properties["ActiveState"] == "inactive"
         argv = (read_text(Path(f"/proc/{self._properties['MainPID']}/cmdline")) or "").split("\0")
@@ -90,7 +86,7 @@ class Daemon:
             )
 
     def live(self) -> Live | None:
-        return Live.ask(self._address)
+        return ask(self._address)
 
     def serves_cri(self) -> bool:
         try:
@@ -108,9 +104,7 @@ class Daemon:
         return f"{fault}\n{self._complaints(since)}".strip() if fault else None
 
     def _restart(self, needed: Features) -> str | None:
-        # A daemon that crashed in a loop may have used up its start limit.
-        run(["systemctl", "reset-failed", "--", self.unit], check=False)
-        run(["systemctl", "restart", "--", self.unit], timeout=_START_SECONDS)
+        service.restart(self.unit)
         started, deadline = self._state(), time.monotonic() + _ANSWER_SECONDS
         while True:
             try:
@@ -144,8 +138,7 @@ class Daemon:
         return f"It runs with {' and '.join(lacking)}." if lacking else None
 
     def _output(self, since: float) -> str:
-        argv = ["journalctl", f"--unit={self.unit}", f"--since=@{since:.6f}", "--output=cat", "--all"]
-        return run(argv).stdout
+        return service.journal_since(self.unit, since)
 
     def _complaints(self, since: float) -> str:
         try:

@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import fcntl
-import os
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 from ..core.errors import GpunodeError
 from ..core.process import search_path
 from ..packing import pack, unpack
-from . import rollout
+from ..runtimes import rollout
+from ..runtimes.change import Change
+from ..runtimes.live import Features
+from ..runtimes.rollout import turn
 from .binary import Binary
 from .daemon import Daemon
-from .live import Features
-from .snapshot import Change, Snapshot
+from .snapshot import Snapshot
 from .supervised import SupervisedDaemon
 
 
@@ -45,17 +43,6 @@ class Order:
         changes = [Change(**change) for change in fields["changes"]]
         snapshot, needed = Snapshot(**fields["snapshot"]), Features(**fields["needed"])
         return cls(snapshot, changes, fields["trial"], fields["restart"], needed, fields["dropped"])
-
-
-@contextmanager
-def turn(root: str) -> Iterator[None]:
-    """Wait for any other run. The lock is on the config's folder, so it needs no file and no root."""
-    descriptor = os.open(next(folder for folder in Path(root).parents if folder.is_dir()), os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
 
 
 @dataclass(frozen=True)

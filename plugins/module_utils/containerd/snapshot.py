@@ -1,4 +1,4 @@
-"""The config files as they are on the node, and changes to them."""
+"""The config files as they are on the node."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..core.files import read_text, write_atomically
+from ..core.files import read_text
 from . import imports
 
 # What write_atomically leaves behind when it is killed.
@@ -48,28 +48,3 @@ class Snapshot:
             for path in target.parent.glob(f".{glob.escape(target.name)}.*.tmp")
             if _LEFTOVER.fullmatch(path.name)
         ]
-
-
-@dataclass(frozen=True)
-class Change:
-    """One file's text before and after. None stands for no file."""
-
-    path: str
-    before: str | None
-    after: str | None
-
-    def make(self) -> None:
-        self._put(self.after)
-
-    def undo(self) -> bool:
-        """Put the old text back. False if the file does not hold the new one, and so is left alone."""
-        if read_text(Path(self.path)) != self.after:
-            return False
-        self._put(self.before)
-        return True
-
-    def _put(self, text: str | None) -> None:
-        if text is None:
-            Path(self.path).resolve().unlink(missing_ok=True)
-        else:
-            write_atomically(Path(self.path), text)

@@ -12,9 +12,9 @@ from pathlib import Path
 from ..core.errors import GpunodeError
 from ..core.process import run
 from ..node.processes import server_pid
+from ..runtimes.live import Features
 from .binary import Binary
 from .daemon import Daemon
-from .live import Features
 
 # A server starts containerd only once its control plane is up.
 _UNIT_SECONDS = 300

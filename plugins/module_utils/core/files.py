@@ -9,6 +9,8 @@ from pathlib import Path
 
 from .errors import GpunodeError
 
+HEADER = "# Managed by gpunode.k8s. Edits are overwritten.\n"
+
 
 def read_text(path: Path) -> str | None:
     """A file's text with its line endings intact, or None where there is no such file."""

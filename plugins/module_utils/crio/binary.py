@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import shutil
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,7 +10,8 @@ from pathlib import Path
 
 from ..core.errors import GpunodeError
 from ..core.files import write_atomically
-from ..core.process import last_lines, run, search_path
+from ..core.process import last_lines, run
+from ..runtimes.service import find_program
 from .flags import Flags
 
 
@@ -21,10 +21,7 @@ class Binary:
 
     @classmethod
     def find(cls, executable: str | None) -> Binary | None:
-        """The named binary, which has to exist, or else the one on PATH, if there is one."""
-        found = shutil.which(executable or "crio", path=search_path())
-        if executable and not found:
-            raise GpunodeError(f"{executable} is not a program on the node. Correct the option `executable`.")
+        found = find_program(executable, "crio")
         return cls(found) if found else None
 
     def version(self) -> str:

@@ -9,12 +9,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..containerd.live import Live
 from ..core.errors import GpunodeError
 from ..core.files import read_text
 from ..core.process import run
 from ..core.words import some
 from ..node.processes import PROC
+from ..runtimes.live import Live
 
 _MONITORS = ("conmon", "crio-conmon", "containerd-shim")
 _NOTE = "io.kubernetes.cri-o."

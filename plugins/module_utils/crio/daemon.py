@@ -8,28 +8,20 @@ from __future__ import annotations
 
 import time
 
-from ..containerd.live import Features, Live
 from ..core.errors import GpunodeError
-from ..core.process import last_lines, run
-from ..node import systemd
+from ..core.process import last_lines
 from ..node.kubernetes import SOCKETS
+from ..runtimes import service
+from ..runtimes.live import Features, Live
 from . import casualties, flags, status
 
-_START_SECONDS = 300
 _ANSWER_SECONDS = 60
 
 
 class Daemon:
     def __init__(self, unit: str, address: str | None = None) -> None:
         self.unit = unit
-        self._properties = systemd.properties(
-            unit, "Id", "LoadState", "ActiveState", "KillMode", "ControlGroup"
-        )
-        if self._properties["LoadState"] != "loaded":
-            raise GpunodeError(
-                f"The systemd unit {unit} is {self._properties['LoadState']}. "
-                "Set `service` to the unit that runs CRI-O."
-            )
+        self._properties = service.properties(unit, "CRI-O", "ControlGroup")
         self.id = self._properties["Id"]
         self.stopped = self._properties["ActiveState"] == "inactive"
         self.flags = flags.of_unit(unit)
@@ -56,8 +48,7 @@ class Daemon:
         """Restart the unit and wait for it. Returns what is wrong with it, or None."""
         since = time.time()
         try:
-            run(["systemctl", "reset-failed", "--", self.unit], check=False)
-            run(["systemctl", "restart", "--", self.unit], timeout=_START_SECONDS)
+            service.restart(self.unit)
             lacking = needed.lacking(self._await_answer()) if needed.cri else []
             fault = f"It runs with {' and '.join(lacking)}." if lacking else None
         except GpunodeError as error:
@@ -73,7 +64,6 @@ class Daemon:
         return answer.live
 
     def _complaints(self, since: float) -> str:
-        argv = ["journalctl", f"--unit={self.unit}", f"--since=@{since:.6f}", "--output=cat", "--all"]
-        lines = run(argv, check=False).stdout.splitlines()
+        lines = service.journal_since(self.unit, since, check=False).splitlines()
         marks = ("level=fatal", "is being ignored due to", "panic: ")
         return last_lines("\n".join(line for line in lines if any(mark in line for mark in marks)), 8)

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..containerd.snapshot import Change
 from ..core.errors import GpunodeError
 from ..core.files import make_folder, read_text, write_atomically
+from ..runtimes.change import Change
 
 CONFIG = "/etc/crio/crio.conf"
 DROP_IN = "99-gpunode.conf"

@@ -7,13 +7,13 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from ..containerd import rollout
-from ..containerd.live import Features, Live
-from ..containerd.node import turn
-from ..containerd.snapshot import Change
 from ..core.errors import GpunodeError
 from ..core.process import search_path
 from ..packing import pack, unpack
+from ..runtimes import rollout
+from ..runtimes.change import Change
+from ..runtimes.live import Features, Live
+from ..runtimes.rollout import turn
 from .binary import Binary
 from .daemon import Daemon
 from .files import CONFIG, DropIn, Files

@@ -13,7 +13,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from ..containerd.live import Live
+from ..runtimes.live import Live
 
 _HANDLER = re.compile(r'crio\.runtime\.runtimes\.(?:([\w-]+)|"([^"]*)")')
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Callable, Optional
 
-from ..containerd import rollout
 from ..core.errors import GpunodeError
 from ..node import kubernetes
 from ..node.kubernetes import SOCKETS, Kubelet, Runtime
+from ..runtimes import rollout
 from . import k0s, k3s, microk8s, rke2
 
 Detector = Callable[[bool], Optional[tuple[Kubelet, Optional[Runtime]]]]

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from ..core.files import read_text
+from ..core.files import HEADER, read_text
 from ..node.changes import Changes
 from ..node.system import System
 from ..packages import keys
-from ..packages.model import HEADER
 from ..packages.repository import Repository, fetch_key, trusts
 from . import config
 

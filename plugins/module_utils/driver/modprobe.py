@@ -9,10 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..core.errors import GpunodeError
-from ..core.files import read_text
+from ..core.files import HEADER, read_text
 from ..core.process import run, search_path
 from ..node.changes import Changes
-from ..packages.model import HEADER
 from .modules import FREE_DRIVERS
 from .request import ModuleOptions
 

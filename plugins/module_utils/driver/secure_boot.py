@@ -10,11 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..core.errors import GpunodeError
-from ..core.files import make_folder, read_text, write_atomically
+from ..core.files import HEADER, make_folder, read_text, write_atomically
 from ..core.process import run, search_path
 from ..node.changes import Changes
 from ..node.system import System
-from ..packages.model import HEADER
 from .request import PREFIX
 
 _SECURE_BOOT = "sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"

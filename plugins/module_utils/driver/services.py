@@ -5,13 +5,20 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from ..core.files import read_text
+from ..core.files import HEADER, read_text
 from ..core.pci import Bus
 from ..core.process import run
+from ..core.units import (
+    CDI_REFRESH_UNIT,
+    CDI_TRIGGER_UNIT,
+    CDI_UNIT,
+    DEVICES_UNIT,
+    MIG_UNIT,
+    MONITORS,
+    PLUGIN_UNIT,
+)
 from ..node import systemd
 from ..node.changes import Changes
-from ..node.plugin_status import PLUGIN_UNIT
-from ..packages.model import HEADER
 from .fabric import MANAGER_UNIT
 from .journal import Journal
 from .request import Request
@@ -26,21 +33,16 @@ DAEMONS = (PERSISTENCED, MANAGER_UNIT, IMEX)
 CLIENTS = (
     # First, so that the kubelet admits no more GPU pods.
     PLUGIN_UNIT,
-    "gpunode-devices.service",
-    "gpunode-cdi-refresh.path",
-    "gpunode-cdi-refresh.service",
+    DEVICES_UNIT,
+    CDI_TRIGGER_UNIT,
+    CDI_REFRESH_UNIT,
     "nvidia-cdi-refresh.path",
     "nvidia-cdi-refresh.service",
-    "dcgm-exporter.service",
-    "nvidia-dcgm-exporter.service",
-    "nvsm.service",
-    "nvsm-core.service",
-    "nvidia-dcgm.service",
-    "dcgm.service",
+    *MONITORS,
     "nvidia-powerd.service",
 )
 # A reload ends the MIG layout, and changes the libraries and device numbers that the specs name.
-AFTER_LOAD = ("gpunode-mig.service", "gpunode-cdi.service")
+AFTER_LOAD = (MIG_UNIT, CDI_UNIT)
 
 
 def wanted(bus: Bus, request: Request) -> list[str]:

@@ -8,7 +8,6 @@ import time
 from collections.abc import Collection
 from pathlib import Path
 
-from ..containerd.node import turn
 from ..core.errors import GpunodeError
 from ..core.process import run
 from ..crio.binary import Binary
@@ -16,6 +15,7 @@ from ..crio.daemon import Daemon
 from ..crio.files import PINS, DropIn, Files, load_order
 from ..crio.node import locate
 from ..node.changes import Changes
+from ..runtimes.rollout import turn
 
 _HEADER = (
     "# Written by gpunode.k8s, format 1. Edits are lost: pin your images in another file, and play again.\n"

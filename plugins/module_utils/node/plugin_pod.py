@@ -11,6 +11,7 @@ from ..core.paths import STATE_FILE
 from . import state
 
 NAMESPACE, CONTAINER = "kube-system", "nvidia-device-plugin-ctr"
+LOGS = f"`kubectl --namespace={NAMESPACE} logs --selector=name=nvidia-device-plugin-ds --prefix`"
 KEY_LABEL = "gpunode.k8s/device-plugin"
 """On a node, the key of its DaemonSet. On our objects and pods, their own."""
 VARIABLE = "GPUNODE_VARIANT"

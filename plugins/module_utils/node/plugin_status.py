@@ -11,7 +11,6 @@ from ..core.errors import GpunodeError
 from ..core.paths import PROGRAM_LINK
 from ..core.process import run
 
-PLUGIN_UNIT = "gpunode-device-plugin.service"
 _FORMAT_VERSION = 1
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from ..core.errors import GpunodeError
 from ..core.files import read_text
 from ..core.paths import KUBELET_SOCKET
+from ..core.units import PLUGIN_UNIT
 from . import plugin_pod, processes
-from .plugin_status import PLUGIN_UNIT
 
 # Under /run, so none outlasts a boot.
 _OPERATOR_TRACES = ("validations/*-ready", "driver/usr/bin/nvidia-smi", "toolkit/toolkit.pid")

@@ -13,7 +13,6 @@ from ..core.process import run
 from .changes import Changes
 
 UNIT_FOLDER = Path("/etc/systemd/system")
-NRI_UNIT = "gpunode-nri.service"
 _START_TIMEOUT = 600
 
 

@@ -12,7 +12,6 @@ from typing import Protocol
 from ..node.changes import Changes
 from .repository import Repository
 
-HEADER = "# Managed by gpunode.k8s. Edits are overwritten.\n"
 LOCK_WAIT = 600
 """Seconds for which another program's package lock is waited for."""
 BUILD_TIMEOUT = 3600

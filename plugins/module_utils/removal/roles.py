@@ -14,12 +14,12 @@ from ..core.errors import GpunodeError
 from ..core.files import read_text, write_atomically
 from ..core.paths import GENERATED_SPECS
 from ..core.process import run, search_path
+from ..core.units import PLUGIN_UNIT
 from ..core.words import some
 from ..dnf.locks import PLUGIN
 from ..driver import catalog, journal, kernels, loading, modprobe, modules, services
 from ..node import state, systemd
 from ..node.changes import Changes
-from ..node.plugin_status import PLUGIN_UNIT
 from ..node.system import read_identity, read_system
 from ..services import cdi_units, mig_unit
 from ..toolkit import settings

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ..core.cdi.generator import Outcome, generate, installed_config
+from ..core.cdi.generator import Outcome, generate
 from ..core.cdi.names import EXTRA_FILE_NAMES
+from ..core.config.load import installed_config
 from ..core.prerequisites import MissingPrerequisiteError
 from ..entry import Result, diff_entry
 

@@ -11,21 +11,18 @@ from ..core.cdi.turn import turn
 from ..core.errors import GpunodeError
 from ..core.paths import GENERATED_SPECS
 from ..core.process import run
+from ..core.units import CDI_REFRESH_UNIT, CDI_TRIGGER_UNIT, CDI_UNIT, DEVICES_UNIT
 from ..entry import Result
 from ..node import systemd
 from ..node.changes import Changes
 from .cdi_specs import write_specs
 
 ROLE = "cdi"
-_DEVICES = "gpunode-devices.service"
-_BOOT = "gpunode-cdi.service"
-_REFRESH = "gpunode-cdi-refresh.service"
-_TRIGGER = "gpunode-cdi-refresh.path"
 
 
 def in_place(changes: Changes) -> bool:
     """Whether the node has anything of ours that CDI needs and the legacy stack does not."""
-    return bool(set(changes.record.files) - {str(systemd.UNIT_FOLDER / _DEVICES)})
+    return bool(set(changes.record.files) - {str(systemd.UNIT_FOLDER / DEVICES_UNIT)})
 
 
 def ensure(changes: Changes, enabled: bool, generator: str, units: Mapping[str, str], release: str) -> Result:
@@ -35,13 +32,13 @@ def ensure(changes: Changes, enabled: bool, generator: str, units: Mapping[str, 
         specs = _ensure_specs(changes, generator)
         if changes.write(toolkit_unit.DROP_IN, units[toolkit_unit.UNIT]) and not changes.check_mode:
             run(["systemctl", "daemon-reload"])
-    systemd.ensure_unit(changes, _DEVICES, units[_DEVICES], [release])
+    systemd.ensure_unit(changes, DEVICES_UNIT, units[DEVICES_UNIT], [release])
     if specs is None:
         return changes.result(generator=None)
     # The drop-in counts as part of this unit, so that a run that was killed before the reload is finished.
-    systemd.ensure_unit(changes, _BOOT, units[_BOOT], [units[toolkit_unit.UNIT]])
-    systemd.ensure_unit(changes, _REFRESH, units[_REFRESH], [], triggered=True)
-    systemd.ensure_unit(changes, _TRIGGER, units[_TRIGGER], [])
+    systemd.ensure_unit(changes, CDI_UNIT, units[CDI_UNIT], [units[toolkit_unit.UNIT]])
+    systemd.ensure_unit(changes, CDI_REFRESH_UNIT, units[CDI_REFRESH_UNIT], [], triggered=True)
+    systemd.ensure_unit(changes, CDI_TRIGGER_UNIT, units[CDI_TRIGGER_UNIT], [])
     result = changes.result()
     return {
         **specs,
@@ -66,7 +63,7 @@ def _ensure_specs(changes: Changes, generator: str) -> Result:
 def remove(changes: Changes) -> None:
     """The writers go first. The settings go last, so that the next run finishes one that was killed."""
     changes.remove(toolkit_unit.DROP_IN)
-    for unit in (_TRIGGER, _REFRESH, _BOOT):
+    for unit in (CDI_TRIGGER_UNIT, CDI_REFRESH_UNIT, CDI_UNIT):
         systemd.remove_unit(changes, unit)
     if changes.check_mode:
         _remove_specs(changes)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..containerd.live import Live
 from ..core.config.model import Config
+from ..runtimes.live import Live
 from ..toolkit import settings
 
 _USE_CDI = "Or have CDI on and name no strategy, so that the role picks CDI."

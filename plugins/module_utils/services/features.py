@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..core.config.load import from_file, from_text
-from ..core.files import read_text
+from ..core.config.load import from_text, installed_config
+from ..core.files import HEADER, read_text
 from ..core.labels import discovery
 from ..core.labels.machine import read_machine
 from ..core.labels.names import PRESENT, as_lines
@@ -16,15 +16,11 @@ from ..core.resources import usable_gpus
 from ..node.changes import Changes
 
 FILE_NAME = "gpunode"
-_HEADER = "# Managed by gpunode.k8s. Edits are overwritten.\n"
 
 
 def read_labels(config_text: str | None) -> tuple[dict[str, str], list[str]]:
     """The labels, and warnings. There is no timestamp, which would make every run a change."""
-    if config_text:
-        config = from_text(config_text, str(PLUGIN_CONFIG))
-    else:
-        config = from_file(PLUGIN_CONFIG if PLUGIN_CONFIG.exists() else None)
+    config = from_text(config_text, str(PLUGIN_CONFIG)) if config_text else installed_config()
     inventory = read_inventory(config.library_roots)
     labels = discovery.labels(inventory, config, read_machine(config.machine_type_file))
     # A GPU that does not answer is still there, and what would mend it may select on this label.
@@ -40,7 +36,7 @@ def publish(changes: Changes, labels: Mapping[str, str], folder: Path | None) ->
     given = {line.partition("=")[0] for line in lines if not line.startswith("#")}
     file = folder / FILE_NAME if folder and labels else None
     if file:
-        changes.write(file, _HEADER + as_lines(labels))
+        changes.write(file, HEADER + as_lines(labels))
     for path in earlier:
         if path != file:
             changes.remove(path)

@@ -8,13 +8,13 @@ from ..core.mig.change import Outcome
 from ..core.mig.daemons import Daemons
 from ..core.paths import MIG_LAYOUT
 from ..core.process import run
+from ..core.units import MIG_UNIT
 from ..entry import Result
 from ..node import systemd
 from ..node.changes import Changes
 from .mig import Declared, Request
 
 ROLE = "mig"
-UNIT = "gpunode-mig.service"
 
 
 class _Stored(Declared):
@@ -32,8 +32,10 @@ class _Stored(Declared):
 def ensure(changes: Changes, request: Request, unit: str | None) -> Result:
     """Stores the layout once the GPUs have it, or wait for a reboot. Without a unit it is only tried."""
     change = _Stored(request, changes)
-    if systemd.status(UNIT).enablement.startswith("masked"):
-        raise GpunodeError(f"{UNIT} is masked. Run `systemctl unmask {UNIT}`, or declare no MIG layout.")
+    if systemd.status(MIG_UNIT).enablement.startswith("masked"):
+        raise GpunodeError(
+            f"{MIG_UNIT} is masked. Run `systemctl unmask {MIG_UNIT}`, or declare no MIG layout."
+        )
     outcome = change.apply(changes.check_mode)
     if outcome and not outcome.steps:
         _remove(changes)
@@ -85,9 +87,9 @@ def problems() -> list[str]:
         found = restore.differences(stored)
     except GpunodeError as error:
         return [str(error)]
-    if systemd.status(UNIT).enablement != "enabled":
+    if systemd.status(MIG_UNIT).enablement != "enabled":
         found.append(
-            f"The MIG layout will not be restored at the next boot: {UNIT} is not enabled. Run site.yml."
+            f"The MIG layout will not be restored at the next boot: {MIG_UNIT} is not enabled. Run site.yml."
         )
     return found
 
@@ -99,12 +101,12 @@ def _keep(changes: Changes, change: _Stored, outcome: Outcome | None, unit: str)
         change.keep(outcome)
     # While a mode is pending, the unit would fail.
     waits = bool(outcome and outcome.pending)
-    systemd.ensure_unit(changes, UNIT, unit, [], triggered=waits)
-    if waits and systemd.status(UNIT).enablement != "enabled":
-        changes.note(UNIT, "disabled", "enabled")
-        run(["systemctl", "enable", UNIT])
+    systemd.ensure_unit(changes, MIG_UNIT, unit, [], triggered=waits)
+    if waits and systemd.status(MIG_UNIT).enablement != "enabled":
+        changes.note(MIG_UNIT, "disabled", "enabled")
+        run(["systemctl", "enable", MIG_UNIT])
 
 
 def _remove(changes: Changes) -> None:
-    systemd.remove_unit(changes, UNIT)
+    systemd.remove_unit(changes, MIG_UNIT)
     changes.remove(MIG_LAYOUT)

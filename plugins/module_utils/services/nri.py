@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..core.errors import GpunodeError
+from ..core.files import HEADER
 from ..core.nri import settings, status
+from ..core.units import NRI_UNIT
 from ..core.words import some
 from ..node import systemd
 from ..node.changes import Changes
-from ..node.systemd import NRI_UNIT
 
 FLAGS_FILE = Path("/etc/gpunode/nri.env")
 # systemd splits the flags at spaces, and reads quotes and backslashes.
@@ -57,7 +58,7 @@ def place_flags(socket: str, spec_dirs: Sequence[str]) -> list[str]:
 
 def ensure(changes: Changes, unit: str, release: str, words: Sequence[str], *, runtime_runs: bool) -> None:
     flags = " ".join(words)
-    changes.write(FLAGS_FILE, f'# Managed by gpunode.k8s. Edits are overwritten.\nNRI_FLAGS="{flags}"\n')
+    changes.write(FLAGS_FILE, f'{HEADER}NRI_FLAGS="{flags}"\n')
     try:
         systemd.ensure_unit(changes, NRI_UNIT, unit, [flags, release])
     except GpunodeError:

@@ -16,9 +16,9 @@ from ..core.nvml import read_inventory
 from ..core.paths import PLUGIN_CONFIG, PLUGIN_STATE, PROGRAM_HOME, PROGRAM_LINK
 from ..core.prerequisites import MissingPrerequisiteError
 from ..core.process import last_lines, run
+from ..core.units import PLUGIN_UNIT
 from ..node import plugin_status, release, systemd
 from ..node.changes import Changes
-from ..node.plugin_status import PLUGIN_UNIT
 from . import delivery
 
 PREVIOUS_CONFIG = Path(f"{PLUGIN_CONFIG}.previous")

@@ -10,14 +10,13 @@ from ..core.files import read_text
 from ..core.nvml import read_inventory
 from ..core.paths import PLUGIN_CONFIG, PLUGIN_STATE
 from ..core.process import run
+from ..core.units import PLUGIN_UNIT
 from ..node import plugin_status, rivals, systemd
 from ..node.changes import Changes
-from ..node.plugin_pod import MARK, NAMESPACE
-from ..node.plugin_status import PLUGIN_UNIT
+from ..node.plugin_pod import LOGS, MARK
 from . import plugin
 
 _SERVE_SECONDS, _POLL_SECONDS = 45, 0.5
-LOGS = f"`kubectl --namespace={NAMESPACE} logs --selector=name=nvidia-device-plugin-ds --prefix`"
 
 
 def require_fit() -> None:

@@ -10,10 +10,10 @@ from typing import Any
 from ..core.config.load import from_file
 from ..core.errors import GpunodeError
 from ..core.paths import PLUGIN_CONFIG
+from ..core.units import PLUGIN_UNIT
 from ..core.words import some
 from ..cri.containers import Container, running
 from ..node import plugin_pod, systemd
-from ..node.plugin_status import PLUGIN_UNIT
 from ..node.processes import PROC
 from .settings import OPT_OUT
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from ...module_utils.containerd.live import essentials
+from ..toml_document import dotted
 from .config_file import ConfigFile
-from .document import dotted
 from .effective import CRI_V2, RUNC_SHIM, Config
 
 _MANAGED = re.compile(r"^\s*#.*\b(ansible managed|managed by|do not edit)\b", re.IGNORECASE | re.MULTILINE)

@@ -7,10 +7,8 @@ import re
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import tomllib
-
 from ...module_utils.core.errors import GpunodeError
-from .document import Document, Key, lookup
+from ..toml_document import Document, Key, lookup, parse
 from .release import Release
 
 _BOM = "\ufeff"
@@ -53,19 +51,6 @@ def _check_encoding(path: str, text: str, release: Release) -> None:
     if stray := re.search("[\udc80-\udcff]", text):
         line = text.count("\n", 0, stray.start()) + 1
         raise GpunodeError(f"{path}, line {line}, is not UTF-8, which containerd {release} rejects. {fix}")
-
-
-def parse(path: str, text: str) -> Document:
-    try:
-        return Document(text)
-    except tomllib.TOMLDecodeError as error:
-        last_line = len(text.rstrip("\n").split("\n"))
-        reason = str(error).replace("(at end of document)", f"(at line {last_line}, the end of the file)")
-        if re.search("\r(?!\n)", text):
-            reason += "; it has lines that end in CR alone"
-        if "\xa0" in text:
-            reason += "; it has no-break spaces, which TOML does not count as spaces"
-        raise GpunodeError(f"{path} is not valid TOML: {reason}. Correct it and run again.") from error
 
 
 class ConfigFile:

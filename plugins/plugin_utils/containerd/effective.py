@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any, NamedTuple
 
-from ...module_utils.containerd.live import NRI_SOCKET, SPEC_DIR
+from ...module_utils.runtimes.live import NRI_SOCKET, SPEC_DIR
+from ..toml_document import Key, Table
 from .config_file import ConfigFile
-from .document import Key, Table
 from .release import Release
 
 CRI_V2 = "io.containerd.grpc.v1.cri"

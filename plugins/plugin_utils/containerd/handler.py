@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from ...module_utils.containerd.live import essentials
+from ..toml_document import Table
 from .config_file import ConfigFile, Edit
-from .document import Table
 from .effective import DEFAULT_NAME, RUNC_SHIM, RUNTIMES, Config
 
 

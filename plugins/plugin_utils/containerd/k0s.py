@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ...module_utils.containerd.snapshot import Change, Snapshot
+from ...module_utils.containerd.snapshot import Snapshot
 from ...module_utils.core.errors import GpunodeError
 from ...module_utils.distributions.k0s import CONFIG
+from ...module_utils.runtimes.change import Change
+from ..runtime_options import Wanted
+from ..toml_document import Key, dotted
 from . import planner
 from .config_file import ConfigFile
-from .document import Key, dotted
 from .effective import CRI_V2, NRI, RUNC_SHIM, RUNTIMES, Config, Section
 from .loader import load
 from .release import Release
@@ -100,7 +102,7 @@ def config_of(snapshot: Snapshot, release: Release) -> DropIns:
     return DropIns(files, release)
 
 
-def plan(snapshot: Snapshot, release: Release, wanted: planner.Wanted) -> planner.Plan:
+def plan(snapshot: Snapshot, release: Release, wanted: Wanted) -> planner.Plan:
     outdated = _outdated(snapshot, release)
     if (
         outdated

@@ -8,8 +8,8 @@ from typing import Any
 from ...module_utils.containerd.imports import resolve
 from ...module_utils.containerd.snapshot import Snapshot
 from ...module_utils.core.errors import GpunodeError
+from ..toml_document import Key, dotted
 from .config_file import ConfigFile
-from .document import Key, dotted
 from .effective import CRI_V2, CRI_V3, NRI
 from .release import Release
 

@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ...module_utils.containerd.live import SPEC_DIR, Features, essentials, reads_our_specs
-from ...module_utils.containerd.snapshot import Change, Snapshot
+from ...module_utils.containerd.live import essentials
+from ...module_utils.containerd.snapshot import Snapshot
 from ...module_utils.core.errors import GpunodeError
-from ...module_utils.core.paths import NVIDIA_RUNTIME
+from ...module_utils.runtimes.change import Change
+from ...module_utils.runtimes.live import SPEC_DIR, Features, reads_our_specs
+from ..runtime_options import Wanted
+from ..toml_document import Key, dotted, lookup
 from . import concerns
 from .config_file import ConfigFile, Edit
-from .document import Key, dotted, lookup
 from .effective import CRI_V2, DEFAULT_NAME, RUNC_SHIM, RUNTIMES, Config, Settings
 from .handler import is_our_handler, nvidia_handler
 from .loader import load
@@ -20,28 +22,6 @@ from .release import Release
 
 _DISABLED = ("disabled_plugins",)
 _VERSION = ("version",)
-
-
-@dataclass(frozen=True)
-class Wanted:
-    """True turns a feature on, False takes back our own edits for it, and None leaves it as it is."""
-
-    cdi: bool | None = True
-    nri: bool | None = None
-    nvidia_runtime: bool | None = None
-    nvidia_default: bool | None = None
-    # None makes the handler a plain copy of the default one.
-    nvidia_binary: str | None = NVIDIA_RUNTIME
-    present: bool = True
-
-    @property
-    def handler(self) -> bool:
-        return bool(self.nvidia_runtime or self.nvidia_default)
-
-    def takes_back(self, feature: str) -> bool:
-        if feature == "nvidia_default" and self.nvidia_runtime is False:
-            return True
-        return not self.present or vars(self).get(feature) is False
 
 
 @dataclass(frozen=True)

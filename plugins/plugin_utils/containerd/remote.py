@@ -6,12 +6,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ...module_utils.containerd.live import Features, Live
 from ...module_utils.containerd.node import Order
-from ...module_utils.containerd.snapshot import Change, Snapshot
+from ...module_utils.containerd.snapshot import Snapshot
 from ...module_utils.core.errors import GpunodeError
 from ...module_utils.entry import Result, diff_entry
 from ...module_utils.packing import unpack
+from ...module_utils.runtimes.change import Change
+from ...module_utils.runtimes.live import Features, Live
 from ..action import ControllerAction
 from .effective import Config
 from .loader import UnreadImportError, load

@@ -8,8 +8,7 @@ from typing import Any
 import tomlkit
 
 from ...module_utils.core.errors import GpunodeError
-from ..containerd.config_file import parse
-from ..containerd.document import Table, lookup
+from ..toml_document import Table, lookup, parse
 
 HANDLER = "nvidia"
 _FORMAT = 1

@@ -7,13 +7,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...module_utils.containerd.live import NRI_SOCKET, SPEC_DIR, Live
 from ...module_utils.core.errors import GpunodeError
 from ...module_utils.crio.flags import Flags
 from ...module_utils.crio.status import essentials
 from ...module_utils.node.kubernetes import SOCKETS
-from ..containerd.config_file import parse
-from ..containerd.document import Table
+from ...module_utils.runtimes.live import NRI_SOCKET, SPEC_DIR, Live
+from ..toml_document import Table, parse
 
 Release = tuple[int, int]
 SOCKET = SOCKETS["crio"]

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ...module_utils.containerd.live import SPEC_DIR, Features, reads_our_specs
 from ...module_utils.core.errors import GpunodeError
 from ...module_utils.crio.files import DROP_IN, Files
 from ...module_utils.crio.flags import Flags
+from ...module_utils.runtimes.live import SPEC_DIR, Features, reads_our_specs
 from ..containerd import concerns
-from ..containerd.document import Table
-from ..containerd.planner import Wanted
+from ..runtime_options import Wanted
+from ..toml_document import Table
 from . import drop_in
 from .drop_in import HANDLER
 from .effective import Config, Release, built_in_handler, load

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ...module_utils.containerd.live import Live
 from ...module_utils.core.errors import GpunodeError
 from ...module_utils.crio.files import Files
 from ...module_utils.crio.node import Order
 from ...module_utils.entry import Result
 from ...module_utils.packing import unpack
+from ...module_utils.runtimes.live import Live
 from ..action import ControllerAction
 from .effective import SOCKET, default_root, release_of
 from .planner import Node, Plan

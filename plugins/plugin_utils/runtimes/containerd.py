@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from ...module_utils.containerd.live import Features
+from ...module_utils.runtimes.live import Features
+from .. import runtime_options
 from ..action import ControllerAction
 from ..containerd import planner
 from ..containerd.effective import Settings
@@ -27,8 +28,8 @@ def _remote(action: ControllerAction, runtime: Mapping[str, Any]) -> Remote:
     return Remote(action, runtime["config"], runtime["executable"], runtime["unit"], runtime.get("socket"))
 
 
-def for_planner(wanted: Wanted) -> planner.Wanted:
-    return planner.Wanted(
+def for_planner(wanted: Wanted) -> runtime_options.Wanted:
+    return runtime_options.Wanted(
         cdi=wanted.cdi or None,
         nri=wanted.nri,
         nvidia_runtime=wanted.handler,
@@ -38,7 +39,7 @@ def for_planner(wanted: Wanted) -> planner.Wanted:
     )
 
 
-def converge(remote: Remote, survey: Survey, wanted: planner.Wanted) -> Outcome:
+def converge(remote: Remote, survey: Survey, wanted: runtime_options.Wanted) -> Outcome:
     return carry_out(remote, survey, planner.plan(survey.snapshot, survey.release, wanted), wanted.present)
 
 

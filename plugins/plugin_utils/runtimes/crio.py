@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from ...module_utils.containerd.live import reads_our_specs
-from ...module_utils.containerd.snapshot import Change
+from ...module_utils.runtimes.change import Change
+from ...module_utils.runtimes.live import reads_our_specs
+from .. import runtime_options
 from ..action import ControllerAction
-from ..containerd import planner as options
 from ..containerd.remote import diffs
 from ..crio import planner
 from ..crio.effective import Config
@@ -46,7 +46,7 @@ def _remote(action: ControllerAction, runtime: Mapping[str, Any]) -> Remote:
     )
 
 
-def converge(remote: Remote, survey: Survey, wanted: options.Wanted) -> Outcome:
+def converge(remote: Remote, survey: Survey, wanted: runtime_options.Wanted) -> Outcome:
     """Write the drop-in, and restart a daemon that would then run with other settings than it has."""
     node = survey.node
     plan = planner.plan(node, wanted)

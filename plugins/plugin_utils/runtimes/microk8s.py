@@ -12,11 +12,11 @@ from ...module_utils.core.errors import GpunodeError
 from ...module_utils.distributions.microk8s import HOME, MANIFEST, manifest_value
 from ..action import ControllerAction
 from ..containerd import planner
-from ..containerd.document import Table
 from ..containerd.effective import RUNC_SHIM, Config
 from ..containerd.loader import load
 from ..containerd.release import Release
 from ..containerd.remote import Remote, Survey
+from ..toml_document import Table
 from .containerd import carry_out, for_planner, observed
 from .contract import Outcome, Wanted
 

@@ -1,8 +1,9 @@
 import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.containerd.snapshot import Snapshot
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.containerd.planner import Wanted, plan
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.containerd.planner import plan
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.containerd.release import Release
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_options import Wanted
 
 
 class Folder:

@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 
 from ansible_collections.gpunode.k8s.plugins.action.containerd_config import ActionModule
-from ansible_collections.gpunode.k8s.plugins.module_utils.containerd.live import Live
 from ansible_collections.gpunode.k8s.plugins.module_utils.containerd.node import Order, survey
 from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtimes.live import Live
 from ansible_collections.gpunode.k8s.plugins.plugin_utils import variables
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.containerd.options import wanted_from
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_options import wanted_from
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtimes import containerd
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtimes.contract import Wanted
 

@@ -83,9 +83,9 @@ def node(boot, debian_driver, mknod, monkeypatch):
     )
     for caller in (cdi_command, module_work):
         generator = importlib.import_module(caller.generate.__module__)
-        nvml = generator.nvml
-        monkeypatch.setattr(generator.paths, "PLUGIN_CONFIG", node.config)
-        monkeypatch.setattr(generator.paths, "CDI_SETTINGS", root / "cdi.json")
+        nvml, paths = generator.nvml, importlib.import_module("..paths", generator.__package__)
+        monkeypatch.setattr(paths, "PLUGIN_CONFIG", node.config)
+        monkeypatch.setattr(paths, "CDI_SETTINGS", root / "cdi.json")
         monkeypatch.setattr(nvml, "read_inventory", lambda roots: node.inventory)
         monkeypatch.setattr(nvml, "library_file", lambda: node.libraries / "libnvidia-ml.so.1")
         monkeypatch.setattr(caller, "generate", functools.partial(caller.generate, root=root))

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.containerd import rollout
-from ansible_collections.gpunode.k8s.plugins.module_utils.containerd.live import Features, Live
 from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.crio import casualties, flags, node, status
 from ansible_collections.gpunode.k8s.plugins.module_utils.crio.binary import Binary
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtimes import rollout
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtimes.live import Features, Live
 
 STAND_IN = Path(__file__).parents[2] / "lab/files/crio/stand_in.py"
 CRUN = {"runtime_path": "/usr/libexec/crio/crun", "runtime_root": "/run/crun"}

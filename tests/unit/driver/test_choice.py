@@ -3,12 +3,13 @@ from dataclasses import replace
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils import toolkit, versions
+from ansible_collections.gpunode.k8s.plugins.module_utils import versions
 from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.core.pci import Bus, PciGpu
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver import catalog, choice
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver.request import Request
 from ansible_collections.gpunode.k8s.plugins.module_utils.node.system import System
+from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit.version import wanted_version
 
 KERNEL = "6.8.0-90-generic"
 K80, M60, P100, V100, T4, A100, H100, L40 = 0x102D, 0x13F2, 0x15F8, 0x1DB4, 0x1EB8, 0x20B0, 0x2330, 0x26B5
@@ -213,10 +214,10 @@ def test_versions_are_matched_by_whole_parts():
 
 
 def test_a_toolkit_with_known_escapes_is_refused():
-    assert [toolkit.wanted_version(v) for v in ("1.19", "1.19.1", "1.20")] == ["1.19", "1.19.1", "1.20"]
+    assert [wanted_version(v) for v in ("1.19", "1.19.1", "1.20")] == ["1.19", "1.19.1", "1.20"]
     for version in ("1.19.0", "1.2"):
         with pytest.raises(GpunodeError, match="container escapes"):
-            toolkit.wanted_version(version)
+            wanted_version(version)
 
 
 def test_red_hats_module_names_leave_out_the_kernels_tag():

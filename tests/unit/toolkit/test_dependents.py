@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.containerd.live import Live
 from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.cri.containers import Container
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtimes.live import Live
 from ansible_collections.gpunode.k8s.plugins.module_utils.services import delivery
 from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit import dependents, packages
 

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Callable
 
-from .. import nvml, paths, pci
-from ..config.load import from_file
+from .. import nvml, pci
 from ..config.model import Config
 from ..devices import Device
 from ..errors import GpunodeError
@@ -37,11 +36,6 @@ class Outcome:
     @property
     def changed(self) -> bool:
         return bool(self.created) or any(file.before != file.after for file in self.files)
-
-
-def installed_config() -> Config:
-    """The plugin's config file, or the defaults on a node that has none."""
-    return from_file(paths.PLUGIN_CONFIG if paths.PLUGIN_CONFIG.exists() else None)
 
 
 def generate(

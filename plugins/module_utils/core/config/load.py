@@ -8,6 +8,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
+from .. import paths
 from ..errors import GpunodeError
 from . import values
 from .model import Config
@@ -30,6 +31,11 @@ def load(flags: argparse.Namespace, environ: Mapping[str, str], program: str = "
 def from_file(path: Path | None) -> Config:
     """What a file says, over the defaults."""
     return _merge(_read(path), {"file": Setting(path, "")}, "plugin")
+
+
+def installed_config() -> Config:
+    """The plugin's config file, or the defaults on a node that has none."""
+    return from_file(paths.PLUGIN_CONFIG if paths.PLUGIN_CONFIG.exists() else None)
 
 
 def from_text(text: str, name: str) -> Config:

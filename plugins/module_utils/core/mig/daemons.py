@@ -10,26 +10,19 @@ from ..errors import GpunodeError
 from ..files import read_text, write_atomically
 from ..paths import MIG_STOPPED_UNITS, PROGRAM_LINK
 from ..process import last_lines, run
+from ..units import CDI_REFRESH_UNIT, CDI_UNIT, MIG_UNIT, MONITORS, PLUGIN_UNIT
 
 # In the order of stopping. The plugin is first: without it, the kubelet can give no pod a GPU.
-HOLDERS = (
-    "gpunode-device-plugin.service",
-    "dcgm-exporter.service",
-    "nvidia-dcgm-exporter.service",
-    "nvsm.service",
-    "nvsm-core.service",
-    "nvidia-dcgm.service",
-    "dcgm.service",
-)
+HOLDERS = (PLUGIN_UNIT, *MONITORS)
 # NVIDIA's own let a change through. Ours wait for their turn.
 HARMLESS = (
     "nvidia-persistenced.service",
     "nvidia-fabricmanager.service",
     "nvidia-imex.service",
     "nvidia-cdi-refresh.service",
-    "gpunode-mig.service",
-    "gpunode-cdi.service",
-    "gpunode-cdi-refresh.service",
+    MIG_UNIT,
+    CDI_UNIT,
+    CDI_REFRESH_UNIT,
 )
 _FORMAT_VERSION = 1
 _TIMEOUT_SECONDS = 300
@@ -91,7 +84,7 @@ class Daemons:
 
     def _renew_specs(self) -> list[str]:
         """In an old spec, a name may lead to another slice. At boot, the specs' unit is still to run."""
-        if run(["systemctl", "is-active", "gpunode-cdi.service"], check=False).stdout.strip() != "active":
+        if run(["systemctl", "is-active", CDI_UNIT], check=False).stdout.strip() != "active":
             return []
         try:
             run([str(self._program), "cdi", "generate"], timeout=_TIMEOUT_SECONDS)

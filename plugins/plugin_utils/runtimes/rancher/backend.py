@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from ....module_utils.containerd.live import Features, Live, essentials
+from ....module_utils.containerd.live import essentials
 from ....module_utils.core.errors import GpunodeError
 from ....module_utils.distributions.rancher.startup import Startup
+from ....module_utils.runtimes.live import Features, Live
 from ...action import ControllerAction
 from ...containerd.remote import Remote, Survey, diffs
 from .. import containerd

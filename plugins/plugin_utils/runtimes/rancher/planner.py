@@ -11,14 +11,15 @@ from dataclasses import dataclass, replace
 
 import tomllib
 
-from ....module_utils.containerd.snapshot import Change
 from ....module_utils.core.errors import GpunodeError
 from ....module_utils.distributions.rancher.startup import Startup
+from ....module_utils.runtimes.change import Change
+from ... import runtime_options
 from ...containerd import planner
 from ...containerd.config_file import ConfigFile, Edit
-from ...containerd.document import dotted
 from ...containerd.effective import Config, Settings
 from ...containerd.loader import load
+from ...toml_document import dotted
 from ..contract import Wanted
 from . import rendering, tables
 from .layout import Layout
@@ -91,11 +92,11 @@ def _toolkit(startup: Startup, wanted: Wanted) -> str | None:
     return startup.toolkit_runtime or (coming if in_reach else None)
 
 
-def _goal(layout: Layout, wanted: Wanted) -> planner.Wanted:
+def _goal(layout: Layout, wanted: Wanted) -> runtime_options.Wanted:
     """Our files are written from scratch, so what is to stay in them has to be asked for again."""
     ours = _ours(layout) if wanted.present else ""
     stays = wanted.handler is None and ".runtimes.nvidia]" in ours
-    return planner.Wanted(
+    return runtime_options.Wanted(
         cdi=wanted.cdi or "enable_cdi" in ours or "cdi_spec_dirs" in ours or None,
         nri=wanted.nri or None,
         nvidia_runtime=wanted.handler or stays or None,

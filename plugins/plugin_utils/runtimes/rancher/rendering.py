@@ -7,9 +7,9 @@ import tomllib
 from ....module_utils.containerd.live import essentials
 from ....module_utils.core.errors import GpunodeError
 from ...containerd.config_file import ConfigFile
-from ...containerd.document import Document
 from ...containerd.effective import CRI_V2, CRI_V3, DEFAULT_NAME, RUNC_SHIM, RUNTIMES, Config
 from ...containerd.release import Release
+from ...toml_document import Document
 from .template import Template, without_block
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 
 from ...containerd.config_file import Edit
-from ...containerd.document import Document
+from ...toml_document import Document
 from .template import Template
 
 NOTICE = "# Written by gpunode.k8s, format 1. Each play writes it anew.\n"

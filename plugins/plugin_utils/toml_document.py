@@ -13,6 +13,8 @@ from typing import Any
 import tomlkit
 import tomllib
 
+from ..module_utils.core.errors import GpunodeError
+
 Key = tuple[str, ...]
 Table = dict[str, Any]
 
@@ -233,3 +235,16 @@ class Document:
             at, table, indent = len(self._statements), parent, "  "
         line = f"{indent}{dotted(key[len(table) :])} = {_render(value)}{self.newline}"
         self._statements.insert(at, _Statement(line, table, key))
+
+
+def parse(path: str, text: str) -> Document:
+    try:
+        return Document(text)
+    except tomllib.TOMLDecodeError as error:
+        last_line = len(text.rstrip("\n").split("\n"))
+        reason = str(error).replace("(at end of document)", f"(at line {last_line}, the end of the file)")
+        if re.search("\r(?!\n)", text):
+            reason += "; it has lines that end in CR alone"
+        if "\xa0" in text:
+            reason += "; it has no-break spaces, which TOML does not count as spaces"
+        raise GpunodeError(f"{path} is not valid TOML: {reason}. Correct it and run again.") from error

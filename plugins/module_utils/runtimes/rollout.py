@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import fcntl
 import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Protocol
 
 from ..core.errors import GpunodeError
 from ..core.files import read_text, write_atomically
+from .change import Change
 from .live import Features
-from .snapshot import Change
 
 # A reboot clears this folder, and is itself the restart that was owed.
 PENDING_FOLDER = Path("/run/gpunode")
@@ -35,6 +39,17 @@ class Pending:
 
     changes: list[Change]
     served_cri: bool
+
+
+@contextmanager
+def turn(root: str) -> Iterator[None]:
+    """Wait for any other run. The lock is on the config's folder, so it needs no file and no root."""
+    descriptor = os.open(next(folder for folder in Path(root).parents if folder.is_dir()), os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def is_pending(unit: str) -> bool:

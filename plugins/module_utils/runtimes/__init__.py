@@ -1,0 +1,1 @@
+"""What the nodes' sides of containerd and CRI-O share."""
