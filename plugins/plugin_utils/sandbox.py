@@ -13,7 +13,9 @@ from ..module_utils.node.kubernetes import KUBELET_ROOT
 _ROOT = PurePosixPath(KUBELET_ROOT)
 _NRI = "/run/nri"
 _SOCKET_FOLDERS = ("/run/containerd", "/run/crio", "/run/k3s", "/run/k0s")
-_CREDENTIALS = ("/etc/kubernetes", "/etc/rancher", "/etc/k0s")
+_CREDENTIALS = ("/etc/kubernetes", "/etc/rancher", "/etc/k0s", paths.SIGNING_KEYS)
+# systemd starts any unit for UID 0, even one that has no capability.
+_SYSTEMD = ("/run/systemd/private", "/run/dbus")
 _DATA_FOLDERS = ("/var/lib/rancher", "/var/lib/k0s", "/var/snap/microk8s")
 _NEEDED = ("/usr", "/run", "/etc", paths.PROGRAM_HOME, paths.PLUGIN_STATE, _ROOT)
 _EVERYWHERE = (
@@ -76,7 +78,7 @@ def unit_sandbox(facts: Mapping[str, Any], nri: bool = False, nri_socket: str = 
     runtime, root = facts["runtime"], PurePosixPath(facts["kubelet"]["root"])
     socket = PurePosixPath(runtime["socket"].replace("/var/run/", "/run/", 1))
     data = _data_folders(runtime)
-    hidden: list[object] = [*_CREDENTIALS, *_SOCKET_FOLDERS]
+    hidden: list[object] = [*_CREDENTIALS, *_SYSTEMD, *_SOCKET_FOLDERS]
     # Only what is there at the start can be hidden, and we may start before the runtime.
     early = [folder for folder in _SOCKET_FOLDERS if socket.is_relative_to(folder)]
     if not early and not any(socket.is_relative_to(folder) for folder in data):

@@ -15,6 +15,8 @@ def test_it_advertises_the_gpus_from_a_sandbox(lab, hgx):
     for path in ("/etc/probe", plugin.CONFIG, "/var/lib/gpunode/state.json"):
         assert "Read-only" in hgx.run(f"nsenter -t {pid} -m touch {path}", check=False).stderr
     assert hgx.run(f"nsenter -t {pid} -m cat /etc/kubernetes/kubelet.conf", check=False).returncode != 0
+    assert hgx.run("systemd-run --wait true", check=False).returncode == 0
+    assert hgx.run(f"nsenter -t {pid} -m systemd-run --wait true", check=False).returncode != 0
     assert len(set(hgx.run(f"readlink /proc/{pid}/ns/net /proc/1/ns/net").stdout.split())) == 2
 
 

@@ -6,6 +6,7 @@ PROGRAM_HOME = Path("/opt/gpunode")
 PROGRAM_LIBRARIES = PROGRAM_HOME / "current/lib"
 PROGRAM_LINK = Path("/usr/local/bin/gpunode")
 STATE_FILE = Path("/var/lib/gpunode/state.json")
+SIGNING_KEYS = Path("/var/lib/gpunode/signing")
 PLUGIN_CONFIG = Path("/etc/gpunode/device-plugin.yaml")
 # A folder of its own, so that the plugin's sandbox need not let it write the state file.
 PLUGIN_STATE = Path("/var/lib/gpunode/plugin")

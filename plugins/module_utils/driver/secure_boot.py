@@ -11,6 +11,7 @@ from pathlib import Path
 
 from ..core.errors import GpunodeError
 from ..core.files import HEADER, make_folder, read_text, write_atomically
+from ..core.paths import SIGNING_KEYS
 from ..core.process import run, search_path
 from ..node.changes import Changes
 from ..node.system import System
@@ -19,8 +20,7 @@ from .request import PREFIX
 _SECURE_BOOT = "sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
 _KEY_LISTS = ("mok-variables/MokListRT", "efivars/MokListRT*", "efivars/db-*")
 _DKMS_SETTINGS = Path("/etc/dkms/framework.conf.d/gpunode.conf")
-_OWN_FOLDER = Path("/var/lib/gpunode/signing")
-_TO_ENROL = _OWN_FOLDER / "enrol.der"
+_TO_ENROL = SIGNING_KEYS / "enrol.der"
 # The second keeps shim from trusting the key for boot loaders and kernels.
 _USAGE = "extendedKeyUsage=codeSigning,1.3.6.1.4.1.2312.16.1.2"
 
@@ -60,7 +60,7 @@ def enforced(root: Path = Path("/")) -> bool:
 def find(system: System, user_key: UserKey | None) -> Signing:
     """The user's key, or else the one that DKMS uses by itself."""
     if user_key:
-        key, certificate = _OWN_FOLDER / "mok.key", _OWN_FOLDER / "mok.der"
+        key, certificate = SIGNING_KEYS / "mok.key", SIGNING_KEYS / "mok.der"
         return Signing(
             key, certificate, user_key.certificate, _enrolled(user_key.certificate, _TO_ENROL), user_key
         )

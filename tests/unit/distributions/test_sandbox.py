@@ -35,6 +35,12 @@ def test_the_runtimes_folders_are_made_early_and_hidden(socket, data_dir, folder
     assert "Environment" not in unit
 
 
+@pytest.mark.parametrize("nri", [False, True])
+def test_systemd_and_the_module_signing_key_are_hidden(nri):
+    hidden = settings("/var/lib/kubelet", "/run/containerd/containerd.sock", nri)["InaccessiblePaths"]
+    assert {"/run/systemd/private", "/run/dbus", "/var/lib/gpunode/signing"} <= set(hidden)
+
+
 def test_nothing_that_the_plugin_needs_is_hidden():
     hidden = settings("/var/lib/kubelet", "/run/my.sock", data_dir="/opt")["InaccessiblePaths"]
     assert "/run/my.sock" in hidden
