@@ -5,6 +5,8 @@ SCENARIOS := $(notdir $(wildcard molecule/*))
 export PATH := $(BIN):$(PATH)
 # This checkout, ahead of any installed copy of the collection.
 export ANSIBLE_COLLECTIONS_PATH := $(CURDIR)/collections
+# The tests start our programs hundreds of times, which would compile them each time.
+unexport PYTHONDONTWRITEBYTECODE
 
 .NOTPARALLEL:
 .PHONY: help setup check lint unit bench test test-full scenarios slow demo lab-up lab-down announce lock
@@ -41,6 +43,11 @@ unit: setup
 bench: setup ## Start-up time, memory, idle CPU and RPC latency of the plugin; no root, no lab
 	@PYTHONPATH=tests python -m bench
 
+.PHONY: bench-site
+bench-site: lab-up ## The time and the module runs of a converged site.yml (root)
+	@$(LAB) only rtx hgx
+	@PYTHONPATH=tests python -m bench.site
+
 scenarios: $(SCENARIOS:%=scenario-%) ## Every Molecule scenario, on one shared lab (root)
 
 scenario-%: lab-up ## One scenario, such as scenario-cdi (root)
@@ -48,10 +55,12 @@ scenario-%: lab-up ## One scenario, such as scenario-cdi (root)
 
 .PHONY: integration system-packages
 integration: lab-up ## The lab's own guards, and the collection as users install it (root)
-	pytest -q tests/integration -m 'not slow'
+	@$(LAB) only
+	pytest -q --durations=10 tests/integration -m 'not slow'
 
 slow: lab-up ## Only the slow integration tests (root)
-	pytest -q tests/integration -m slow
+	@$(LAB) only
+	pytest -q --durations=10 tests/integration -m slow
 
 lab-up: system-packages ## Start the lab, and write .lab/inventory.yml and .lab/kubeconfig (root)
 	@$(LAB) up

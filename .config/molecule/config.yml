@@ -29,7 +29,7 @@ verifier:
   options:
     m: ${GPUNODE_LAB_MARKS:-not slow}
     tb: short
-    durations: "3"
+    durations: "10"
 scenario:
   # There is no destroy playbook, as the lab stays up. The step clears Molecule's memory of an earlier run.
   test_sequence: [destroy, create, prepare, converge, idempotence, verify]
