@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import re
 import time
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Callable, Protocol, TypeVar
 
+from ...module_utils.core.dns import DNS_SUBDOMAIN
 from ...module_utils.core.errors import GpunodeError
 from .api import Cluster, ConflictError, Node, UnavailableError
 
-_NODE_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?")
 _RETRY_SECONDS = 0.5
 _MOST_CONFLICTS = 4
 
@@ -73,7 +72,7 @@ def by_name(cluster: Nodes, name: str) -> Node:
 def by_host(cluster: Nodes, host: Host) -> Node:
     """Try the host's names first, which needs no listing. Never take a node that is another machine."""
     strangers = []
-    for name in filter(_NODE_NAME.fullmatch, host.names):
+    for name in filter(DNS_SUBDOMAIN.fullmatch, host.names):
         if node := cluster.node(name):
             if _could_be(node, host):
                 return node

@@ -10,7 +10,6 @@ So a deletion either sees the new label or is refused, and the last node to lose
 
 from __future__ import annotations
 
-import re
 import uuid
 from collections.abc import Iterable
 from contextlib import suppress
@@ -19,6 +18,7 @@ from heapq import merge
 from itertools import islice
 from typing import Any
 
+from ...module_utils.core.dns import DNS_LABEL
 from ...module_utils.core.errors import GpunodeError
 from . import lookup, users
 from .api import NODES, Cluster, ForbiddenError, Node, Object
@@ -30,7 +30,6 @@ MANAGED = {_MANAGER: _US}
 _CLAIM = "gpunode.k8s/claim"
 # k3s and RKE2 put this on what their own manifests create or take over.
 _RANCHER_OWNER = "objectset.rio.cattle.io/owner-name"
-_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _MOST_NAMED = 3
 
 
@@ -43,7 +42,7 @@ class Verdict:
 
 
 def label_of(name: str) -> str:
-    if not _NAME.fullmatch(name):
+    if not DNS_LABEL.fullmatch(name):
         raise GpunodeError(f"name is {name!r}. Give up to 63 lower-case letters, digits and inner hyphens.")
     return f"runtimeclass.gpunode.k8s/{name}"
 

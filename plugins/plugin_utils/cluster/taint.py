@@ -6,11 +6,11 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from ...module_utils.core.dns import DNS_SUBDOMAIN
 from ...module_utils.core.errors import GpunodeError
 
 _NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
-_DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
-_DOMAIN = rf"(?=[^/]{{1,253}}/){_DNS_LABEL}(?:\.{_DNS_LABEL})*"
+_DOMAIN = rf"(?=[^/]{{1,253}}/){DNS_SUBDOMAIN.pattern}"
 _TAINT = re.compile(rf"((?:{_DOMAIN}/)?{_NAME})(?:=({_NAME})?)?:(NoSchedule|PreferNoSchedule|NoExecute)")
 
 

@@ -10,12 +10,12 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from ..dns import DNS_SUBDOMAIN
 from ..selectors import GPU_FORMS, gpu_selector, mig_selector
 
 TRUE = ("true", "True", "TRUE", "1", "t", "T")
 FALSE = ("false", "False", "FALSE", "0", "f", "F")
 _VENDOR = "nvidia.com/"
-_DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "\xb5s": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _DURATION_PART = rf"([0-9]{{1,19}}(?:\.[0-9]*)?|\.[0-9]+)({'|'.join(_SECONDS)})"
 _LONGEST_SLEEP = (2**63 - 1) / 1e9  # Go's largest duration, which NVIDIA's tools take for infinite.
@@ -181,7 +181,7 @@ def resource_name(text: str) -> str:
     name = text.removeprefix(_VENDOR)
     if len(_VENDOR + name) > 63:
         raise _expected(f"at most 63 characters long, counting {_VENDOR}", text)
-    if not re.fullmatch(rf"{_DNS_LABEL}(?:\.{_DNS_LABEL})*", name):
+    if not DNS_SUBDOMAIN.fullmatch(name):
         raise _expected(f"a name such as {_VENDOR}gpu-a100: lower-case letters, digits, '-' and '.'", text)
     return _VENDOR + name
 

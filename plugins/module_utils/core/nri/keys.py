@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from ..config.values import shown
+from ..dns import DNS_LABEL
 from .refusal import MalformedError
-from .settings import DNS_LABEL
 
 PREFIX = "nvidia.cdi.k8s.io"
 _POD_KEYS = (f"{PREFIX}/pod", PREFIX)

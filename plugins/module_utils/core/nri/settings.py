@@ -7,10 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ..config.values import shown, split
+from ..dns import DNS_LABEL
 from ..errors import GpunodeError
-
-# The form of a namespace's name, and of a container's.
-DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
 @dataclass(frozen=True)
