@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from ..module_utils.core.errors import GpunodeError
 from ..module_utils.entry import Result
 from ..plugin_utils.action import ControllerAction
-from ..plugin_utils.cluster import lookup
+from ..plugin_utils.cluster import lookup, rounds
 from ..plugin_utils.daemonset import files, placement
 from ..plugin_utils.daemonset.host import Member
 from ..plugin_utils.daemonset.objects import MAIN
@@ -67,29 +67,30 @@ class ActionModule(ControllerAction):
 
     def _wishes(self) -> dict[str, str]:
         """Of the play's hosts in this cluster, which have all passed their checks by now."""
-        hosts = self.task_vars["hostvars"]
-        found = (hosts[name].get(_WISH) or {} for name in self.task_vars["ansible_play_batch"])
-        return {
-            it["node"]: it["digest"] for it in found if it.get("server") == self._member.fleet.cluster.server
-        }
+        batch, server = self.task_vars["ansible_play_batch"], self._member.fleet.cluster.server
+        # Ansible takes long to gather another host's variables, so one host does it for the round.
+        with rounds.entry(rounds.join(self), "wishes") as known:
+            for name in set(batch).difference(known):
+                wish = self.task_vars["hostvars"][name].get(_WISH) or {}
+                known[name] = [wish.get(key) for key in ("server", "node", "digest")]
+        return {node: digest for where, node, digest in map(known.__getitem__, batch) if where == server}
 
     def _key(self, wishes: dict[str, str]) -> tuple[str, dict[str, str]]:
         """With the digest of each set that exists."""
         fleet = self._member.fleet
         sets = {key: variant.digest for key, variant in fleet.variants().items()}
-        settled = sets.get(MAIN) == wishes[self._member.name]
-        return placement.key_for(self._member.name, wishes, sets, {} if settled else fleet.members()), sets
+        return placement.key_for(self._member.name, wishes, sets, fleet.members(MAIN)), sets
 
     def _render(self, folder: Path, wanted: Variant, wishes: dict[str, str]) -> bool:
         """Returns whether the cluster has what the files say."""
         member = self._member
         with member.turn():
             key, sets = self._key(wishes)
-            used = set(member.fleet.members().values())
-            if key == MAIN and MAIN not in used and self._is_partial() and files.differs(folder, key, wanted):
+            differs = key == MAIN and self._is_partial() and files.differs(folder, key, wanted)
+            if differs and not any(member.fleet.members(MAIN)):
                 # Hosts outside this batch may be waiting for that file.
                 key = wanted.digest
-            unused = set(sets) - {MAIN, *used, *wishes.values()}
+            unused = {it for it in set(sets) - {MAIN, *wishes.values()} if not any(member.fleet.members(it))}
             member.fleet.diff += files.render(folder, key, wanted, unused, self._task.check_mode)
         if sets.get(key) != wanted.digest:
             self._warnings.append(
@@ -161,9 +162,7 @@ class ActionModule(ControllerAction):
 
         def sweep() -> None:
             with member.turn():
-                # In a dry run, the cluster does not show this node's new label.
-                keys = {**member.fleet.members(), member.name: member.key}.values()
-                member.fleet.sweep(set(filter(None, keys)))
+                member.fleet.sweep(member.name, member.key)
 
         if not self._folder:
             lookup.patiently(sweep, _RETRY_SECONDS)

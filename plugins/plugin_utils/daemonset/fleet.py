@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import yaml
@@ -47,10 +48,10 @@ class Fleet:
         found = self.cluster.items(_SETS, labelSelector=KEY_LABEL)
         return {objects.key_of(it): objects.variant_of(it) for it in found}
 
-    def members(self) -> dict[str, str]:
-        """Each node's key, paused or not."""
-        nodes = (it["metadata"] for it in self.cluster.items(NODES, labelSelector=KEY_LABEL))
-        return {node["name"]: node["labels"][KEY_LABEL].removeprefix(PAUSED) for node in nodes}
+    def members(self, key: str) -> Iterator[str]:
+        """The nodes with this key, paused or not. In small pages, as the first few settle most questions."""
+        nodes = self.cluster.items(NODES, page=10, labelSelector=f"{KEY_LABEL} in ({key},{PAUSED}{key})")
+        return (node["metadata"]["name"] for node in nodes)
 
     def put(self, key: str, variant: Variant) -> None:
         for kind, wanted in (
@@ -75,14 +76,20 @@ class Fleet:
                 diff_entry(f"Node {node}", *(f"{KEY_LABEL}={it}\n" * bool(it) for it in (before, after)))
             )
 
-    def sweep(self, needed: set[str]) -> None:
+    def sweep(self, node: str, its_key: str | None) -> None:
         """Delete what no node uses. A ConfigMap stays while anything in the namespace refers to it."""
+
+        @cache
+        def needed(key: str) -> bool:
+            # In a dry run, the cluster does not show this node's new label.
+            return key == its_key or any(name != node for name in self.members(key))
+
         for found in self.cluster.items(_SETS, labelSelector=KEY_LABEL):
-            if objects.key_of(found) not in needed and not other_owner(found):
+            if not (other_owner(found) or needed(objects.key_of(found))):
                 self.cluster.delete(_SETS, found, dry_run=self.dry_run)
                 self._note("DaemonSet", found, "(no node runs it)\n", "")
         for found in self.cluster.items(_MAPS, labelSelector=KEY_LABEL):
-            unused = objects.key_of(found) not in needed and not other_owner(found)
+            unused = not (other_owner(found) or needed(objects.key_of(found)))
             if unused and not users.of_config_map(
                 self.cluster, NAMESPACE, found["metadata"]["name"], KEY_LABEL
             ):

@@ -188,11 +188,14 @@ def test_rendering_keeps_the_users_files_and_text(tmp_path):
 def test_any_plays_give_each_node_its_own_variant_and_then_settle(plays):
     sets, members, last = {}, {}, {}
 
+    def on_main():
+        return [name for name, key in members.items() if key == MAIN]
+
     def turn(node, wishes):
         before = (dict(sets), dict(members))
-        if members.get(node) not in (None, key_for(node, wishes, sets, members)):
+        if members.get(node) not in (None, key_for(node, wishes, sets, on_main())):
             del members[node]
-        key = key_for(node, wishes, sets, members)
+        key = key_for(node, wishes, sets, on_main())
         sets[key], members[node], last[node] = wishes[node], key, wishes[node]
         for unused in set(sets) - set(members.values()):
             del sets[unused]
