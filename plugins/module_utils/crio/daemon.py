@@ -10,6 +10,7 @@ import time
 
 from ..core.errors import GpunodeError
 from ..core.process import last_lines
+from ..node import unit_command
 from ..node.kubernetes import SOCKETS
 from ..runtimes import service
 from ..runtimes.live import Features, Live
@@ -24,7 +25,7 @@ class Daemon:
         self._properties = service.properties(unit, "CRI-O", "ControlGroup")
         self.id = self._properties["Id"]
         self.stopped = self._properties["ActiveState"] == "inactive"
-        self.flags = flags.of_unit(unit)
+        self.flags = flags.of_command(unit_command.read(unit))
         self.address = address or self.flags.get("listen", [SOCKETS["crio"]])[-1]
 
     def status(self) -> status.Status | None:

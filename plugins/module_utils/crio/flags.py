@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ..core.process import run
-from ..node import unit_command
+from ..node.unit_command import UnitCommand
 
 Flags = dict[str, list[str]]
 """The values of each flag, under its long name."""
@@ -30,13 +29,7 @@ def parse(argv: Sequence[str], environment: Mapping[str, str]) -> Flags:
     return flags
 
 
-def from_properties(shown: str) -> Flags:
-    command = unit_command.parse(shown)
+def of_command(command: UnitCommand) -> Flags:
     # The unit may run CRI-O through another program, whose flags mean something else.
     start = next((n for n, word in enumerate(command.argv) if Path(word).name == "crio"), 0)
     return parse(command.argv[start + 1 :], command.environment)
-
-
-def of_unit(unit: str) -> Flags:
-    shown = run(["systemctl", "show", f"--property={unit_command.PROPERTIES}", "--", unit])
-    return from_properties(shown.stdout)

@@ -25,7 +25,6 @@ NO_WORKER = (
 )
 _WORKER, _CONTROLLER = "k0sworker.service", "k0scontroller.service"
 _DATA_DIR = "/var/lib/k0s"
-_PROPERTIES = f"ActiveState,MainPID,{unit_command.PROPERTIES}"
 
 
 @dataclass(frozen=True)
@@ -113,10 +112,10 @@ def _installed() -> _Service | None:
 
 def _service(unit: str) -> _Service | None:
     try:
-        shown = run(["systemctl", "show", f"--property={_PROPERTIES}", "--", unit]).stdout
+        command = unit_command.read(unit, "ActiveState", "MainPID")
     except GpunodeError:
         return None
-    values, command = dict(line.partition("=")[::2] for line in shown.splitlines()), unit_command.parse(shown)
+    values = command.properties
     if not command.executable:
         return None
     # The process keeps its flags when the unit is edited.

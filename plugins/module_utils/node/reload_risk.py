@@ -8,9 +8,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 
-from ..core.process import run
 from ..cri.containers import Container
-from . import gpu_users
+from . import gpu_users, systemd
 
 
 def exposed(containers: Iterable[Container]) -> Iterator[str]:
@@ -18,8 +17,8 @@ def exposed(containers: Iterable[Container]) -> Iterator[str]:
         # slice:prefix:name under the systemd cgroup driver, and a path otherwise.
         parts = container.spec.get("linux", {}).get("cgroupsPath", "").split(":")
         for user in gpu_users.given([container]) if len(parts) == 3 else ():
-            shown = run(["systemctl", "show", "--property=DeviceAllow", "--", f"{parts[1]}-{parts[2]}.scope"])
-            if not grants(shown.stdout, user.minors):
+            shown = systemd.show(f"{parts[1]}-{parts[2]}.scope", "DeviceAllow")
+            if not grants(shown, user.minors):
                 yield container.name
 
 

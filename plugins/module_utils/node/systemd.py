@@ -27,9 +27,16 @@ class UnitStatus:
         return self.state == "active"
 
 
+def show(unit: str, *names: str) -> str:
+    return run(["systemctl", "show", f"--property={','.join(names)}", "--", unit]).stdout
+
+
+def parse(shown: str) -> dict[str, str]:
+    return dict(line.split("=", 1) for line in shown.splitlines() if "=" in line)
+
+
 def properties(unit: str, *names: str) -> dict[str, str]:
-    shown = run(["systemctl", "show", f"--property={','.join(names)}", "--", unit])
-    return dict(line.split("=", 1) for line in shown.stdout.splitlines() if "=" in line)
+    return parse(show(unit, *names))
 
 
 def started_at(unit: str) -> float | None:

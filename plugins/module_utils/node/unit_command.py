@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..core.files import read_text
+from . import systemd
 
-PROPERTIES = "ExecStart,Environment,EnvironmentFiles"
+_PROPERTIES = ("ExecStart", "Environment", "EnvironmentFiles")
 _COMMAND = re.compile(r"^ExecStart=.*?path=(.*?) ; argv\[\]=(.*?) ; ignore_errors=", re.M)
 _ASSIGNMENT = re.compile(
     r"""^[ \t]*(\w+)[ \t]*=[ \t]*(?:"((?:\\.|[^"\\])*)"|'([^']*)'|((?:\\.|[^\n\\])*))""", re.M | re.S
@@ -22,10 +23,17 @@ class UnitCommand:
     executable: str | None
     argv: tuple[str, ...]
     environment: dict[str, str]
+    properties: dict[str, str]
+    """All that systemd told, with the last line of a name that has several."""
+
+
+def read(unit: str, *more: str) -> UnitCommand:
+    """`more` are further properties to ask for in the same call."""
+    return parse(systemd.show(unit, *more, *_PROPERTIES))
 
 
 def parse(shown: str) -> UnitCommand:
-    """From what `systemctl show` prints of PROPERTIES. As in systemd, $NAME is split and ${NAME} is not."""
+    """From what `systemctl show` prints. As in systemd, $NAME is split and ${NAME} is not."""
     lines = re.findall(r"(?m)^Environment=(.*)", shown)
     environment = dict(word.partition("=")[::2] for line in lines for word in _words(line))
     for pattern in re.findall(r"(?m)^EnvironmentFiles=/(.*) \(ignore_errors=\w+\)$", shown):
@@ -38,7 +46,7 @@ def parse(shown: str) -> UnitCommand:
             argv += _words(environment.get(word[1:], ""))
         else:
             argv.append(re.sub(r"\$\{(\w+)\}", lambda found: environment.get(found[1], ""), word))
-    return UnitCommand(command[1] if command else None, tuple(argv), environment)
+    return UnitCommand(command[1] if command else None, tuple(argv), environment, systemd.parse(shown))
 
 
 def _words(text: str) -> list[str]:

@@ -10,6 +10,7 @@ import pytest
 from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.crio import casualties, flags, node, status
 from ansible_collections.gpunode.k8s.plugins.module_utils.crio.binary import Binary
+from ansible_collections.gpunode.k8s.plugins.module_utils.node import unit_command
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtimes import rollout
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtimes.live import Features, Live
 
@@ -31,7 +32,7 @@ def test_a_units_flags_are_expanded_as_systemd_does(tmp_path):
         f"EnvironmentFiles={tmp_path}/none (ignore_errors=yes)\n"
         f"EnvironmentFiles={tmp_path}/crio (ignore_errors=no)\n"
     )
-    assert flags.from_properties(shown) == {
+    assert flags.of_command(unit_command.parse(shown)) == {
         "enable-nri": ["false"],
         "config-dir": ["/etc/d"],
         "runtimes": ["a:/a:/r", "b:/b:/r"],

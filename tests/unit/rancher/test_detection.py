@@ -2,7 +2,6 @@
 
 import os
 import time
-from types import SimpleNamespace
 
 import pytest
 
@@ -42,7 +41,7 @@ def host(tmp_path, monkeypatch):
     host = Host(tmp_path)
     monkeypatch.setattr(service, "UNIT_FOLDERS", [tmp_path / "units"])
     monkeypatch.setattr(service, "CONFIG_ROOT", tmp_path / "etc")
-    monkeypatch.setattr(service, "run", lambda argv: SimpleNamespace(stdout=host.units[argv[-1]]))
+    monkeypatch.setattr(systemd, "show", lambda unit, *names: host.units[unit])
     monkeypatch.setattr(detection, "SOCKET", str(tmp_path / "containerd.sock"))
     monkeypatch.setattr(systemd, "started_at", lambda _: time.time() + 60)
     return host

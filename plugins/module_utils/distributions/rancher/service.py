@@ -10,14 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from ...core.process import run
 from ...node import unit_command
 from . import options_file
 
 UNIT_FOLDERS = [Path(top, "systemd/system") for top in ("/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib")]
 CONFIG_ROOT = Path("/etc/rancher")
 _SYSTEMD_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"
-_PROPERTIES = f"ActiveState,UnitFileState,{unit_command.PROPERTIES}"
 _SHORT_FLAGS = {"c": "config", "d": "data-dir", "o": "write-kubeconfig"}
 _SWITCHES = ("docker", "with-node-id", "disable-agent")
 _VARIABLES = {"data-dir": "DATA_DIR", "node-name": "NODE_NAME", "write-kubeconfig": "KUBECONFIG_OUTPUT"}
@@ -105,8 +103,8 @@ def installed(program: str) -> list[Service]:
 
 def load(program: str, unit: str) -> Service | None:
     """None unless the unit runs a server or an agent whose binary is still there."""
-    shown = run(["systemctl", "show", f"--property={_PROPERTIES}", "--", unit]).stdout
-    values, command = dict(line.partition("=")[::2] for line in shown.splitlines()), unit_command.parse(shown)
+    command = unit_command.read(unit, "ActiveState", "UnitFileState")
+    values = command.properties
     if not (command.executable and Path(command.executable).exists()):
         return None
     if not {"server", "agent"} & set(command.argv[1:2]):
