@@ -58,11 +58,13 @@ def loose(places: Iterable[Path]) -> Iterator[str]:
 
 
 def _way(container: Container) -> str:
-    process = container.spec.get("process", {})
-    variables = dict(entry.partition("=")[::2] for entry in process.get("env") or ())
-    if "CAP_SYS_ADMIN" in ((process.get("capabilities") or {}).get("bounding") or ()):
+    if container.privileged:
         return "privilege"
     if any("/nvidia-container-devices/" in it["destination"] for it in container.spec.get("mounts") or ()):
         return "a mount"
     # A CDI device sets it to `void`.
-    return "annotation" if variables.get("NVIDIA_VISIBLE_DEVICES", "") in ("", "void") else "environment"
+    return (
+        "annotation"
+        if container.environment.get("NVIDIA_VISIBLE_DEVICES", "") in ("", "void")
+        else "environment"
+    )

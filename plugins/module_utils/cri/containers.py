@@ -28,6 +28,16 @@ class Container:
     def pod(self) -> str:
         return self.name.rpartition("/")[0]
 
+    @property
+    def environment(self) -> dict[str, str]:
+        return dict(entry.partition("=")[::2] for entry in self.spec.get("process", {}).get("env") or ())
+
+    @property
+    def privileged(self) -> bool:
+        """As the toolkit judges it."""
+        capabilities = self.spec.get("process", {}).get("capabilities") or {}
+        return "CAP_SYS_ADMIN" in (capabilities.get("bounding") or ())
+
 
 def listed(socket: str) -> Iterator[bytes]:
     """CRI's message for each. Raises OSError if the runtime does not answer."""

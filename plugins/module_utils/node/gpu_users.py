@@ -66,11 +66,13 @@ def given(containers: Collection[Container], proc: Path = processes.PROC) -> Ite
         folder = proc / str(container.pid)
         with suppress(OSError, GpunodeError):
             minors = _minors([node.name for node in (folder / "root/dev").glob("nvidia*")])
-            capabilities = container.spec.get("process", {}).get("capabilities") or {}
             # A privileged container, such as a CNI's, has all of the host's devices without asking.
-            privileged = "CAP_SYS_ADMIN" in (capabilities.get("bounding") or ())
-            if minors and (not privileged or _DRIVER_LIBRARY.search(read_text(folder / "mountinfo") or "")):
+            if minors and (not container.privileged or _has_driver_library(folder)):
                 yield User(f"container {container.name}", minors, container.pod)
+
+
+def _has_driver_library(folder: Path) -> bool:
+    return bool(_DRIVER_LIBRARY.search(read_text(folder / "mountinfo") or ""))
 
 
 def _mount_namespace(folder: Path) -> str:

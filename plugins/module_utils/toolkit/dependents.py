@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 from ..core.config.load import from_file
 from ..core.errors import GpunodeError
@@ -41,7 +40,7 @@ def check(socket: str) -> list[str]:
 
 def refusal(containers: Sequence[Container], our_plugin_uses_it: bool, proc: Path = PROC) -> str | None:
     # Only a container under NVIDIA's handler got what it asked for, whatever that handler is called.
-    users = [c.name for c in containers if _asks(c.spec) and (proc / f"{c.pid}/root/dev/nvidiactl").exists()]
+    users = [c.name for c in containers if _asks(c) and (proc / f"{c.pid}/root/dev/nvidiactl").exists()]
     plugins = [c.name for c in containers if _is_envvar_plugin(c)] + [PLUGIN_UNIT] * our_plugin_uses_it
     reasons = []
     if users:
@@ -57,19 +56,14 @@ def refusal(containers: Sequence[Container], our_plugin_uses_it: bool, proc: Pat
     )
 
 
-def _environment(spec: Mapping[str, Any]) -> dict[str, str]:
-    entries = (entry.partition("=") for entry in spec.get("process", {}).get("env") or ())
-    return {name: value for name, _, value in entries}
-
-
-def _asks(spec: Mapping[str, Any]) -> bool:
+def _asks(container: Container) -> bool:
     """Whether it asks in a way that is to be closed. A CDI device sets the variable to `void`."""
-    capabilities = spec.get("process", {}).get("capabilities") or {}
+    spec = container.spec
     mounts = [mount for mount in spec.get("mounts") or () if mount.get("source") == "/dev/null"]
-    env, annotations = _environment(spec), spec.get("annotations") or {}
+    env, annotations = container.environment, spec.get("annotations") or {}
     if any(map(_CDI_DEVICES.fullmatch, annotations.values())):
         return env.get("NVIDIA_VISIBLE_DEVICES") != "void"
-    if "CAP_SYS_ADMIN" in (capabilities.get("bounding") or ()):
+    if container.privileged:
         return False
     if any(mount["destination"].startswith(_MOUNTS) for mount in mounts):
         return False
@@ -87,7 +81,7 @@ def _is_envvar_plugin(container: Container) -> bool:
         return False
     command = " ".join(container.spec.get("process", {}).get("args") or ())
     _, flag, given = command.partition("--device-list-strategy")
-    strategies = given if flag else _environment(container.spec).get("DEVICE_LIST_STRATEGY", "")
+    strategies = given if flag else container.environment.get("DEVICE_LIST_STRATEGY", "")
     return not any(other in strategies for other in ("cdi-", "volume-mounts"))
 
 
