@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import re
 import subprocess
-import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..core.errors import GpunodeError
-from ..core.process import last_lines, run
+from ..core.process import last_lines, require_success, run
 from ..node import processes
-from ..packages.model import BUILD_TIMEOUT, LOCK_WAIT, Family, Package
+from ..packages.model import BUILD_TIMEOUT, Family, Package
+from ..packages.patience import Patience
 
 # needrestart would otherwise restart services, the container runtime among them.
 _ENV = {"DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1", "APT_LISTCHANGES_FRONTEND": "none"}
@@ -131,22 +130,14 @@ def _journal_open() -> bool:
 
 
 def _must(argv: Sequence[str]) -> None:
-    done = _patiently(argv, timeout=BUILD_TIMEOUT)
-    if done.returncode != 0:
-        output = last_lines(f"{done.stdout}\n{done.stderr}")
-        raise GpunodeError(f"`{' '.join(argv[:2])}` exited with {done.returncode}:\n{output}")
+    require_success(_patiently(argv, timeout=BUILD_TIMEOUT), " ".join(argv[:2]))
 
 
 def _patiently(argv: Sequence[str], timeout: float) -> subprocess.CompletedProcess[str]:
     """apt's own DPkg::Lock::Timeout covers neither its lists, nor its downloads, nor apt-mark."""
-    deadline = time.monotonic() + LOCK_WAIT
+    patience = Patience()
     while True:
         done = run(argv, check=False, timeout=timeout, env=_ENV)
         if done.returncode == 0 or not _LOCKED.search(done.stderr):
             return done
-        if time.monotonic() > deadline:
-            raise GpunodeError(
-                f"Another program has held the package lock for {LOCK_WAIT} s. Let it end, and run the play "
-                f"again.\n{last_lines(done.stderr, 3)}"
-            )
-        time.sleep(2)
+        patience.pause(last_lines(done.stderr, 3))

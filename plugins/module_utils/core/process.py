@@ -49,7 +49,12 @@ def run(
         raise GpunodeError(f"Cannot run `{command}`: {error.strerror}.") from error
     except subprocess.TimeoutExpired as error:
         raise GpunodeError(f"`{command}` did not finish within {timeout:g} s.") from error
-    if check and done.returncode != 0:
+    if check:
+        require_success(done, command)
+    return done
+
+
+def require_success(done: subprocess.CompletedProcess[str], command: str) -> None:
+    if done.returncode != 0:
         output = last_lines(f"{done.stdout}\n{done.stderr}")
         raise GpunodeError(f"`{command}` exited with {done.returncode}:\n{output}")
-    return done

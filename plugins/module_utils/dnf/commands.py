@@ -5,15 +5,15 @@ from __future__ import annotations
 import re
 import subprocess
 import tempfile
-import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from ..core.errors import GpunodeError
-from ..core.process import last_lines, run
+from ..core.process import last_lines, require_success, run
 from ..node import processes
-from ..packages.model import BUILD_TIMEOUT, LOCK_WAIT
+from ..packages.model import BUILD_TIMEOUT
+from ..packages.patience import Patience
 from . import config, plan, rpm
 from .plan import Plan
 from .rpm import Rpm
@@ -39,14 +39,14 @@ _QUERY = (
     "--disableexcludes=all",
 )
 _FORMAT = "%{name} %{epoch}:%{version}-%{release} %{arch}"
+_RPM_FORMAT = f"--queryformat={_FORMAT.replace('epoch', 'epochnum')}\n"
 _KEEP_LISTS = "--setopt=*.metadata_expire=-1"
 _LOCKED = re.compile(r"already locked by \d+|can't create transaction lock.*temporarily unavailable")
 
 
 def installed() -> list[Rpm]:
-    form = f"--queryformat={_FORMAT.replace('epoch', 'epochnum')}\n"
     return rpm.parse(
-        run(["rpm", "--query", "--all", "--nodigest", "--nosignature", form], timeout=300).stdout
+        run(["rpm", "--query", "--all", "--nodigest", "--nosignature", _RPM_FORMAT], timeout=300).stdout
     )
 
 
@@ -62,8 +62,7 @@ def blocking(names: Sequence[str]) -> list[Rpm]:
     needs = re.findall(r"(?m)^\s+(.*) is needed by \(installed\)", said)
     # A need may have a version, or be a formula in brackets.
     words = {word for need in needs for word in (need.strip("()") if need[0] == "(" else need).split()}
-    form = f"--queryformat={_FORMAT.replace('epoch', 'epochnum')}\n"
-    query = ["rpm", "--query", form, "--whatprovides", "--", *sorted(words)]
+    query = ["rpm", "--query", _RPM_FORMAT, "--whatprovides", "--", *sorted(words)]
     shown = run(query, check=False, timeout=300).stdout if words else ""
     return rpm.parse("\n".join(line for line in shown.splitlines() if len(line.split()) == 3))
 
@@ -80,9 +79,9 @@ def unpack(file: Path, folder: Path) -> None:
 
 
 def wait_for_others() -> None:
-    deadline = time.monotonic() + LOCK_WAIT
+    patience = Patience()
     while processes.named("dnf"):
-        _pause(deadline, "A dnf is still running.")
+        patience.pause("A dnf is still running.")
 
 
 def preview(url: str, own: Sequence[str], names: Sequence[str], ca: str | None) -> list[Rpm] | None:
@@ -182,26 +181,15 @@ class Session:
 
 def _must(argv: Sequence[str], what: str) -> str:
     done = _patiently(argv, BUILD_TIMEOUT)
-    if done.returncode != 0:
-        output = last_lines(f"{done.stdout}\n{done.stderr}")
-        raise GpunodeError(f"`{what}` exited with {done.returncode}:\n{output}")
+    require_success(done, what)
     return done.stdout
 
 
 def _patiently(argv: Sequence[str], timeout: float) -> subprocess.CompletedProcess[str]:
-    deadline = time.monotonic() + LOCK_WAIT
+    patience = Patience()
     while True:
         done = run(argv, check=False, timeout=timeout)
         locked = _LOCKED.search(f"{done.stdout}\n{done.stderr}")
         if done.returncode == 0 or not locked:
             return done
-        _pause(deadline, locked.group())
-
-
-def _pause(deadline: float, detail: str) -> None:
-    if time.monotonic() > deadline:
-        raise GpunodeError(
-            f"Another program has held the package lock for {LOCK_WAIT} s. Let it end, and run the play "
-            f"again.\n{detail}"
-        )
-    time.sleep(2)
+        patience.pause(locked.group())

@@ -11,7 +11,6 @@ from ..packages.model import Family, Order, Package
 from ..packages.repository import Repository
 from . import commands, config, headers, journal, locks, orders, rpm, transaction
 from . import repository as repo_file
-from .rpm import Rpm
 
 _EPEL = "epel-release"
 
@@ -49,7 +48,7 @@ class Dnf:
         return self._dnf.refresh()
 
     def offered(self, names: Sequence[str], repository: Repository | None) -> dict[str, set[str]]:
-        return _versions(names, self._dnf.available(names, self._sources(repository)))
+        return rpm.upstream_versions(names, self._dnf.available(names, self._sources(repository)))
 
     def preview(self, names: Sequence[str], repository: Repository | None) -> dict[str, set[str]] | None:
         # The distribution's own lists are too large to fetch and throw away.
@@ -57,7 +56,7 @@ class Dnf:
             return None
         with repository.ca_file() as ca:
             builds = commands.preview(repository.url, self._sources(repository) or (), names, ca)
-        return None if builds is None else _versions(names, builds)
+        return None if builds is None else rpm.upstream_versions(names, builds)
 
     def pin(self, changes: Changes, family: Family, version: str) -> None:
         config.require_versionlock_on()
@@ -157,7 +156,3 @@ class Dnf:
                 f"from your own dnf. To see them, run `dnf module reset {module}` and "
                 f"`dnf module enable {family.stream}`."
             )
-
-
-def _versions(names: Sequence[str], builds: Sequence[Rpm]) -> dict[str, set[str]]:
-    return {name: {build.upstream for build in builds if build.name == name} for name in names}

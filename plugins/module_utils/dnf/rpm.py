@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ..packages.model import upstream
@@ -46,3 +46,7 @@ def by_name(builds: Iterable[Rpm]) -> dict[str, Rpm]:
     for build in sorted(builds, key=lambda build: build.architecture == "i686"):
         groups.setdefault(build.name, []).append(build)
     return {name: newest(group) for name, group in groups.items()}
+
+
+def upstream_versions(names: Sequence[str], builds: Sequence[Rpm]) -> dict[str, set[str]]:
+    return {name: {build.upstream for build in builds if build.name == name} for name in names}

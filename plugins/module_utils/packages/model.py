@@ -12,8 +12,6 @@ from typing import Protocol
 from ..node.changes import Changes
 from .repository import Repository
 
-LOCK_WAIT = 600
-"""Seconds for which another program's package lock is waited for."""
 BUILD_TIMEOUT = 3600
 
 
@@ -82,7 +80,7 @@ class Order:
 
 
 class Manager(Protocol):
-    """Every failure is a GpunodeError. Another program's lock is waited for, up to LOCK_WAIT."""
+    """Every failure is a GpunodeError. Another program's lock is waited for, up to a limit."""
 
     def installed(self) -> dict[str, Package]: ...
 

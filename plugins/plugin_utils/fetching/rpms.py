@@ -66,7 +66,7 @@ class Rpms:
 
     def offered(self, names: Sequence[str], vendor: Repository | None = None) -> dict[str, set[str]]:
         builds = self._dnf.available(names, [self._ids[vendor.url]] if vendor else None)
-        return {name: {build.upstream for build in builds if build.name == name} for name in names}
+        return rpm.upstream_versions(names, builds)
 
     def build_tools(self, kernels: Sequence[str]) -> list[str]:
         tools = ["dkms"]

@@ -6,6 +6,7 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import Gpu
 from ansible_collections.gpunode.k8s.plugins.module_utils.dnf import commands, journal, rpm, transaction
 from ansible_collections.gpunode.k8s.plugins.module_utils.dnf.manager import Dnf
 from ansible_collections.gpunode.k8s.plugins.module_utils.node.system import System
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages import patience
 
 ALMA = System("almalinux", "10.0", "x86_64", "6.12.0-1.el10.x86_64", True, "/usr/bin/python3", "3.12")
 OLD, NEW = (f"kmod-nvidia-open-dkms 3:{version}-1.el10 noarch" for version in ("595.84", "610.1"))
@@ -56,6 +57,6 @@ def test_a_damaged_journal_names_the_way_out():
 def test_the_wait_for_a_lock_ends(monkeypatch):
     busy = subprocess.CompletedProcess([], 200, "", "metadata already locked by 77")
     monkeypatch.setattr(commands, "run", lambda argv, **options: busy)
-    monkeypatch.setattr(commands, "LOCK_WAIT", -1)
+    monkeypatch.setattr(patience, "LOCK_WAIT", -1)
     with pytest.raises(GpunodeError, match=r"(?s)held the package lock.*locked by 77"):
         Dnf(ALMA).refresh()
