@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ..core.words import some
 from ..node.kubernetes import SOCKETS
-from ..node.system import ARCHITECTURES, ENTERPRISE, System
+from ..node.system import ARCHITECTURES, ENTERPRISE, System, major_of
 from .chain import Findings, at
 from .facts import Facts
 
@@ -35,7 +35,7 @@ def can_try(facts: Facts) -> dict[str, bool]:
 
 
 def os_problem(distribution: str, release: str) -> str | None:
-    major = release if distribution == "ubuntu" else release.partition(".")[0]
+    major = major_of(distribution, release)
     if major in _RELEASES.get(distribution, ()):
         return None
     if distribution in ENTERPRISE and major == "8":

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-MIB = 1 << 20
+from ..node.space import MIB, disks
+
 INSTALL = {Path("/usr"): 1536 * MIB, Path("/var/cache"): 768 * MIB, Path("/var/lib"): 768 * MIB}
 """The libraries and headers; the downloads and the trial; the build."""
 # The GPUs' firmware may go into an initramfs.
@@ -20,15 +20,9 @@ def for_initramfs(images: Iterable[Path]) -> dict[Path, int]:
 
 
 def problems(needs: Mapping[Path, int]) -> Iterator[str]:
-    shared: dict[int, list[Path]] = {}
-    for folder in needs:
-        shared.setdefault(folder.stat().st_dev, []).append(folder)
-    for folders in shared.values():
-        room = os.statvfs(folders[0])
-        free, needed = room.f_bavail * room.f_frsize, sum(needs[folder] for folder in folders)
-        if free < needed:
+    for disk in disks(list(needs.items())):
+        if disk.free < disk.needed:
             yield (
-                f"The disk of {', '.join(map(str, folders))} has {free // MIB} MiB free, and the driver "
-                f"needs {needed // MIB} MiB there. Free some, for instance by removing old kernels or "
-                "images."
+                f"The disk of {disk.folders} has {disk.free // MIB} MiB free, and the driver needs "
+                f"{disk.needed // MIB} MiB there. Free some, for instance by removing old kernels or images."
             )

@@ -30,8 +30,7 @@ class System:
 
     @property
     def major(self) -> str:
-        """The release as vendors name it: 9 for Rocky 9.6, but 24.04 for Ubuntu."""
-        return self.release if self.distribution == "ubuntu" else self.release.partition(".")[0]
+        return major_of(self.distribution, self.release)
 
 
 @dataclass(frozen=True)
@@ -39,6 +38,11 @@ class Identity:
     hostname: str
     machine_id: str
     boot_id: str
+
+
+def major_of(distribution: str, release: str) -> str:
+    """The release as vendors name it: 9 for Rocky 9.6, but 24.04 for Ubuntu."""
+    return release if distribution == "ubuntu" else release.partition(".")[0]
 
 
 def parse_os_release(text: str) -> tuple[str, str]:

@@ -15,7 +15,7 @@ from ...module_utils.core.errors import GpunodeError
 from ...module_utils.core.pci import Bus
 from ...module_utils.driver.choice import Choice, choose
 from ...module_utils.driver.request import DISTRIBUTION, DKMS, NVIDIA, OPEN, PRECOMPILED, PROPRIETARY, Request
-from ...module_utils.node.system import ARCHITECTURES, System
+from ...module_utils.node.system import ARCHITECTURES, System, major_of
 from ...module_utils.packages.repository import Mirror
 from ...module_utils.toolkit.version import wanted_version
 
@@ -107,7 +107,7 @@ def _target(fields: Any, mirror: Mirror | None) -> Target:
     sources = [_source(fields) for fields in values["repositories"]]
     _require(r"\d[\w.+~-]*", "the release of a kernel, as `uname -r` prints it", *kernels)
     _require(_NAME, "a package's name", *values["packages"])
-    major = release if distribution == "ubuntu" else release.partition(".")[0]
+    major = major_of(distribution, release)
     python = values["python"] or _PYTHONS[major]
     _require(r"3\.(9|[1-9]\d)", 'a version of Python, in quotes as in "3.10"', python)
     system = System(distribution, release, values["architecture"], kernels[0], True, "python3", python)
