@@ -29,11 +29,12 @@ text:
   type: str
 """
 
+import os
 from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.checks.facts import gather
+from ..module_utils.distributions.detection import detect
 from ..module_utils.entry import Result, run_module
 from ..module_utils.node import kubeconfig
 
@@ -41,7 +42,7 @@ ARGUMENT_SPEC: dict[str, Any] = {}
 
 
 def work(module: AnsibleModule) -> Result:
-    kubelet = gather(None).kubelet
+    kubelet = detect("auto").kubelet if os.geteuid() == 0 else None
     path = kubeconfig.find(kubelet.admin_kubeconfig if kubelet else None)
     return {"path": str(path), "text": path.read_text(encoding="utf-8-sig", errors="replace")}
 
