@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from ..module_utils.core.config import document, values
-from ..module_utils.core.config.load import from_text
+from ..module_utils.core.config.load import emptied, from_text
 from ..module_utils.core.config.model import Config
 from ..module_utils.core.devices import GPU_RESOURCE
 from ..module_utils.core.errors import GpunodeError
@@ -154,9 +154,7 @@ def _tree(source: Source) -> Any:
     if tree is not None and not isinstance(tree, dict):
         _check(source.text, source.name, [source])
     if tree is None and source.name != "device_plugin_config":
-        raise GpunodeError(
-            f"{source.name} is empty, as if its writing failed. For defaults, write `version: v1`."
-        )
+        raise emptied(source.name)
     return tree or {}
 
 

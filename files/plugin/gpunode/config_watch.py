@@ -5,8 +5,8 @@ from __future__ import annotations
 import time
 from typing import Callable
 
+from .core.config.load import emptied
 from .core.config.model import Config
-from .core.errors import GpunodeError
 from .core.files import version_of
 
 # A file that is written in place is half there for a moment, and half a config is often a valid one.
@@ -38,14 +38,7 @@ class ConfigWatch:
         config = self._load()
         if (version_of(path),) != version:
             return None
-        if _is_empty(config.text or "") and config.text != self._text:
-            raise GpunodeError(
-                f"{path} is empty, as if its writing failed. For defaults, write `version: v1`."
-            )
+        if config.empty and config.text != self._text:
+            raise emptied(path)
         self._text = config.text
         return config
-
-
-def _is_empty(text: str) -> bool:
-    lines = (line.strip("\ufeff \t") for line in text.splitlines())
-    return all(line in ("", "---") or line.startswith("#") for line in lines)

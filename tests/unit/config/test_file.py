@@ -67,6 +67,17 @@ def test_an_empty_file_is_the_defaults_with_a_notice(text):
     assert read(text) == Config(notices=("my.yaml is empty, so it sets nothing.",))
 
 
+@pytest.mark.parametrize(
+    ("text", "empty"), [("", True), ("null\n", True), ("--- # x\n", True), ("{}", False)]
+)
+def test_a_file_on_disk_is_known_to_be_empty_too(text, empty, tmp_path):
+    path = tmp_path / "my.yaml"
+    path.write_text(text)
+    config = from_file(path)
+    assert (config.empty, config.text) == (empty, text)
+    assert config.notices == (f"{path} is empty, so it sets nothing.",) * empty
+
+
 def test_the_config_that_nvidias_plugin_logs_loads_without_a_notice(counts):
     flags = {
         **dict.fromkeys(("gdrcopyEnabled", "gdsEnabled", "mofedEnabled"), False),

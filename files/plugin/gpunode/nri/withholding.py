@@ -47,7 +47,7 @@ class Withholding:
         if path is not None and _exists(path):
             text = _settled_text(path)
             config = load.from_text(text, str(path))
-            if document.parse(text).value is not None:
+            if not config.empty:
                 self._in_file = config.excluded
         return self._in_file
 

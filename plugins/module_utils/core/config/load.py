@@ -25,12 +25,12 @@ def load(flags: argparse.Namespace, environ: Mapping[str, str], program: str = "
         if program in option.programs and (setting := setting_of(option, flags, environ, program))
     }
     path = given["file"].value if "file" in given else None
-    return _merge(_read(path), given, program)
+    return _from_path(path, given, program)
 
 
 def from_file(path: Path | None) -> Config:
     """What a file says, over the defaults."""
-    return _merge(_read(path), {"file": Setting(path, "")}, "plugin")
+    return _from_path(path, {"file": Setting(path, "")}, "plugin")
 
 
 def installed_config() -> Config:
@@ -52,15 +52,20 @@ def value(flags: argparse.Namespace, environ: Mapping[str, str], flag: str) -> A
     return setting.value if setting else getattr(Config, option.field, None)
 
 
-def _read(path: Path | None) -> dict[str, Setting]:
+def emptied(name: object) -> GpunodeError:
+    """For where an empty config is more likely an accident than a wish for the defaults."""
+    return GpunodeError(f"{name} is empty, as if its writing failed. For defaults, write `version: v1`.")
+
+
+def _from_path(path: Path | None, given: Mapping[str, Setting], program: str) -> Config:
     if path is None:
-        return {}
+        return _merge({}, given, program)
     # A plugin without a file does not pay for these.
     from .document import read
     from .file import settings_in
 
     text = read(path)
-    return {**settings_in(text, str(path)), "text": Setting(text, "")}
+    return replace(_merge(settings_in(text, str(path)), given, program), text=text)
 
 
 def setting_of(
@@ -92,8 +97,9 @@ def _merge(in_file: Mapping[str, Setting], given: Mapping[str, Setting], program
         if field in chosen and field in given and given[field].value != setting.value
     ]
     idle = _idle_in_labels(settings) if program == "labels" else _idle_in_plugin(settings, config)
-    empty = [f"{config.file} is empty, so it sets nothing."] if config.file and not in_file else []
-    return replace(config, notices=(*empty, *overridden, *idle))
+    empty = config.file is not None and not in_file
+    notices = [f"{config.file} is empty, so it sets nothing."] * empty
+    return replace(config, empty=empty, notices=(*notices, *overridden, *idle))
 
 
 def _idle_in_plugin(settings: Mapping[str, Setting], config: Config) -> Iterator[str]:

@@ -30,6 +30,7 @@ class Slicing:
 class Config:
     file: Path | None = None
     text: str | None = field(default=None, compare=False, repr=False)  # That file's, when it was read.
+    empty: bool = field(default=False, compare=False)  # That file has no content, not even `{}`.
 
     # What is advertised.
     mig_strategy: str = "none"

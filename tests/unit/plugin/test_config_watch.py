@@ -1,0 +1,20 @@
+"""What the running plugin makes of an edited config file."""
+
+import pytest
+
+from gpunode import config_watch
+from gpunode.core.config.load import from_file
+from gpunode.core.errors import GpunodeError
+
+
+@pytest.mark.parametrize("text", ["", "# gone\n", "null\n", "~\n", "--- # gone\n", "---\n...\n"])
+def test_a_file_that_loses_its_content_lifts_no_exclusion(text, tmp_path, monkeypatch):
+    monkeypatch.setattr(config_watch, "_SETTLE_SECONDS", 0)
+    path = tmp_path / "config.yaml"
+    path.write_text("flags: {excludeGPUs: [0]}\n")
+    watch = config_watch.ConfigWatch(lambda: from_file(path))
+    path.write_text(text)
+    with pytest.raises(GpunodeError, match="is empty, as if its writing failed"):
+        watch.look()
+    path.write_text("version: v1\n")
+    assert watch.look().excluded == ()
