@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -26,6 +27,9 @@ class Status:
     quarantined: frozenset[str] = frozenset()
     sees_gpus: bool = False
     problems: tuple[str, ...] = ()
+
+    def runs_with(self, config: str) -> bool:
+        return self.running and self.config_sha256 == hashlib.sha256(config.encode()).hexdigest()
 
 
 def read() -> Status:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import base64
-import hashlib
 import json
 from pathlib import Path
 
 from ..core import paths
 from ..core.cdi.names import PLUGIN_VENDOR
-from ..core.config.load import from_file
+from ..core.config.load import installed_config
 from ..core.errors import GpunodeError
 from ..core.files import read_text
 from ..node import plugin_status
@@ -19,11 +18,11 @@ CHECKPOINT = "kubelet_internal_checkpoint"
 
 def plugin_objection() -> str | None:
     """Why the device plugin may still give out CDI names."""
-    text = read_text(paths.PLUGIN_CONFIG)
-    if text is not None and from_file(paths.PLUGIN_CONFIG).uses_cdi:
+    config = installed_config()
+    if config.uses_cdi:
         return f"{paths.PLUGIN_CONFIG} has a CDI strategy. Apply the role gpunode.k8s.device_plugin."
     status = plugin_status.read()
-    if status.running and status.config_sha256 != hashlib.sha256((text or "").encode()).hexdigest():
+    if status.running and not status.runs_with(config.text or ""):
         return f"The device plugin does not run with {paths.PLUGIN_CONFIG} yet. See `gpunode status`."
     return None
 

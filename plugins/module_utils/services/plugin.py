@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import tempfile
 import time
@@ -104,11 +103,10 @@ def turn_off(changes: Changes, found: systemd.UnitStatus) -> None:
 
 def _confirm(config: str) -> None:
     """Wait until the running plugin, which watches the file, says that it uses this text."""
-    digest = hashlib.sha256(config.encode()).hexdigest()
     deadline = time.monotonic() + _CONFIRM_SECONDS
     while True:
         status = plugin_status.read()
-        if status.running and status.config_sha256 == digest and not status.config_error:
+        if status.runs_with(config) and not status.config_error:
             return
         # An error need not be about this text: it may be left from the file before.
         if time.monotonic() >= deadline:

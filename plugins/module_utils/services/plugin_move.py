@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import time
 
 from ..core.errors import GpunodeError
@@ -75,6 +74,6 @@ def _lack(config: str | None) -> str | None:
     if config is None:
         return None if any(rivals.servers()) else "serves no socket."
     status = plugin_status.read()
-    if not status.running or status.config_sha256 != hashlib.sha256(config.encode()).hexdigest():
+    if not status.runs_with(config):
         return "does not report that it uses the config."
     return status.config_error or (None if status.sees_gpus else f"sees no GPU. {' '.join(status.problems)}")
