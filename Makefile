@@ -94,4 +94,5 @@ docs: setup ## Write docs/variables.md from the roles' argument specs
 COMPILE := uv pip compile --quiet --no-header --no-annotate
 lock: setup ## Pin the node's wheels and the tools again, after a change in requirements/
 	$(COMPILE) --python-version 3.9 --generate-hashes requirements/node.in -o files/plugin/requirements.txt
+	$(COMPILE) --python-version 3.15 --generate-hashes requirements/node.in -o files/plugin/requirements-3.15.txt
 	$(COMPILE) --python-version 3.11 requirements/dev.in -o requirements/dev.txt

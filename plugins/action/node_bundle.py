@@ -20,7 +20,7 @@ class ActionModule(ControllerAction):
         if bundle is None:
             return {"images": []}
         system = supply.system_of(self)
-        program.bundled_wheels(bundle.wheels(system))
+        program.bundled_wheels(bundle.wheels(system), system.python_version)
         if bundle.signed and not self.values_of(["gpunode_bundle_signers"]).get("gpunode_bundle_signers"):
             warnings.append(f"{bundle.path} is signed. Set gpunode_bundle_signers to have that checked.")
         archives = sources.read(bundle.images, supply.cache_of(self) / "images", warnings, remember=True)

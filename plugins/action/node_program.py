@@ -32,7 +32,7 @@ class ActionModule(ControllerAction):
         result = self.on_node("node_release", release=release)
         if result.pop("needs_archives") and not self._task.check_mode:
             if bundle := supply.bundle_of(self):
-                wheels = program.bundled_wheels(bundle.wheels(supply.system_of(self)))
+                wheels = program.bundled_wheels(bundle.wheels(supply.system_of(self)), target.version)
             else:
                 wheels = program.wheels(Path(params["cache_dir"]), target)
             archives = self._transfer(source, wheels)

@@ -21,7 +21,6 @@ from ..module_utils.core.process import run
 from ..module_utils.digests import sha256
 
 COLLECTION = Path(__file__).resolve().parents[2]
-LOCK = COLLECTION / "files/plugin/requirements.txt"
 # Each is read from its own place: not every way to install a collection keeps the links to them.
 _SOURCES = {
     "gpunode": COLLECTION / "files/plugin/gpunode",
@@ -49,6 +48,12 @@ def release() -> str:
     return str(json.loads((COLLECTION / "MANIFEST.json").read_text())["collection_info"]["version"])
 
 
+def lock_for(python: str) -> Path:
+    """The pins for a Python version. No release of gRPC has wheels for both 3.9 and 3.15."""
+    newer = tuple(map(int, python.split(".")[:2])) >= (3, 15)
+    return COLLECTION / "files/plugin" / ("requirements-3.15.txt" if newer else "requirements.txt")
+
+
 def archive() -> bytes:
     """The program's source as a zip. The same source always gives the same bytes."""
     files = {
@@ -66,18 +71,20 @@ def archive() -> bytes:
 def release_id(program: bytes, target: Target) -> str:
     """A hash of all that decides a release's content. It needs no download."""
     description = f"{target.executable} {target.version} {target.architecture}".encode()
-    return hashlib.sha256(b"\0".join([program, LOCK.read_bytes(), description])).hexdigest()[:16]
+    pins = lock_for(target.version).read_bytes()
+    return hashlib.sha256(b"\0".join([program, pins, description])).hexdigest()[:16]
 
 
 def wheels(cache: Path, target: Target) -> list[Path]:
     """The pinned wheels for a target. Only what the cache lacks, or holds damaged, is downloaded."""
-    folder = cache / f"wheels/{sha256(LOCK)[:16]}-{target.version}-{target.architecture}"
+    pins = lock_for(target.version)
+    folder = cache / f"wheels/{sha256(pins)[:16]}-{target.version}-{target.architecture}"
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         # The other nodes' workers wait here for the first one's download.
         with folder.with_name(f"{folder.name}.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            if not _complete(folder):
+            if not _complete(folder, pins):
                 shutil.rmtree(folder, ignore_errors=True)
                 _download(folder, target)
             return sorted(folder.glob("*.whl"))
@@ -88,8 +95,8 @@ def wheels(cache: Path, target: Target) -> list[Path]:
         ) from error
 
 
-def bundled_wheels(folder: Path) -> list[Path]:
-    if not _complete(folder):
+def bundled_wheels(folder: Path, python: str) -> list[Path]:
+    if not _complete(folder, lock_for(python)):
         raise GpunodeError(
             "The bundle's wheels are not those that this release of gpunode.k8s pins. Use the collection in "
             "the bundle's own folder controller/, or build it again."
@@ -107,19 +114,20 @@ def pip_download(
     return run([*argv, "--quiet", *arguments], check=False, timeout=1800)
 
 
-def _complete(folder: Path) -> bool:
-    text = LOCK.read_text()
+def _complete(folder: Path, lock: Path) -> bool:
+    text = lock.read_text()
     digests = {sha256(wheel) for wheel in folder.glob("*.whl")}
     pins = re.findall(r"^\S+==", text, re.M)
     return len(digests) == len(pins) and digests <= set(re.findall(r"--hash=sha256:(\w+)", text))
 
 
 def _download(folder: Path, target: Target) -> None:
-    pinned = ("--require-hashes", "--no-deps", f"--requirement={LOCK}")
+    lock = lock_for(target.version)
+    pinned = ("--require-hashes", "--no-deps", f"--requirement={lock}")
     done = pip_download(target.version, target.architecture, folder, *pinned)
     if done.returncode != 0:
         raise GpunodeError(
             f"The controller could not download the wheels for Python {target.version} on "
             f"{target.architecture}. {sys.executable} needs pip, and pip needs an index or PIP_FIND_LINKS "
-            f"with the versions in {LOCK}. It said:\n{done.stderr.strip()[-1500:]}"
+            f"with the versions in {lock}. It said:\n{done.stderr.strip()[-1500:]}"
         )

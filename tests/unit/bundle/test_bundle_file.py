@@ -146,7 +146,7 @@ def test_only_a_listed_keys_signature_of_this_manifest_counts(bundle, key, tmp_p
 def test_wheels_of_another_release_are_refused(tmp_path):
     (tmp_path / "grpcio-1.0-py3-none-any.whl").touch()
     with pytest.raises(GpunodeError, match="not those that this release"):
-        program.bundled_wheels(tmp_path)
+        program.bundled_wheels(tmp_path, "3.13")
 
 
 def test_a_member_hidden_behind_the_end_is_refused(bundle):
