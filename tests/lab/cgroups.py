@@ -1,6 +1,8 @@
 """The lab's cgroups. A group is a list of folders, one in each hierarchy."""
 
 import errno
+import os
+from contextlib import suppress
 from pathlib import Path
 
 from . import pids
@@ -76,6 +78,18 @@ def inside(group: list[Path], argv: list[str]) -> list[str]:
     """A command that joins the group and then becomes `argv`."""
     script = 'while [ "$1" != -- ]; do echo $$ > "$1/cgroup.procs"; shift; done; shift; exec "$@"'
     return ["sh", "-ec", script, "sh", *map(str, group), "--", *argv]
+
+
+def processes(group: list[Path]) -> list[pids.Process]:
+    """What runs in a group and below it, while groups come and go."""
+    members: set[int] = set()
+    for top in group:
+        # Under v1, the one hierarchy in which both systemd and the kubelet place their processes.
+        if (top / "pids.max").exists():
+            for folder, _, _ in os.walk(top):
+                with suppress(OSError):
+                    members |= _members(Path(folder))
+    return [process for process in map(pids.find, sorted(members)) if process]
 
 
 def destroy(group: list[Path]) -> None:

@@ -3,8 +3,22 @@
 import shlex
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from . import handles, kubernetes, lifecycle, network, ssh
+from . import (
+    cgroups,
+    control_plane,
+    daemons,
+    handles,
+    kubernetes,
+    lifecycle,
+    network,
+    pids,
+    ssh,
+    state,
+    supervisor,
+)
 from .layout import CHECKOUT, MIRROR_URL, Machine, machine_named
 from .shell import run
 from .sim import profile
@@ -14,8 +28,9 @@ _BOOT_ID = "/proc/sys/kernel/random/boot_id"
 
 
 class Node:
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, lab: state.State, machine: Machine) -> None:
         self._machine = machine
+        self._cgroups = supervisor.boot_group(lab, machine)
         self.name = machine.name
         self.kube_name = machine.kube_name
         self.profile = profile.load(machine.profile)
@@ -32,6 +47,10 @@ class Node:
 
     def read(self, path: str) -> str:
         return self.run(f"cat {shlex.quote(str(path))}").stdout
+
+    def processes(self, below: str) -> list[pids.Process]:
+        """The processes under one of the node's top cgroups, by their ids on the host. It needs no SSH."""
+        return cgroups.processes(cgroups.child(self._cgroups, below))
 
     def reboot(self) -> None:
         """Reboot from inside, and return once the new boot answers over SSH."""
@@ -50,14 +69,15 @@ class Node:
 
 class Lab:
     def __init__(self) -> None:
-        checkout = lifecycle.require_running().checkout
+        self._state = lifecycle.require_running()
+        checkout = self._state.checkout
         self.inventory = checkout / handles.INVENTORY
         self.spare_inventory = checkout / handles.SPARE_INVENTORY
         self.kubeconfig = checkout / handles.USER_KUBECONFIG
         self.mirror_url = MIRROR_URL
 
     def node(self, name: str) -> Node:
-        return Node(machine_named(name))
+        return Node(self._state, machine_named(name))
 
     def kubectl(self, *args: str, stdin: str | None = None, check: bool = True) -> str:
         """What kubectl prints on standard output."""
@@ -69,6 +89,16 @@ class Lab:
 
     def off(self, *names: str) -> None:
         _command("off", *names)
+
+    @contextmanager
+    def api_server_killed(self) -> Iterator[None]:
+        # With the lock, as `up` would take the lab for a crashed one and remove it.
+        with state.locked():
+            try:
+                daemons.stop(self._state, control_plane.API_SERVER)
+                yield
+            finally:
+                control_plane.start_daemon(self._state, control_plane.API_SERVER)
 
 
 def _command(*words: str) -> None:

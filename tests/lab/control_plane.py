@@ -11,6 +11,7 @@ _FOLDER = RUN / "control-plane"
 _CLIENT, _PEER = "unix://client:0", "unix://peer:0"
 _CONTROLLER = [f"--kubeconfig={KUBECONFIG}", "--leader-elect=false", "--secure-port=0"]
 
+API_SERVER = "kube-apiserver"
 DAEMONS = {
     "etcd": [
         "--name=lab",
@@ -22,7 +23,7 @@ DAEMONS = {
         f"--initial-advertise-peer-urls={_PEER}",
         f"--initial-cluster=lab={_PEER}",
     ],
-    "kube-apiserver": [
+    API_SERVER: [
         f"--etcd-servers={_CLIENT}",
         f"--bind-address={HOST_ADDRESS}",
         f"--advertise-address={HOST_ADDRESS}",
@@ -55,17 +56,20 @@ DAEMONS = {
 
 
 def start(state: State) -> None:
-    programs = binaries() / "bin"
-    KUBECTL.symlink_to(programs / "kubectl")
+    KUBECTL.symlink_to(binaries() / "bin/kubectl")
     pki.create_authority()
     certificate, key = pki.issue("kube-apiserver", "system:masters", HOST_ADDRESS)
     write_private(_FOLDER / "server.crt", certificate)
     write_private(_FOLDER / "server.key", key)
     write_private(KUBECONFIG, pki.kubeconfig("admin", "system:masters"))
-    for name, flags in DAEMONS.items():
-        daemons.start(state, name, [str(programs / name), *flags], _FOLDER)
-        if name == "kube-apiserver":
-            daemons.wait_for(name, "the API server", lambda: _succeeds("get", "--raw=/readyz"))
+    for name in DAEMONS:
+        start_daemon(state, name)
+
+
+def start_daemon(state: State, name: str) -> None:
+    daemons.start(state, name, [str(binaries() / "bin" / name), *DAEMONS[name]], _FOLDER)
+    if name == API_SERVER:
+        daemons.wait_for(name, "the API server", lambda: _succeeds("get", "--raw=/readyz"))
 
 
 def wait_for_service_account() -> None:

@@ -17,13 +17,13 @@ class Process:
     def alive(self) -> bool:
         return find(self.pid) == self
 
-    def kill(self) -> None:
+    def kill(self, number: signal.Signals = signal.SIGKILL) -> None:
         with suppress(ProcessLookupError):
             # The handle names one process for good, so nothing can change between check and signal.
             handle = os.pidfd_open(self.pid)
             try:
                 if self.alive():
-                    signal.pidfd_send_signal(handle, signal.SIGKILL)
+                    signal.pidfd_send_signal(handle, number)
             finally:
                 os.close(handle)
 

@@ -76,18 +76,24 @@ class Player:
     def arguments(self, hosts: str, values: Mapping[str, Any]) -> list[str]:
         return [*self._inventories, "--limit", hosts, "-e", json.dumps({**self._defaults, **values})]
 
-    def kill(self, playbook: str, hosts: str, task: str, **values: Any) -> None:
-        """Run a playbook until a task with that text begins, and kill it there."""
-        argv = [str(_BIN / "ansible-playbook"), playbook, *self.arguments(hosts, values)]
-        with subprocess.Popen(
-            argv,
+    def start(
+        self, playbook: str, hosts: str, values: Mapping[str, Any], **env: str
+    ) -> subprocess.Popen[str]:
+        """Start a playbook in a process group of its own."""
+        return subprocess.Popen(
+            [str(_BIN / "ansible-playbook"), playbook, *self.arguments(hosts, values)],
             cwd=CHECKOUT,
-            env=_environment(),
+            env={**_environment(), **env},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
             text=True,
             start_new_session=True,
-        ) as process:
+        )
+
+    def kill(self, playbook: str, hosts: str, task: str, **values: Any) -> None:
+        """Run a playbook until a task with that text begins, and kill it there."""
+        with self.start(playbook, hosts, values) as process:
             if not any(task in line for line in process.stdout or ()):
                 raise AssertionError(f"{playbook} ended without the task {task!r}.")
             os.killpg(process.pid, signal.SIGKILL)
