@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import fcntl
+import glob
 import os
 import stat
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from .errors import GpunodeError
@@ -32,7 +35,8 @@ def write_atomically(path: Path, text: str, *, mode: int = 0o644) -> None:
     temporary = None
     try:
         make_folder(target.parent)
-        descriptor, temporary = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.", suffix=".tmp")
+        _remove_abandoned(target)
+        descriptor, temporary = _locked_temporary(target)
         with os.fdopen(descriptor, "wb") as stream:
             if target.exists():
                 old = target.stat()
@@ -42,12 +46,32 @@ def write_atomically(path: Path, text: str, *, mode: int = 0o644) -> None:
             stream.write(text.encode("utf-8", "surrogateescape"))
             stream.flush()
             os.fsync(descriptor)
-        Path(temporary).replace(target)
+            Path(temporary).replace(target)
     except OSError as error:
         if temporary:
             Path(temporary).unlink(missing_ok=True)
         fix = " Run as root (`become: true`)." if isinstance(error, PermissionError) else ""
         raise GpunodeError(f"Cannot write {path}: {error.strerror}.{fix}") from error
+
+
+def _locked_temporary(target: Path) -> tuple[int, str]:
+    """A new file beside the target. Its lock, which ends with the process, says that it is in use."""
+    while True:
+        descriptor, name = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.", suffix=".tmp")
+        # Where the file system has no locks, nothing is taken for abandoned either.
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        if Path(name).exists():
+            return descriptor, name
+        os.close(descriptor)  # Another writer came between the two calls, and removed it.
+
+
+def _remove_abandoned(target: Path) -> None:
+    """Remove what writers of this file left behind when they were killed."""
+    for path in target.parent.glob(f".{glob.escape(target.name)}.{'[a-z0-9_]' * 8}.tmp"):
+        with suppress(OSError), path.open("rb") as stream:
+            fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            path.unlink()
 
 
 def make_folder(path: Path) -> None:
