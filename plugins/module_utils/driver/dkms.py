@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,13 +16,17 @@ from . import catalog
 from .request import VERSION
 
 TREE = Path("/var/lib/dkms")
+SCRATCH = Path("/var/cache")  # Not /tmp, which may be small or noexec.
+_TRIAL = "gpunode-trial-"
 _ERROR = re.compile(r"(?i)\berror:|\*\*\*")
 
 
 def try_build(manager: Manager, files: Sequence[Path], version: str, kernels: Sequence[str]) -> None:
     """Build from downloaded packages in a folder of its own. An upgrade would drop the old module first."""
-    # Not /tmp, which may be small or noexec.
-    with tempfile.TemporaryDirectory(prefix="gpunode-trial-", dir="/var/cache") as scratch:
+    # One run at a time changes the driver, so these are the builds of runs that were killed.
+    for abandoned in SCRATCH.glob(f"{_TRIAL}*"):
+        shutil.rmtree(abandoned, ignore_errors=True)
+    with tempfile.TemporaryDirectory(prefix=_TRIAL, dir=SCRATCH) as scratch:
         root, tree = Path(scratch, "root"), Path(scratch, "dkms")
         root.mkdir()
         tree.mkdir()
