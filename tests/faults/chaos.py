@@ -1,0 +1,96 @@
+"""The chaos run: volleys of faults on a provisioned node, while pods come and go."""
+
+import json
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from random import Random
+
+from lab.wait import wait_until
+from lab.workloads import advertised, delete_pods
+
+from .audit import Auditor
+from .configs import Reference
+from .injection import FAULTS, QUICK, REBOOT, Target
+from .pods import ALL, KINDS, ONE, PATIENCE, Pods
+from .site import Site
+
+Volley = Sequence[str]
+
+
+def together(random: Random, volleys: int) -> list[Volley]:
+    """Every quick fault once, dealt into so many volleys."""
+    dealt = random.sample(list(QUICK), len(QUICK))
+    return [[name for name in QUICK if name in dealt[start::volleys]] for start in range(volleys)]
+
+
+def short_plan(seed: int) -> list[Volley]:
+    return together(Random(seed), 2)
+
+
+def long_plan(seed: int) -> list[Volley]:
+    """Every fault alone, then the quick ones together."""
+    random = Random(seed)
+    return [*([name] for name in random.sample(list(FAULTS), len(FAULTS))), *together(random, 3)]
+
+
+class Chaos:
+    def __init__(self, site: Site, reference: Reference, seed: int) -> None:
+        self._site, self._seed = site, seed
+        self._auditor = Auditor(site.node)
+        self._pods = Pods(site, self._auditor)
+        self._target = Target(site, self._auditor, reference, Random(f"faults {seed}"))
+
+    def run(self, plan: Sequence[Volley]) -> None:
+        auditor = self._auditor
+        with auditor.watching():
+            job = self._pods.started(ONE)
+            # Of the four GPUs, the job has one, and one is left for the pod that shows a recovery.
+            with self._pods.churning(Random(f"pods {self._seed}"), gpus=2):
+                for volley in plan:
+                    process = auditor.running[job.name]
+                    self._fire(volley)
+                    if REBOOT in volley:
+                        self._pods.delete(job)
+                        job = self._pods.started(ONE)
+                    elif not process.alive():
+                        raise AssertionError(f"The running job did not survive:\n{job.describe()}")
+            delete_pods(self._site.lab)
+            self._require_service()
+        auditor.require_clean()
+        holders = sum(auditor.claims[name].exclusive > 0 for name in auditor.seen)
+        print(
+            f"{sum(map(len, plan))} faults; {self._pods.created} pods created, "
+            f"{len(auditor.seen)} seen running, {holders} of them with exclusive GPUs; {auditor.looks} audits"
+        )
+
+    def _fire(self, volley: Volley) -> None:
+        print(f"{' + '.join(volley)}: ", end="", flush=True)
+        with ExitStack() as faults:
+            for name in volley:
+                faults.enter_context(FAULTS[name](self._target))
+            time.sleep(self._target.random.uniform(1, 2))
+            ended = time.monotonic()
+        wait_until("the node to serve again", self._serves, PATIENCE)
+        self._pods.delete(self._pods.started(ONE))
+        print(f"a new GPU pod ran after {time.monotonic() - ended:.1f} s", flush=True)
+        self._auditor.require_clean()
+        self._target.require_whole()
+
+    def _serves(self) -> bool:
+        lab, node = self._site.lab, self._site.node
+        units = "containerd kubelet gpunode-device-plugin gpunode-nri gpunode-devices"
+        active = f"for unit in {units}; do systemctl --quiet is-active $unit || exit; done"
+        status = node.run(f"{active}; cat /run/gpunode-nri/status.json", check=False).stdout
+        count = len(node.profile.gpus)
+        return bool(status and json.loads(status)["connected"] and advertised(lab, node) == (count, count))
+
+    def _require_service(self) -> None:
+        """No GPU has leaked, and an annotation that is allowed brings its GPUs again."""
+        annotated = {self._pods.create(kind).name: kind for kind in KINDS if kind.claim.annotated}
+        self._pods.started(ALL)
+        seen = self._auditor.seen
+        wait_until("the annotated pods to run", lambda: all(name in seen for name in annotated), PATIENCE)
+        for name, kind in annotated.items():
+            if seen[name] != kind.claim.annotated:
+                raise AssertionError(f"After the last fault, {name} opens {sorted(seen[name])}.")

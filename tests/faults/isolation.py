@@ -1,0 +1,28 @@
+"""Who may have which GPU, judged by what running containers can open."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import combinations
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What a pod is entitled to. GPUs are given by index."""
+
+    exclusive: int = 0  # How many it asks the device plugin for.
+    annotated: frozenset[int] = frozenset()  # Those that it asks for by annotation, and may have.
+
+
+def violations(holders: Mapping[str, frozenset[int]], claims: Mapping[str, Claim]) -> Iterator[str]:
+    """`holders` gives the GPUs of pods that all ran at one moment."""
+    for name, gpus in holders.items():
+        claim = claims[name]
+        if claim.exclusive and len(gpus) != claim.exclusive:
+            yield f"{name} asked for {claim.exclusive} GPUs and opens {sorted(gpus)}"
+        # It may have fewer, as NRI starts a container without its devices while the plugin is away.
+        if not claim.exclusive and not gpus <= claim.annotated:
+            yield f"{name} opens {sorted(gpus - claim.annotated)}, which it may not have"
+    # An annotation bypasses the scheduler by design, so such a pod shares.
+    for first, second in combinations(sorted(name for name in holders if claims[name].exclusive), 2):
+        if shared := holders[first] & holders[second]:
+            yield f"{first} and {second} both hold {sorted(shared)}"

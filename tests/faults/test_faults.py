@@ -1,0 +1,48 @@
+"""The three forms of the suite."""
+
+from dataclasses import replace
+from random import Random
+
+import pytest
+
+from faults.chaos import Chaos, long_plan, short_plan
+from faults.configs import Reference
+from faults.site import Site
+from faults.sweep import Discovery, sweep
+from lab.disk import IMAGE_ARCHIVE
+from lab.images import GLIBC_IMAGE
+
+
+def test_short_form(site: Site, seed: int) -> None:
+    random, discovery = Random(seed), Discovery.run(site)
+    site.lab.reset(site.node.name)
+    sweep(site, discovery, discovery.sample(random, 5), random)
+    Chaos(site, discovery.reference, seed).run(short_plan(seed))
+    site.require_converged()
+
+
+@pytest.mark.slow
+def test_chaos(site: Site, seed: int) -> None:
+    site.run()
+    Chaos(site, Reference.of(site.node), seed).run(long_plan(seed))
+    site.run("playbooks/verify.yml")
+    site.require_converged()
+
+
+@pytest.mark.slow
+def test_kill_sweep(site: Site, seed: int) -> None:
+    # Work for the two roles that have none by default.
+    more = {
+        "mig_layout": [{"gpus": [3], "profiles": {"3g.20gb": 2}}],
+        "device_plugin_mig_strategy": "mixed",
+        "image_import_src": [IMAGE_ARCHIVE],
+        "image_import_remote_src": True,
+    }
+    remove_image = f"ctr --namespace=k8s.io images remove --sync {GLIBC_IMAGE}"
+    site = replace(site, variables={**site.variables, **more})
+    site.node.run(remove_image)
+    discovery = Discovery.run(site)
+    site.lab.reset(site.node.name)
+    site.node.run(remove_image)
+    sweep(site, discovery, discovery.tasks, Random(seed))
+    site.require_converged()
