@@ -62,6 +62,20 @@ slow: lab-up ## Only the slow integration tests (root)
 	@$(LAB) only
 	pytest -q --durations=10 tests/integration -m slow
 
+.PHONY: faults-short faults kill-sweep faults-full
+FAULTS = GPUNODE_FAULTS_SEED=$(or $(SEED),$(GPUNODE_FAULTS_SEED)) pytest -q --capture=no --tb=short tests/faults
+faults-short: lab-up ## Five kills of site.yml, then faults under pods; SEED=n replays a run (root)
+	$(FAULTS) -m 'not slow'
+
+faults: lab-up ## Every fault alone and in volleys, under pods; takes SEED too (root)
+	$(FAULTS) -k test_chaos
+
+kill-sweep: lab-up ## Kill site.yml in each task that changes the node; takes SEED too (root)
+	$(FAULTS) -k test_kill_sweep
+
+faults-full: lab-up ## Both of these, and the proof that their checks can fail (root)
+	$(FAULTS) -m slow
+
 lab-up: system-packages ## Start the lab, and write .lab/inventory.yml and .lab/kubeconfig (root)
 	@$(LAB) up
 
