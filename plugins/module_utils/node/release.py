@@ -101,7 +101,7 @@ def unpack(home: Path, release: str, archives: Mapping[str, str]) -> None:
         write_atomically(staging / "bin/gpunode", LAUNCHER.format(python=python), mode=0o755)
         files = {str(p.relative_to(staging)): sha256(p) for p in sorted(staging.rglob("*")) if p.is_file()}
         # The units see a read-only system, where Python could not keep its byte code.
-        compileall.compile_dir(staging / "lib", ddir=str(folder / "lib"), quiet=2)
+        compileall.compile_dir(str(staging / "lib"), ddir=str(folder / "lib"), quiet=2)
         run([python, "-IS", "-c", _PROOF, str(staging / "lib")])
         run([str(staging / "bin/gpunode"), "--version"])
         write_atomically(staging / _MANIFEST, json.dumps({"version": _MANIFEST_VERSION, "files": files}))
