@@ -20,7 +20,7 @@ MEDIA = "application/vnd.oci.image"
 NAME, REFERENCE = "io.containerd.image.name", "org.opencontainers.image.ref.name"
 COMPRESS: dict[str, Callable[[bytes], bytes]] = {"": bytes, ".gz": gzip.compress, ".zst": zstd.compress}
 
-Files = dict[str, bytes | str]
+Files = dict[str, "bytes | str"]  # Quoted for the tests that run under Python 3.9.
 """A text is the target of a symbolic link."""
 
 

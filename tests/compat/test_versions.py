@@ -1,0 +1,109 @@
+"""The short form of `make compat`: a release and a play at each end of the supported range."""
+
+import json
+import platform
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+from packaging.requirements import Requirement
+from packaging.version import Version
+from unit.plugin.serving import write_gpu_spec
+
+from ansible_collections.gpunode.k8s.plugins.plugin_utils import program
+from environments import CHECKOUT, NEWEST, OLDEST, OLDEST_NODE
+
+_UNPACK = """
+import sys
+from pathlib import Path
+from ansible_collections.gpunode.k8s.plugins.module_utils.node import release
+
+release.unpack(Path(sys.argv[1]), "it", {name: release.sha256(Path(name)) for name in sys.argv[2:]})
+"""
+_IMPORT = "import importlib, sys; [importlib.import_module(name) for name in sys.argv[1:]]"
+
+nodes = pytest.mark.parametrize("node", [OLDEST_NODE, NEWEST], ids=lambda it: it.python)
+
+
+def run(argv, env=None, cwd=CHECKOUT):
+    done = subprocess.run(
+        argv, env=env, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def modules_in(folder, package):
+    paths = (path.relative_to(folder).with_suffix("") for path in folder.rglob("[!_]*.py"))
+    return [".".join([package, *path.parts]) for path in paths]
+
+
+def test_the_oldest_controller_has_the_lowest_versions_that_we_claim():
+    def requirements(name):
+        lines = (CHECKOUT / name).read_text().splitlines()
+        found = [Requirement(line) for line in lines if not line.startswith("#")]
+        return {it.name.replace(".", "-"): Version(next(iter(it.specifier)).version) for it in found}
+
+    claimed = requirements("requirements.txt")
+    runtime = yaml.safe_load((CHECKOUT / "meta/runtime.yml").read_text())
+    assert Version(runtime["requires_ansible"].removeprefix(">=")) == claimed["ansible-core"]
+    del claimed["pyyaml"]  # The node's pin decides it.
+    assert claimed.items() <= requirements("requirements/oldest.txt").items()
+
+
+@nodes
+def test_a_release_unpacks_and_serves_a_kubelet(node, boot, kubelet, places, folder, tmp_path):
+    python, machine = node.bare_bin / "python", boot("hgx")
+    (tmp_path / "gpunode.zip").write_bytes(program.archive())
+    wheels = program.wheels(node.bare_bin.parents[1], program.Target("", node.python, platform.machine()))
+    strict = [python, "-W", "error", "-c"]
+    run([*strict, _UNPACK, tmp_path, tmp_path / "gpunode.zip", *wheels], cwd=CHECKOUT / "collections")
+    release = tmp_path / "releases/it"
+    names = modules_in(release / "lib/gpunode", "gpunode")
+    assert {"gpunode.nri.serve", "gpunode.module_utils.dnf.manager"} <= set(names)
+    run([*strict, _IMPORT, *names], cwd=release / "lib")
+
+    uuids = [gpu.uuid for gpu in machine.gpus]
+    write_gpu_spec(folder, machine.gpus)
+    kubelet.start()
+    flags = ["--cdi-spec-dir", folder / "cdi", "--device-list-strategy", "cdi-cri"]
+    env = {**machine.env, **places}
+    with subprocess.Popen([release / "bin/gpunode", "serve", *flags], env=env) as process:
+        try:
+            plugin = kubelet.next_plugin()
+            assert [(it.ID, it.health) for it in plugin.next_list()] == [(it, "Healthy") for it in uuids]
+            chosen = plugin.prefer(uuids, 2, [uuids[5]])
+            assert len(chosen) == 2
+            assert uuids[5] in chosen
+            assert {it.name.partition("=")[2] for it in plugin.allocate(*chosen).cdi_devices} == set(chosen)
+        finally:
+            process.terminate()
+    assert process.returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("controller", "node"), [(OLDEST, OLDEST_NODE), (NEWEST, NEWEST)], ids=["oldest", "newest"]
+)
+def test_a_play_runs_with_no_warning(controller, node, boot, tmp_path):
+    machine = boot("a100")
+    write_gpu_spec(tmp_path, machine.gpus[:1])
+    (tmp_path / "config.toml").write_text("version = 2\n")
+    host = {"ansible_connection": "local", "ansible_python_interpreter": str(node.bin / "python")}
+    inventory = {"gpu_nodes": {"hosts": {"node": {**host, "folder": str(tmp_path)}}}}
+    (tmp_path / "hosts.json").write_text(json.dumps(inventory))
+    command = [controller.bin / "ansible-playbook", "--inventory", tmp_path / "hosts.json"]
+
+    output = run([*command, Path(__file__).with_name("play.yml")], machine.env)
+    output += run([*command, "--syntax-check", *sorted(CHECKOUT.glob("playbooks/*.yml"))], machine.env)
+
+    assert "WARNING" not in output, output
+    results = json.loads((tmp_path / "results.json").read_text())
+    assert "verify_timeout" in results["refused"]
+    assert results["gpus"] == [gpu.uuid for gpu in machine.gpus]
+    assert results["mig"] == [{"3g.20gb": 2}] * len(machine.gpus)
+    assert f"k8s.device-plugin.nvidia.com/gpu={machine.gpus[0].uuid}" in results["cdi"]
+    assert results["edits"] == [True, False]
+    assert results["problems"] == ["first", results["refused"]]
+    assert results["table"][1].endswith("skipped: no GPU")
+    assert "NoNewPrivileges=yes" in results["sandbox"].splitlines()
