@@ -105,8 +105,29 @@ system-packages: setup
 docs: setup ## Write docs/variables.md from the roles' argument specs
 	@PYTHONPATH=tests python -m manual
 
+.PHONY: compat-short compat publish-check dist
+ENVIRONMENT := PYTHONPATH=tests python -m environments
+compat-short: setup ## A release and a play on the oldest and newest Python and ansible-core
+	pytest -q --numprocesses 2 tests/compat
+
+compat: compat-short ## The same, and the unit tests on each
+	PYTHONPATH=tests "$$($(ENVIRONMENT) oldest-node)/pytest" -q --numprocesses 4 \
+		-o addopts=--import-mode=importlib -p compat.python39
+	"$$($(ENVIRONMENT) oldest)/pytest" -q --numprocesses 4
+	"$$($(ENVIRONMENT) newest)/pytest" -q --numprocesses 4
+
+publish-check: setup ## galaxy-importer, antsibull-docs, ansible-builder and actionlint
+	pytest -q tests/publish
+
+dist: setup ## The archive for Galaxy; needs REPOSITORY=https://HOST/PATH
+	@PYTHONPATH=tests python -m publish.archive "$(REPOSITORY)"
+
 COMPILE := uv pip compile --quiet --no-header --no-annotate
 lock: setup ## Pin the node's wheels and the tools again, after a change in requirements/
 	$(COMPILE) --python-version 3.9 --generate-hashes requirements/node.in -o files/plugin/requirements.txt
 	$(COMPILE) --python-version 3.15 --generate-hashes requirements/node.in -o files/plugin/requirements-3.15.txt
 	$(COMPILE) --python-version 3.11 requirements/dev.in -o requirements/dev.txt
+	$(COMPILE) --python-version 3.11 requirements/publish.in -o requirements/publish.txt
+	$(COMPILE) --python-version 3.11 requirements/oldest.in -o requirements/oldest.txt
+	$(COMPILE) --python-version 3.9 requirements/oldest-node.in -o requirements/oldest-node.txt
+	$(COMPILE) --python-version 3.15 --upgrade-package ansible-core requirements/newest.in -o requirements/newest.txt

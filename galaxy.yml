@@ -10,6 +10,7 @@ license:
   - Apache-2.0
 tags: [infrastructure, linux, kubernetes, gpu, nvidia]
 dependencies: {}
+# Galaxy also demands `repository`. The project has no public address, so `make dist` takes one.
 build_ignore:
   - .*
   - "*.egg-info"
@@ -17,6 +18,8 @@ build_ignore:
   - Makefile
   - ansible.cfg
   - collections
+  - context
+  - execution-environment.yml
   - hosts.ini
   - molecule
   - playbooks/collections

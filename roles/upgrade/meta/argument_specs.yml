@@ -16,4 +16,6 @@ argument_specs:
         default: ["1", 25%]
   plan:
     short_description: Print what an upgrade would do, and change nothing
+    description:
+      - It tries each role as if the GPUs were idle, and compares the result with the node.
     options: {}

@@ -1,0 +1,1 @@
+"""The archive that goes to Ansible Galaxy, and the checks that it must pass."""
