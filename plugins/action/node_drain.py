@@ -30,8 +30,7 @@ class ActionModule(ControllerAction):
                 "pods": [],
                 "diff": [diff_entry(node.name, "cordoned\n", "")] * changed,
             }
-        options = variables.declared()
-        values = variables.check_values(self.values_of(options), options)
+        values = variables.of(self)
         socket = (access.facts_of(self).get("runtime") or {}).get("socket")
         users = self.on_node("node_gpu_users", runtime_socket=socket)
         if params["only_pods"] and users["outsiders"]:

@@ -20,8 +20,7 @@ class ActionModule(ControllerAction):
     }
 
     def work(self, params: dict[str, Any]) -> Result:
-        options = variables.declared()
-        values = variables.check_values(self.values_of(options), options)
+        values = variables.of(self)
         arguments = mig_layout.arguments(values, partial(user_files.read, self), mig_layout.VARIABLES)
         if not params["unit"]:
             if not self._task.check_mode:

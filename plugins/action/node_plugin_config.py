@@ -15,8 +15,7 @@ class ActionModule(ControllerAction):
     argument_spec: ClassVar[dict[str, Any]] = {"passes_cdi_devices": {"type": "bool", "required": True}}
 
     def work(self, params: dict[str, Any]) -> Result:
-        options = variables.declared()
-        values = variables.check_values(self.values_of(options), options)
+        values = variables.of(self)
         file = config_source.read(self, values)
         composed = plugin_config.compose(values, file, params["passes_cdi_devices"])
         strategies = delivery.strategies_of(composed.config)

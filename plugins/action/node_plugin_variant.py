@@ -21,8 +21,8 @@ class ActionModule(ControllerAction):
     argument_spec: ClassVar[dict[str, Any]] = {"config": {"type": "str", "required": True}}
 
     def work(self, params: dict[str, Any]) -> Result:
-        options, facts = variables.declared(), access.facts_of(self)
-        values = variables.check_values(self.values_of(options), options)
+        facts = access.facts_of(self)
+        values = variables.of(self)
         if not access.joined(self):
             raise GpunodeError(
                 "A DaemonSet needs a cluster, and this node has not joined one. "

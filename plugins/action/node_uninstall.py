@@ -28,8 +28,7 @@ class ActionModule(ControllerAction):
     }
 
     def work(self, params: dict[str, Any]) -> Result:
-        options = variables.declared()
-        self._values = variables.check_values(self.values_of(options), options)
+        self._values = variables.of(self)
         step, dry_run = params["step"], self._task.check_mode
         if step == "look":
             return self._look()

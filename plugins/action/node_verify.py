@@ -27,8 +27,8 @@ class ActionModule(ControllerAction):
     }
 
     def work(self, params: dict[str, Any]) -> Result:
-        options, found = variables.declared(), params["found"]
-        values = variables.check_values(self.values_of(options), options)
+        found = params["found"]
+        values = variables.of(self)
         problems: dict[str, list[str]] = {}
         self._cautions: list[str] = []
         cluster, node = host.locate(self, rounds.join(self)) if params["advertised"] else (None, None)

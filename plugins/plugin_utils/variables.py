@@ -20,6 +20,7 @@ from ..module_utils.packages.repository import Mirror
 from ..module_utils.services.nri import Namespaces
 from ..module_utils.toolkit.version import wanted_version
 from . import mig_layout, plugin_config, rollout
+from .action import ControllerAction
 from .cluster.taint import Taint
 from .daemonset import variant
 from .verify import assertions
@@ -47,6 +48,11 @@ def declared() -> dict[str, Any]:
     for path in sorted(_ROLES.glob("*/meta/argument_specs.yml")):
         options.update(yaml_load(path.read_text())["argument_specs"]["main"].get("options", {}))
     return options
+
+
+def of(action: ControllerAction) -> dict[str, Any]:
+    """All the roles' variables for the task's host, checked, with their types and defaults applied."""
+    return check_values(action.values_of(declared()), declared())
 
 
 def check_names(names: Iterable[str], known: Iterable[str]) -> list[str]:
