@@ -25,8 +25,8 @@ class ActionModule(ControllerAction):
         facts = self.task_vars.get("ansible_facts", {}).get("gpunode")
         if not facts:
             raise GpunodeError("Nothing is known about this host. Run the role preflight first.")
-        options, distribution = variables.declared(), facts["system"]["distribution"]
-        ours = variables.check_values(self.values_of(options), options)
+        distribution = facts["system"]["distribution"]
+        ours = variables.of(self)
         given = self.values_of(filter(self._set_by_user, aliases.applying_to(distribution)))
         values, warnings = aliases.apply(given, ours, distribution)
         key = signing_key.load(values.pop(signing_key.KEY), values.pop(signing_key.CERTIFICATE), self._read)

@@ -45,8 +45,7 @@ class ActionModule(ControllerAction):
                 cdi=False, nri=False, handler=False, handler_binary=None, default=False, present=False
             )
             return asdict(_backend(runtime).ensure(self, runtime, nothing))
-        options = variables.declared()
-        values = variables.check_values(self.values_of(options), options)
+        values = variables.of(self)
         wanted = self._wanted(facts, values)
         exposes = bool(wanted.handler) and self._toolkit_stays_open(facts, values)
         withheld = exposes and not (values["container_runtime_nvidia_handler"] or wanted.default)

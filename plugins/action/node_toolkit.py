@@ -23,8 +23,7 @@ class ActionModule(ControllerAction):
         facts = self.task_vars.get("ansible_facts", {}).get("gpunode") or {}
         if not facts.get("runtime"):
             raise GpunodeError("No container runtime is known for this host. Run the role preflight first.")
-        options = variables.declared()
-        values = variables.check_values(self.values_of(options), options)
+        values = variables.of(self)
         install, present = values["gpunode_toolkit_enabled"], bool(facts["toolkit_runtime"])
         if not (install or present):
             return {"version": None, "managed": False, "accepts": asdict(Accepts(variable=False))}

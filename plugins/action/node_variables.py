@@ -16,8 +16,7 @@ class ActionModule(ControllerAction):
     argument_spec: ClassVar[dict[str, Any]] = {}
 
     def work(self, params: dict[str, Any]) -> Result:
-        options = variables.declared()
-        warnings = variables.check_names(self.task_vars, [*options, *aliases.NAMES])
-        values = variables.check_values(self.values_of(options), options)
+        warnings = variables.check_names(self.task_vars, [*variables.declared(), *aliases.NAMES])
+        values = variables.of(self)
         access.check_variables(values, self.task_vars["groups"]["all"])
         return {"warnings": warnings}
