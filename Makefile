@@ -43,6 +43,10 @@ unit: setup
 bench: setup ## Start-up time, memory, idle CPU and RPC latency of the plugin; no root, no lab
 	@PYTHONPATH=tests python -m bench
 
+.PHONY: bench-fleet
+bench-fleet: setup ## Label and verify 100 and 1,000 nodes, or SIZES, on a private API server (root)
+	@PYTHONPATH=tests python -m bench.fleet $(SIZES)
+
 .PHONY: bench-site
 bench-site: lab-up ## The time and the module runs of a converged site.yml (root)
 	@$(LAB) only rtx hgx
