@@ -1,1 +1,5 @@
-"""The benchmark of `gpunode serve`. docs/allocation.md has the method."""
+"""The benchmark of the device plugin and the NRI plugin. docs/benchmarks.md has the method."""
+
+
+class BenchError(Exception):
+    """A program did not do the work that was to be measured."""

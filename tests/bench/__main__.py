@@ -1,116 +1,63 @@
-"""Measures the plugin, and prints a Markdown table."""
+"""Measures the plugin, beside another if one is named, and prints a Markdown table."""
 
+import argparse
 import os
 import platform
 import random
-import statistics
+import shlex
+import shutil
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
-from lab.sim import nvml
+from . import BenchError, measures, nri, table
+from .node import Bench
 
-from . import calls, usage
-from .node import BenchError, Plugin, running
-
-_STARTS = 9
-_CALLS = 1000
-_SLOW_CALLS = 200
-_IDLE_SECONDS = 20
-
-
-@dataclass(frozen=True)
-class Row:
-    name: str
-    values: Sequence[float]
-    unit: str
-    aim: float | None = None
-
-    def __str__(self) -> str:
-        median = statistics.median(self.values)
-        # Fewer samples than this have no 99th percentile.
-        p99 = self._show(statistics.quantiles(self.values, n=100)[-1]) if len(self.values) >= 100 else ""
-        aim = f"{self.aim:g} {self.unit}: {'met' if median < self.aim else 'MISSED'}" if self.aim else ""
-        return _line(self.name, self._show(median), p99, aim)
-
-    def _show(self, value: float) -> str:
-        return f"{value:.{2 if value < 10 else 1}f} {self.unit}"
+_PARTS = {
+    "latency": measures.latency,
+    "memory": measures.memory,
+    "start": measures.start,
+    "idle": measures.idle,
+    "nri": nri.container_start,
+    "growth": measures.growth,
+}
 
 
-def _line(name: str, median: str, p99: str, aim: str) -> str:
-    return f"| {name:<58} | {median:>9} | {p99:>9} | {aim:<14} |"
+def _command(text: str) -> list[str]:
+    words = shlex.split(text)
+    if words and not shutil.which(words[0]):
+        raise argparse.ArgumentTypeError(f"{words[0]} is not a program. Give the path of an executable.")
+    return [str(Path(shutil.which(words[0]) or "").absolute()), *words[1:]] if words else []
 
 
-def _latency(name: str, call: Callable[[], float], aim: float | None = None, count: int = _CALLS) -> Row:
-    return Row(name, [1000 * call() for _ in range(count)], "ms", aim)
-
-
-def _start(library: Path, name: str, replicas: int) -> Row:
-    times = []
-    for _ in range(1 + _STARTS):
-        with running(library, "hgx", replicas=replicas) as plugin:
-            times.append(1000 * plugin.start_seconds)
-    # The first start may compile the source, which a node does when it installs a release.
-    return Row(f"Start to first device list, {name}", times[1:], "ms", 250)
-
-
-def _memory(plugin: Plugin, name: str) -> Row:
-    return Row(f"Resident memory after load, {name}", [usage.resident_mib(plugin.pid)], "MiB", 48)
-
-
-def _idle(plugin: Plugin) -> Row:
-    before, started = usage.cpu_seconds(plugin.pid), time.monotonic()
-    time.sleep(_IDLE_SECONDS)
-    share = (usage.cpu_seconds(plugin.pid) - before) / (time.monotonic() - started)
-    return Row("Idle CPU, of one core, 8 GPUs", [100 * share], "%")
-
-
-def _slowest_size(plugin: Plugin, rng: random.Random) -> int:
-    def seconds(size: int) -> float:
-        return min(calls.prefer_on_empty_node(plugin, rng, size) for _ in range(5))
-
-    return max(range(1, len(plugin.ids) + 1), key=seconds)
-
-
-def _rows(library: Path, rng: random.Random) -> Iterator[Row]:
-    yield _start(library, "8 GPUs", 1)
-    yield _start(library, "8 x 1,000 replicas", 1000)
-    with running(library, "hgx") as plugin:
-        yield _latency("Empty RPC, the floor", lambda: calls.empty(plugin))
-        yield _latency("Allocate, envvar", lambda: calls.allocate(plugin, rng))
-    with running(library, "hgx", strategy="cdi-cri") as plugin:
-        yield _latency("Allocate, cdi-cri", lambda: calls.allocate(plugin, rng))
-        yield _latency("GetPreferredAllocation, 8 GPUs (hgx)", lambda: calls.prefer_any(plugin, rng), 1)
-        costs = [_memory(plugin, "8 GPUs")]
-        idle = _idle(plugin)
-    with running(library, "dgx1") as plugin:
-        yield _latency("GetPreferredAllocation, 8 GPUs (dgx1)", lambda: calls.prefer_any(plugin, rng), 1)
-    with running(library, "pcie16") as plugin:
-        size = _slowest_size(plugin, rng)
-        name = f"GetPreferredAllocation, 16 GPUs (pcie16), slowest size: {size}"
-        yield _latency(name, lambda: calls.prefer_on_empty_node(plugin, rng, size), 80, _SLOW_CALLS)
-        costs.append(_memory(plugin, "16 GPUs"))
-    with running(library, "hgx", replicas=1000) as plugin:
-        name = "GetPreferredAllocation, 8 x 1,000 replicas"
-        yield _latency(name, lambda: calls.prefer_any(plugin, rng), count=_SLOW_CALLS)
-        costs.append(_memory(plugin, "8 x 1,000 replicas"))
-    yield from costs
-    yield idle
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="bench", description=__doc__)
+    parser.add_argument("--peer", type=_command, default=[], help="another device plugin's command")
+    parser.add_argument("--labeller", type=_command, default=[], help="the command of the peer's labeller")
+    parser.add_argument("--seed", type=int, default=0, help="of the requests")
+    parser.add_argument("parts", nargs="*", help=f"some of {', '.join(_PARTS)}; all by default")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - _PARTS.keys():
+        parser.error(f"there is no part {min(unknown)}. Choose from {', '.join(_PARTS)}.")
+    if arguments.labeller and not arguments.peer:
+        parser.error("a labeller's memory is added to its plugin's. Name that too, with PEER.")
+    return arguments
 
 
 def main() -> None:
+    arguments = _arguments()
     cores, load = len(os.sched_getaffinity(0)), os.getloadavg()[0]
-    print(
-        f"Python {platform.python_version()} on {cores} {platform.machine()} cores, load average {load:.1f}\n"
-    )
-    print(_line("Measure", "Median", "p99", "Aim, under"))
-    print(_line("-" * 58, "-" * 8 + ":", "-" * 8 + ":", "-" * 14))
+    machine = f"{cores} {platform.machine()} cores"
+    print(f"Python {platform.python_version()} on {machine}, load average {load:.1f}, seed {arguments.seed}")
+    print(f"\n{table.HEAD}")
+    notes: list[str] = []
     with tempfile.TemporaryDirectory(prefix="gpunode-bench-") as folder:
-        for row in _rows(nvml.build(Path(folder)), random.Random(0)):
-            print(row, flush=True)
+        bench = Bench(Path(folder), arguments.peer, arguments.labeller)
+        for name in arguments.parts or _PARTS:
+            for row in _PARTS[name](bench, random.Random(arguments.seed)):
+                print(row, flush=True)
+                notes += [f"- {row.name}: {row.note}"] if row.note else []
+    print("", *notes, sep="\n")
 
 
 if __name__ == "__main__":

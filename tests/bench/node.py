@@ -1,65 +1,161 @@
-"""The real `gpunode serve`, between the simulated NVML and a fake kubelet, in a private folder."""
+"""Real plugin processes, each between the simulated NVML and a fake kubelet of its own."""
 
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from unit.plugin.fake_kubelet import Connection, FakeKubelet
+from unit.plugin.fake_kubelet import PATIENCE, Connection, FakeKubelet
 from unit.plugin.fake_pod_resources import FakePodResources
 from unit.plugin.serving import write_config, write_gpu_spec
 
-from lab.sim import hardware, profile
+import gpunode
+from gpunode.module_utils.node.release import LAUNCHER
+from lab.sim import hardware, nvml, profile
 
+from . import BenchError
 
-class BenchError(Exception):
-    """The plugin did not do the work that was to be measured."""
+# A program waits here for a line, so that making its namespaces is not counted in its start.
+_GATE = 'echo && read -r _ && exec "$@" >&2'
+# A peer's paths are compiled in. It gets a /var/lib of its own, and no network.
+_UNSHARE = ("unshare", "--map-root-user", "--mount", "--net")
+_PRIVATE_GATE = f'mount --bind "$0" /var/lib && {_GATE}'
 
 
 @dataclass(frozen=True)
+class Machine:
+    folder: Path
+    described: profile.Profile
+    replicas: int
+    environment: dict[str, str]
+
+
+@dataclass
 class Plugin:
+    name: str
     pid: int
+    kubelet: FakeKubelet
     connection: Connection
     ids: list[str]
     start_seconds: float
 
+    def restart_kubelet(self) -> None:
+        self.kubelet.stop()
+        self.kubelet.start()
+        self.connection = self.kubelet.next_plugin()
+        if len(self.connection.next_list() or ()) != len(self.ids):
+            raise BenchError(f"{self.name} listed other devices after a restart of the kubelet.")
 
-@contextmanager
-def running(library: Path, machine: str, *, replicas: int = 1, strategy: str = "envvar") -> Iterator[Plugin]:
-    """A plugin that has sent its first list of devices."""
-    with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gpunode-bench-")))
-        described = profile.load(machine)
+
+class Bench:
+    def __init__(self, folder: Path, peer: Sequence[str], labeller: Sequence[str]) -> None:
+        self.folder, self.peer, self.labeller = folder, peer, labeller
+        self._library = nvml.build(folder)
+        self._launcher = _release(folder / "release")
+
+    def machine(self, name: str, *, replicas: int = 1, strategy: str = "envvar") -> Machine:
+        folder, described = Path(tempfile.mkdtemp(dir=self.folder)), profile.load(name)
         hardware.power_on(described, folder / "machine")
         hardware.load_driver(folder / "machine")
         write_gpu_spec(folder, described.gpus)
         slicing = [{"replicas": replicas}] if replicas > 1 else []
         config = write_config(folder, *slicing, flags={"plugin": {"deviceListStrategy": strategy}})
-        kubelet, pods = FakeKubelet(folder / "device-plugins"), FakePodResources(folder / "pods.sock")
-        for server in (kubelet, pods):
-            server.start()
-            stack.callback(server.stop)
-        command = [sys.executable, "-m", "gpunode", "serve", f"--config-file={config}"]
-        command += [f"--kubelet-socket={kubelet.socket}", f"--pod-resources-socket={pods.socket}"]
-        command += [f"--state-dir={folder / 'state'}", f"--cdi-spec-dir={folder / 'cdi'}"]
-        environment = {"LD_LIBRARY_PATH": str(library.parent), "GPUSIM_STATE": str(folder / "machine")}
-        log = stack.enter_context((folder / "log").open("w"))
+        environment = {
+            "PATH": "/usr/sbin:/usr/bin:/sbin:/bin",
+            "LD_LIBRARY_PATH": str(self._library.parent),
+            "GPUSIM_STATE": str(folder / "machine"),
+            "CONFIG_FILE": str(config),
+        }
+        return Machine(folder, described, replicas, environment)
 
-        started = time.perf_counter()
-        process = stack.enter_context(subprocess.Popen(command, env=environment, stderr=log))
-        stack.callback(process.kill)
-        try:
+    @contextmanager
+    def plugins(self, machine: Machine, *, peer: bool = True) -> Iterator[list[Plugin]]:
+        """Ours, and then the peer if there is one. Each has sent its first list of devices."""
+        with ExitStack() as stack:
+            which = (True, False) if peer and self.peer else (True,)
+            yield [stack.enter_context(self.plugin(machine, ours=ours)) for ours in which]
+
+    @contextmanager
+    def plugin(self, machine: Machine, *, ours: bool) -> Iterator[Plugin]:
+        with ExitStack() as stack:
+            home = Path(tempfile.mkdtemp(dir=self.folder))
+            pods = FakePodResources(home / "kubelet/pod-resources/kubelet.sock")
+            kubelet = FakeKubelet(home / "kubelet/device-plugins")
+            for server in (pods, kubelet):
+                server.start()
+                stack.callback(server.stop)
+            command = self.peer
+            if ours:
+                command = [sys.executable, "-IS", str(self._launcher), "serve"]
+                command += [f"--kubelet-socket={kubelet.socket}", f"--pod-resources-socket={pods.socket}"]
+                command += [f"--state-dir={home / 'state'}", f"--cdi-spec-dir={machine.folder / 'cdi'}"]
+            name = "Our plugin" if ours else "The peer"
+            pid, started = stack.enter_context(_process(name, command, machine, home, private=not ours))
             connection = kubelet.next_plugin()
             devices = connection.next_list() or []
             seconds = time.perf_counter() - started
-            ids = [device.ID for device in devices if device.health == "Healthy"]
-            if len(ids) != len(described.gpus) * replicas:
+            ids = sorted(device.ID for device in devices if device.health == "Healthy")
+            if len(ids) != len(machine.described.gpus) * machine.replicas:
                 raise BenchError(f"{len(ids)} healthy devices were listed.")
-            yield Plugin(process.pid, connection, ids, seconds)
+            yield Plugin(name, pid, kubelet, connection, ids, seconds)
+
+    @contextmanager
+    def labelling(self, machine: Machine) -> Iterator[int]:
+        """The process ID of a labeller that has written its labels."""
+        home = Path(tempfile.mkdtemp(dir=self.folder))
+        command = [*self.labeller, "--use-node-feature-api=false", f"--output-file={home / 'labels'}"]
+        with _process("The labeller", command, machine, home, private=True) as (pid, started):
+            while not (home / "labels").exists():
+                if time.perf_counter() > started + PATIENCE:
+                    raise BenchError("No labels were written.")
+                time.sleep(0.05)
+            yield pid
+
+
+@contextmanager
+def _process(
+    name: str, command: Sequence[str], machine: Machine, home: Path, *, private: bool
+) -> Iterator[tuple[int, float]]:
+    """Its ID, and when it started."""
+    gate = [*_UNSHARE, "sh", "-c", _PRIVATE_GATE] if private else ["sh", "-c", _GATE]
+    with (
+        (home / "log").open("w") as log,
+        subprocess.Popen(
+            [*gate, str(home), *command],
+            env=machine.environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            bufsize=0,
+        ) as process,
+    ):
+        assert process.stdin
+        assert process.stdout
+        try:
+            if not process.stdout.readline():
+                raise BenchError("It got no namespaces. Allow user namespaces, or run as root.")
+            started = time.perf_counter()
+            process.stdin.write(b"\n")
+            yield process.pid, started
         except Exception as error:
-            said = (folder / "log").read_text()[-2000:]
-            raise BenchError(f"On {machine}: {error!r}\nThe plugin's log ends:\n{said}") from error
+            cause = str(error) if isinstance(error, BenchError) else f"No answer came: {error!r}."
+            raise BenchError(f"{cause}\n{name}'s log ends:\n{(home / 'log').read_text()[-1500:]}") from error
+        finally:
+            process.kill()
+
+
+def _release(folder: Path) -> Path:
+    """The launcher that a node has, over this checkout's code and this environment's libraries."""
+    (folder / "lib").mkdir(parents=True)
+    (folder / "lib/gpunode").symlink_to(Path(gpunode.__file__).parent)
+    for name in ("grpc", "google", "yaml", "pynvml.py", "typing_extensions.py", "__pycache__"):
+        (folder / "lib" / name).symlink_to(Path(sysconfig.get_path("purelib"), name))
+    launcher = folder / "bin/gpunode"
+    launcher.parent.mkdir()
+    launcher.write_text(LAUNCHER.format(python=sys.executable))
+    return launcher

@@ -21,8 +21,17 @@ def family(pid: int) -> list[int]:
 
 
 def resident_mib(pid: int) -> float:
-    pages = sum(int(Path(f"/proc/{member}/statm").read_text().split()[1]) for member in family(pid))
-    return pages * os.sysconf("SC_PAGE_SIZE") / 2**20
+    # Not statm, whose counters lag by some pages for each thread.
+    rollups = (Path(f"/proc/{member}/smaps_rollup").read_text() for member in family(pid))
+    return sum(int(text.partition("Rss:")[2].split()[0]) for text in rollups) / 1024
+
+
+def threads(pid: int) -> int:
+    return len(list(Path(f"/proc/{pid}/task").iterdir()))
+
+
+def open_files(pid: int) -> int:
+    return len(list(Path(f"/proc/{pid}/fd").iterdir()))
 
 
 def cpu_seconds(pid: int) -> float:

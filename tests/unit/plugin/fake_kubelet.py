@@ -19,13 +19,13 @@ class Connection:
 
     def __init__(self, socket, request=None):
         self.request = request
-        self._channel = grpc.insecure_channel(
+        self.channel = grpc.insecure_channel(
             f"unix:{quote(str(socket))}", [("grpc.use_local_subchannel_pool", 1)]
         )
         self.options = self.call("GetDevicePluginOptions", api.Empty(), api.DevicePluginOptions)
         self.latest = None  # Whether each device is healthy, by ID.
         self._lists = queue.Queue()
-        self.stream = self._channel.unary_stream(
+        self.stream = self.channel.unary_stream(
             "/v1beta1.DevicePlugin/ListAndWatch",
             api.Empty.SerializeToString,
             api.ListAndWatchResponse.FromString,
@@ -45,7 +45,7 @@ class Connection:
 
     def call(self, method, request, response_type):
         path = f"/v1beta1.DevicePlugin/{method}"
-        call = self._channel.unary_unary(path, type(request).SerializeToString, response_type.FromString)
+        call = self.channel.unary_unary(path, type(request).SerializeToString, response_type.FromString)
         return call(request, timeout=PATIENCE)
 
     def allocate(self, *ids):
@@ -63,7 +63,7 @@ class Connection:
         return list(response.deviceIDs)
 
     def close(self):
-        self._channel.close()
+        self.channel.close()
 
 
 class FakeKubelet:
