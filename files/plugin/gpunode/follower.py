@@ -9,13 +9,17 @@ import time
 from contextlib import suppress
 from typing import Callable
 
-from . import announcer
+from . import announcer, path_watch
 from .config_watch import ConfigWatch
 from .core.errors import GpunodeError
+from .core.paths import MIG_LAYOUT
+from .health import quarantine
 from .health.monitor import Monitor
-from .planner import Planner, require_servable
+from .planner import Planner
 
-_TICK_SECONDS = 0.5
+# A loop ticks while it waits for what cannot wake it. Otherwise it looks only for what inotify misses.
+TICK_SECONDS = 0.5
+REST_SECONDS = 5.0
 _STUCK_SECONDS = 30
 
 
@@ -28,9 +32,11 @@ class Alarm:
     def ring(self) -> None:
         self._rings.put(None)
 
-    def sleep(self) -> None:
+    def sleep(self, seconds: float) -> None:
         with suppress(queue.Empty):
-            self._rings.get(timeout=_TICK_SECONDS)
+            self._rings.get(timeout=seconds)
+            while True:  # One look answers all the rings so far.
+                self._rings.get_nowait()
 
 
 class Follower:
@@ -47,15 +53,15 @@ class Follower:
     def take_first_look(self) -> None:
         """Raises GpunodeError for what would make the plugin useless from its start."""
         self.monitor.start()
-        seen = self.monitor.observation
-        if seen.inventory:
-            require_servable(seen.inventory, self._watch.first)
-        self.planner.update(seen)
+        self.planner.start(self.monitor.observation)
 
     def start(self) -> None:
         thread = threading.Thread(target=self._follow, name="follower", daemon=True)
         thread.start()
-        self._threads = [thread, announcer.start(self.planner)]
+        config = self._watch.first
+        paths = (config.file, *config.cdi_spec_dirs, MIG_LAYOUT, config.state_dir / quarantine.FILE)
+        watching = path_watch.start(filter(None, (*paths, config.socket_folder)), self._wake_all)
+        self._threads = [thread, announcer.start(self.planner), watching]
 
     def reload(self) -> None:
         self._watch.forget()
@@ -67,9 +73,15 @@ class Follower:
     def responsive(self) -> bool:
         return self.monitor.alive() and time.monotonic() - self._beat < _STUCK_SECONDS
 
+    def _wake_all(self) -> None:
+        self._on_change()
+        self.monitor.wake()
+        self._alarm.ring()
+
     def _follow(self) -> None:
         while True:
-            self._alarm.sleep()
+            # Nothing tells of a pod's end.
+            self._alarm.sleep(TICK_SECONDS if self.planner.view.waiting else REST_SECONDS)
             try:
                 if config := self._watch.look():
                     self.monitor.look_for_library(config.library_roots)

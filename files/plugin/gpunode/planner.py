@@ -37,8 +37,17 @@ class Planner:
         self._config_error: str | None = None
         self._planned_for: object = None
         self._wanted: Resources = {}
+        self._shaped: Resources = self._wanted  # What the view was last made from.
         self._layout_problems: Sequence[str] = ()
         self._viewed: tuple[object, ...] = ()
+
+    def start(self, seen: Observation) -> None:
+        """The first update. Raises GpunodeError for a config that this node cannot serve."""
+        if seen.inventory:
+            imex_channels(self._config)
+            self._adopt(seen.inventory, self._config)
+            self._planned_for = (seen.inventory,)
+        self.update(seen)
 
     def propose(self, config: Config) -> None:
         """Use this config as soon as the hardware allows it."""
@@ -57,17 +66,16 @@ class Planner:
             return result
 
     def update(self, seen: Observation) -> None:
-        before = self._wanted
         if self._planned_for != (seen.inventory,):
             self._plan(seen.inventory)
             self._planned_for = (seen.inventory,)
-        reshape = self._wanted is not before or bool(self.view.waiting)
+        reshape = self._wanted is not self._shaped or bool(self.view.waiting)
         defined = self.specs.defined() if self._config.uses_cdi else {}
         cut = self._layout.cut()
         inputs = (seen, self._config, self._config.text, self._config_error, defined, cut)
         if not reshape and inputs == self._viewed:
             return
-        self._viewed = inputs
+        self._viewed, self._shaped = inputs, self._wanted
         if reshape:
             self._holders.ask_kubelet()
         with self.changed:
@@ -100,17 +108,24 @@ class Planner:
             return
         if self._proposal:
             try:
-                require_servable(inventory, self._proposal)
-                self._config, self._proposal, self._config_error = self._proposal, None, None
+                imex_channels(self._proposal)
+                self._adopt(inventory, self._proposal)
+                self._proposal = self._config_error = None
+                return
             except GpunodeError as error:
                 self._config_error = str(error)
         try:
-            self._wanted = advertised(inventory, self._config)
-            self._layout_problems = [*unmatched(inventory, self._config), *remarks(inventory, self._config)]
+            self._adopt(inventory, self._config)
         except GpunodeError as error:
             # As in the middle of a MIG change. The GPUs that it has not touched stay on offer.
             self._wanted = _untouched(self._wanted, inventory)
             self._layout_problems = [str(error)]
+
+    def _adopt(self, inventory: Inventory, config: Config) -> None:
+        """Raises GpunodeError, and then changes nothing."""
+        wanted = advertised(inventory, config)
+        self._layout_problems = [*unmatched(inventory, config), *remarks(inventory, config)]
+        self._config, self._wanted = config, wanted
 
     def _reshape(
         self, inventory: Inventory | None
@@ -124,11 +139,6 @@ class Planner:
             result.waiting,
             frozenset(claim for claim in held if uuid_of(claim[1]) in result.waiting),
         )
-
-
-def require_servable(inventory: Inventory, config: Config) -> None:
-    advertised(inventory, config)
-    imex_channels(config)
 
 
 def _untouched(wanted: Resources, inventory: Inventory) -> Resources:

@@ -14,7 +14,7 @@ from . import systemd
 from .config_watch import ConfigWatch
 from .core.config.model import Config
 from .core.errors import GpunodeError
-from .follower import Alarm, Follower
+from .follower import REST_SECONDS, TICK_SECONDS, Alarm, Follower
 from .kubelet.endpoint import Endpoint
 from .kubelet.sockets import claim_folder
 from .planner import Planner
@@ -39,7 +39,7 @@ def serve(load: Callable[[], Config]) -> None:
     endpoints: dict[str, Endpoint] = {}
     try:
         for resource in planner.view.resources:
-            endpoints[resource] = Endpoint(resource, planner)
+            endpoints[resource] = Endpoint(resource, planner, alarm.ring)
             endpoints[resource].open()
         follower.start()
         systemd.notify_ready()
@@ -65,7 +65,7 @@ def _keep_serving(
         if view is not planner.view:
             view = planner.view
             summaries = {resource: _summary(resource, view) for resource in view.resources}
-        _match(endpoints, summaries.keys(), planner)
+        _match(endpoints, summaries.keys(), planner, alarm)
         states = []
         for resource, summary in summaries.items():
             # Each may wait seconds for a kubelet.
@@ -79,16 +79,17 @@ def _keep_serving(
             systemd.notify_status(status)
             shown = status
         watchdog.feed()
-        alarm.sleep()
+        settled = all(endpoint.settled for endpoint in endpoints.values())
+        alarm.sleep(min(REST_SECONDS if settled else TICK_SECONDS, watchdog.interval or REST_SECONDS))
 
 
-def _match(endpoints: dict[str, Endpoint], resources: Set[str], planner: Planner) -> None:
+def _match(endpoints: dict[str, Endpoint], resources: Set[str], planner: Planner, alarm: Alarm) -> None:
     """An endpoint outlasts its resource until the kubelet has been told that no device is left."""
     for resource in endpoints.keys() - resources:
         if not endpoints[resource].watched:
             endpoints.pop(resource).close()
     for resource in resources - endpoints.keys():
-        endpoints[resource] = Endpoint(resource, planner)
+        endpoints[resource] = Endpoint(resource, planner, alarm.ring)
 
 
 def _summary(resource: str, view: View) -> str:

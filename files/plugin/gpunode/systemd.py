@@ -35,15 +35,15 @@ class Watchdog:
     def __init__(self, responsive: Callable[[], bool]) -> None:
         self._responsive = responsive
         microseconds = os.environ.get("WATCHDOG_USEC", "")
-        self._interval = int(microseconds) / 4e6 if microseconds.isdigit() else None
+        self.interval = int(microseconds) / 4e6 if microseconds.isdigit() else None
         self._due = 0.0
         self._file = os.environ.get(HEARTBEAT_VARIABLE)
         if self._file:
-            self._interval = _HEARTBEAT_SECONDS
+            self.interval = _HEARTBEAT_SECONDS
 
     def feed(self) -> None:
-        if self._interval is not None and time.monotonic() >= self._due and self._responsive():
-            self._due = time.monotonic() + self._interval
+        if self.interval is not None and time.monotonic() >= self._due and self._responsive():
+            self._due = time.monotonic() + self.interval
             _notify("WATCHDOG=1")
             if self._file:
                 # The probe fails by itself then.

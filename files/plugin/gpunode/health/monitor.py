@@ -19,9 +19,12 @@ from .node import Node
 from .reports import Reading, Report, Silence, Started
 from .session import Session
 from .store import Store
+from .watcher import until_next_round
 
 _TICK_SECONDS = 0.5
 _SETTLING_TICK_SECONDS = 0.05
+_ROUND_SECONDS = 0.05  # Usually enough for every GPU's routine reading.
+_REST_SECONDS = 2
 _STUCK_SECONDS = 30
 # nvmlInit starts every GPU that is not in persistence mode, which takes seconds.
 START_SECONDS = 10.0
@@ -73,6 +76,10 @@ class Monitor:
         """For the next start of NVML. A library that is in use stays."""
         self._session.roots = roots
 
+    def wake(self) -> None:
+        """Have it look at the quarantine now."""
+        self._news.set()
+
     def alive(self) -> bool:
         running = self._thread.is_alive() and self._session.thread.is_alive()
         return running and time.monotonic() - self._beat < _STUCK_SECONDS
@@ -87,7 +94,15 @@ class Monitor:
             self._news.clear()
             self._step()
             self._beat = time.monotonic()
-            self._news.wait(_TICK_SECONDS if self._stragglers_until is None else _SETTLING_TICK_SECONDS)
+            self._news.wait(self._pause())
+
+    def _pause(self) -> float:
+        if self._stragglers_until is not None:
+            return _SETTLING_TICK_SECONDS
+        # A reading that is under way may turn out to hang.
+        if self._session.busy() or self._reports:
+            return _TICK_SECONDS
+        return min(until_next_round() + _ROUND_SECONDS, _REST_SECONDS)
 
     def _step(self) -> None:
         # Hangs first: a reading that ends one has to be taken after it.

@@ -55,6 +55,9 @@ class Session:
         if watcher := self._watchers.get(index):
             watcher.poke()
 
+    def busy(self) -> bool:
+        return any(watcher.busy for watcher in list(self._watchers.values()))
+
     def hangs(self) -> Iterator[Silence]:
         return filter(None, (watcher.hang() for watcher in list(self._watchers.values())))
 

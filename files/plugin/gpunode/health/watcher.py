@@ -29,6 +29,11 @@ _XID_SECONDS = 0.15  # How long an XID waits for a reading, and a risen ECC coun
 _LOG_SECONDS = 60
 
 
+def until_next_round() -> float:
+    """All GPUs are read at the same moments, so that the monitor wakes once for them."""
+    return POLL_SECONDS - time.monotonic() % POLL_SECONDS
+
+
 class Watcher:
     def __init__(self, nvml: Any, index: int, post: Post, checks: Checks, *, telemetry: bool) -> None:
         self._nvml, self.index, self._checks = nvml, index, checks
@@ -60,6 +65,10 @@ class Watcher:
     def threads(self) -> list[threading.Thread]:
         return [self.thread, *(listener.thread for listener in self._listeners)]
 
+    @property
+    def busy(self) -> bool:
+        return self._busy_since is not None
+
     def hang(self) -> Silence | None:
         """Call this from another thread: a reading that hangs cannot report itself."""
         since = self._busy_since
@@ -74,7 +83,7 @@ class Watcher:
             self._busy_since = time.monotonic()
             self._poll(poked)
             self._busy_since = None
-            self._poked.wait(POLL_SECONDS)
+            self._poked.wait(until_next_round())
         for listener in self._listeners:
             listener.retire()
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Callable
 
 import grpc
 
@@ -31,18 +32,24 @@ class _Attempt:
 
 
 class Endpoint:
-    def __init__(self, resource: str, planner: Planner) -> None:
+    def __init__(self, resource: str, planner: Planner, on_hang_up: Callable[[], None]) -> None:
         config = planner.view.config
         self._resource = resource
         self._kubelet_socket = config.kubelet_socket
         self._path = config.socket_folder / socket_name(resource)
-        self._service = Service(resource, planner)
+        self._service = Service(resource, planner, on_hang_up)
         self._server: SocketServer | None = None
         self._attempt: _Attempt | None = None
 
     @property
     def watched(self) -> bool:
         return self._service.streams_open > 0
+
+    @property
+    def settled(self) -> bool:
+        """Whether nothing is due until a socket changes or the kubelet hangs up."""
+        registered = self._kubelet_socket is None or bool(self._attempt and not self._attempt.failure)
+        return registered and self.watched and bool(self._server and self._server.in_place())
 
     def open(self) -> None:
         # The old stream must end first: a kubelet refuses a plugin that is still connected.

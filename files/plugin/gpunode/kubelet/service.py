@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 from collections.abc import Iterator
-from typing import Optional
+from typing import Callable, Optional
 
 import grpc
 
@@ -27,7 +27,8 @@ _Entry = tuple[str, bool, Optional[int]]
 class Service:
     """Answers from the planner's view, never from NVML, and counts its ListAndWatch streams."""
 
-    def __init__(self, resource: str, planner: Planner) -> None:
+    def __init__(self, resource: str, planner: Planner, on_hang_up: Callable[[], None]) -> None:
+        self._on_hang_up = on_hang_up
         self._resource = resource
         self._planner = planner
         self._chooser: tuple[View, Chooser] | None = None
@@ -94,6 +95,7 @@ class Service:
             self.streams_ended += 1
         with self._planner.changed:
             self._planner.changed.notify_all()
+        self._on_hang_up()
 
     def _prefer(
         self, request: api.PreferredAllocationRequest, context: grpc.ServicerContext
