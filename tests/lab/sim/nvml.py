@@ -28,10 +28,12 @@ def symbols(name: str) -> set[str]:
     return found
 
 
-def build(folder: Path, version: str = DRIVER_VERSION, without: Iterable[str] = ()) -> Path:
+def build(
+    folder: Path, version: str = DRIVER_VERSION, without: Iterable[str] = (), flags: Iterable[str] = ()
+) -> Path:
     """Write libnvidia-ml.so.<version> and its link libnvidia-ml.so.1, and return the former.
 
-    It lacks the functions in `without`, as the library of an older driver does.
+    It lacks the functions in `without`, as the library of an older driver does. `flags` go to gcc.
     """
     exported = _functions().difference(*map(symbols, without))
     with tempfile.NamedTemporaryFile("w") as script:
@@ -50,6 +52,7 @@ def build(folder: Path, version: str = DRIVER_VERSION, without: Iterable[str] = 
             f"-Wl,--version-script={script.name}",
             SOURCES / "state.c",
             *_SOURCES,
+            *flags,
         )
 
 
