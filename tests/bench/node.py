@@ -1,5 +1,6 @@
 """Real plugin processes, each between the simulated NVML and a fake kubelet of its own."""
 
+import re
 import subprocess
 import sys
 import sysconfig
@@ -55,7 +56,7 @@ class Plugin:
 class Bench:
     def __init__(self, folder: Path, peer: Sequence[str], labeller: Sequence[str]) -> None:
         self.folder, self.peer, self.labeller = folder, peer, labeller
-        self._library = nvml.build(folder)
+        self._library = _library(folder)
         self._launcher = _release(folder / "release")
 
     def machine(self, name: str, *, replicas: int = 1, strategy: str = "envvar") -> Machine:
@@ -147,6 +148,15 @@ def _process(
             raise BenchError(f"{cause}\n{name}'s log ends:\n{(home / 'log').read_text()[-1500:]}") from error
         finally:
             process.kill()
+
+
+def _library(folder: Path) -> Path:
+    source = Path(__file__).with_name("quick_topology.c")
+    names = re.findall(r"^#undef (\w+)", source.read_text(), re.MULTILINE)
+    return nvml.build(
+        folder,
+        flags=["-O2", "-Wno-format-truncation", str(source), *(f"-D{name}=slow_{name}" for name in names)],
+    )
 
 
 def _release(folder: Path) -> Path:
