@@ -9,7 +9,6 @@ from pathlib import Path
 from .core.devices import Device
 from .core.errors import GpunodeError
 from .core.files import version_of
-from .core.mig import store
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +22,8 @@ class LayoutWatch:
     def cut(self) -> frozenset[str]:
         """The PCI addresses of the GPUs that the stored MIG layout has MIG on for."""
         if (version := version_of(self._path)) != self._version:
+            from .core.mig import store  # Most nodes have no layout, and start sooner without this.
+
             self._version = version
             try:
                 self._cut = frozenset(it.pci_address for it in store.load(self._path) if it.wish.enabled)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -74,6 +73,8 @@ def _add_cdi(response: api.ContainerAllocateResponse, names: Sequence[str], conf
     if "cdi-cri" in config.list_strategies:
         response.cdi_devices.extend(api.CDIDevice(name=name) for name in names)
     if "cdi-annotations" in config.list_strategies:
+        import uuid  # Seldom needed, and slow to import.
+
         # A key of its own, because the kubelet keeps one value per key over all of a container's resources.
         key = f"{config.cdi_annotation_prefix}nvidia-device-plugin_{uuid.uuid4()}"
         response.annotations[key] = ",".join(names)
