@@ -40,8 +40,8 @@ lint: setup
 unit: setup
 	pytest -q --numprocesses 4  # More than the cores, as many tests wait for a process.
 
-bench: setup ## Start-up time, memory, idle CPU and RPC latency of the plugin; no root, no lab
-	@PYTHONPATH=tests python -m bench
+bench: setup ## The plugin's speed and size, beside PEER and its LABELLER if named; no root, no lab
+	@PYTHONPATH=tests python -m bench --peer='$(PEER)' --labeller='$(LABELLER)' $(PARTS)
 
 .PHONY: bench-fleet
 bench-fleet: setup ## Label and verify 100 and 1,000 nodes, or SIZES, on a private API server (root)
