@@ -62,14 +62,16 @@ def resolve(folders: Iterable[Path] = DEFAULT, load: Callable[[Path], Spec] = lo
             name = f"{spec['kind']}={device['name']}"
             definitions.setdefault(name, []).append(Resolved(path, spec, device))
     for name, candidates in definitions.items():
+        if len(candidates) == 1:
+            found.devices[name] = candidates[0]
+            continue
         paths = [candidate.path for candidate in candidates]
         parents = [path.parent for path in paths]
         if rivals := [path for path in paths if parents.count(path.parent) > 1]:
             found.conflicts[name] = rivals
             continue
         found.devices[name] = candidates[-1]
-        if paths[:-1]:
-            found.overridden[name] = paths[:-1]
+        found.overridden[name] = paths[:-1]
     return found
 
 

@@ -95,11 +95,13 @@ def _check_not_withheld(name: str, unit: Unit, registry: Registry, withheld: Wit
     fix = "Name another GPU."
     if unit.gpu in withheld.probed and withheld.probed[unit.gpu].model in DISPLAY_ONLY:
         raise DeniedError(f"{name} is denied: it is a display adapter, and always excluded. {fix}")
-    known = identity.aliases(registry, withheld.probed)
     states = {
         **dict.fromkeys(withheld.excluded, "excluded"),
         **dict.fromkeys(withheld.quarantined, "quarantined"),
     }
+    if not states:
+        return
+    known = identity.aliases(registry, withheld.probed)
     if certain := known[unit.gpu].intersection(states):
         raise DeniedError(f"{name} is denied: its GPU is {states[min(certain)]} on this node. {fix}")
     for selector, state in states.items():
