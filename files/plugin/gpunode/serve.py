@@ -10,7 +10,7 @@ from collections.abc import Iterator, Set
 from pathlib import Path
 from typing import Callable
 
-from . import systemd
+from . import signals, systemd
 from .config_watch import ConfigWatch
 from .core.config.model import Config
 from .core.errors import GpunodeError
@@ -29,7 +29,7 @@ def serve(load: Callable[[], Config]) -> None:
     watch = ConfigWatch(load)
     claim_folder(watch.first.socket_folder)
     follower = Follower(watch, alarm.ring)
-    stop_signals = _catch_signals(alarm, follower)
+    stop_signals = signals.catch(alarm.ring, follower.reload)
     follower.take_first_look()
     planner, monitor = follower.planner, follower.monitor
     if address := planner.view.config.metrics_address:
@@ -103,17 +103,3 @@ def _concerns(view: View) -> Iterator[str]:
     if view.config_error:
         yield f"Keeping the last good config. {view.config_error}"
     yield from view.problems
-
-
-def _catch_signals(alarm: Alarm, follower: Follower) -> list[signal.Signals]:
-    """A list that fills as stop signals arrive."""
-    received: list[signal.Signals] = []
-
-    def stop(number: int, frame: object) -> None:
-        received.append(signal.Signals(number))
-        alarm.ring()
-
-    for each in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):
-        signal.signal(each, stop)
-    signal.signal(signal.SIGHUP, lambda number, frame: follower.reload())
-    return received

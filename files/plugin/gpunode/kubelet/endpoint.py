@@ -14,7 +14,7 @@ from ..core.resources import socket_name
 from ..planner import Planner
 from . import deviceplugin_pb2 as api
 from .service import OPTIONS, Service
-from .sockets import SocketServer, address, identity
+from .sockets import SocketServer, dial, identity
 
 _REGISTER_TIMEOUT_SECONDS = 5
 _RETRY_SECONDS = 1
@@ -102,9 +102,7 @@ class Endpoint:
         request = api.RegisterRequest(
             version="v1beta1", endpoint=self._path.name, resource_name=self._resource, options=OPTIONS
         )
-        # A pool of its own, so that the channel does not inherit an earlier one's back-off.
-        options = [("grpc.default_authority", "localhost"), ("grpc.use_local_subchannel_pool", 1)]
-        with grpc.insecure_channel(address(kubelet_socket), options) as channel:
+        with dial(kubelet_socket) as channel:
             register = channel.unary_unary(
                 "/v1beta1.Registration/Register", api.RegisterRequest.SerializeToString, api.Empty.FromString
             )

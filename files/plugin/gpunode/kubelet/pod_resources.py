@@ -11,17 +11,10 @@ import grpc
 
 from ..core.errors import GpunodeError
 from . import podresources_pb2 as api
-from .sockets import address
+from .sockets import dial
 
 _VENDOR = "nvidia.com/"
 _RETRY_SECONDS = (0.02, 0.05, 0.1, 0.2)
-_CHANNEL_OPTIONS = (
-    ("grpc.default_authority", "localhost"),
-    # A pool of its own, so that the channel does not inherit an earlier one's back-off.
-    ("grpc.use_local_subchannel_pool", 1),
-    # The answer has every pod's CPUs, memory and devices, and can pass gRPC's default of 4 MiB.
-    ("grpc.max_receive_message_length", 64 * 2**20),
-)
 
 
 class PodResourcesError(GpunodeError):
@@ -59,7 +52,7 @@ def list_holdings(socket: Path, timeout: float = 1) -> list[Holding]:
 def _list(socket: Path, timeout: float) -> api.ListPodResourcesResponse:
     deadline = time.monotonic() + timeout
     pauses = iter(_RETRY_SECONDS)
-    with grpc.insecure_channel(address(socket), _CHANNEL_OPTIONS) as channel:
+    with dial(socket) as channel:
         call: grpc.UnaryUnaryMultiCallable[api.ListPodResourcesRequest, api.ListPodResourcesResponse]
         call = channel.unary_unary(
             "/v1.PodResourcesLister/List",

@@ -16,9 +16,20 @@ from ..core.errors import GpunodeError
 from ..core.resources import LONGEST_SOCKET_PATH
 
 _WORKERS = 16  # Each open stream holds one.
+_CHANNEL_OPTIONS = (
+    ("grpc.default_authority", "localhost"),
+    # A pool of its own, so that the channel does not inherit an earlier one's back-off.
+    ("grpc.use_local_subchannel_pool", 1),
+    # The list of pod resources has every pod's CPUs, memory and devices, and can pass the default of 4 MiB.
+    ("grpc.max_receive_message_length", 64 * 2**20),
+)
 
 
-def address(path: Path) -> str:
+def dial(path: Path) -> grpc.Channel:
+    return grpc.insecure_channel(_address(path), _CHANNEL_OPTIONS)
+
+
+def _address(path: Path) -> str:
     return f"unix:{quote(str(path))}"
 
 
@@ -62,7 +73,7 @@ class SocketServer:
         private = path.with_name(f".{os.urandom(4).hex()}.tmp")
         try:
             path.parent.mkdir(mode=0o750, parents=True, exist_ok=True)
-            self._server.add_insecure_port(address(private))
+            self._server.add_insecure_port(_address(private))
         except (OSError, RuntimeError) as error:
             raise GpunodeError(
                 f"Cannot create a socket in {path.parent}. Run as root, with that folder writable."

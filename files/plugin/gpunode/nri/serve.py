@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import logging
-import signal
 import time
 from pathlib import Path
 from typing import IO
 
-from .. import systemd
+from .. import signals, systemd
 from ..core.files import version_of
 from ..core.nri import status
 from ..core.nri.status import Status
@@ -27,7 +26,7 @@ _REWRITE_SECONDS = 2
 
 def serve(settings: Settings) -> None:
     """Stay connected to the runtime until a signal says to stop."""
-    stop_signals = _catch_signals()
+    stop_signals = signals.catch()  # The call in hand is answered first.
     service, reporter = Service(settings), _Reporter(settings.status_file)
     watchdog = systemd.Watchdog(lambda: True)
     problem, pause = f"Connecting to {settings.socket}.", _RETRY_SECONDS
@@ -60,15 +59,6 @@ def _problem(error: Exception, socket: Path) -> str:
         return str(error)
     fix = "Run as root." if isinstance(error, PermissionError) else "Check that the runtime runs with NRI on."
     return f"Waiting for {socket}: {error.strerror or error}. {fix}"
-
-
-def _catch_signals() -> list[signal.Signals]:
-    """A list that fills as stop signals arrive. The call in hand is answered first."""
-    received: list[signal.Signals] = []
-    for each in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):
-        signal.signal(each, lambda number, frame: received.append(signal.Signals(number)))
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # There is nothing to reload.
-    return received
 
 
 class _Reporter:
