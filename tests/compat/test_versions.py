@@ -21,6 +21,15 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.node import release
 
 release.unpack(Path(sys.argv[1]), "it", {name: release.sha256(Path(name)) for name in sys.argv[2:]})
 """
+_SPAWN = """
+import gpunode.kubelet.endpoint
+import concurrent.futures, grpc, subprocess
+
+server = grpc.server(concurrent.futures.ThreadPoolExecutor(1))
+server.add_insecure_port("unix:socket")
+server.start()
+print({subprocess.run("true").returncode for _ in range(100)})
+"""
 _IMPORT = "import importlib, sys; [importlib.import_module(name) for name in sys.argv[1:]]"
 
 nodes = pytest.mark.parametrize("node", [OLDEST_NODE, NEWEST], ids=lambda it: it.python)
@@ -80,6 +89,10 @@ def test_a_release_unpacks_and_serves_a_kubelet(node, boot, kubelet, places, fol
         finally:
             process.terminate()
     assert process.returncode == 0
+
+
+def test_a_plugin_that_serves_can_start_programs_under_python_3_9(tmp_path):
+    assert run([OLDEST_NODE.bin / "python", "-c", _SPAWN], cwd=tmp_path) == "{0}\n"
 
 
 @pytest.mark.parametrize(
