@@ -7,6 +7,7 @@ import __future__
 
 import dataclasses
 import importlib
+import os
 import re
 import sys
 from importlib.machinery import FileFinder, SourceFileLoader
@@ -72,6 +73,8 @@ def pytest_collection_finish():
             module.zip = _zip
 
 
+# subprocess forks under 3.9, and the fake kubelet's gRPC would start its threads again in each child.
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 sys.path_hooks.insert(0, _lab_finder)
 # Some fixtures use the controller's planners. test_versions.py imports all node code with no such help.
 sys.modules["tomllib"] = tomli

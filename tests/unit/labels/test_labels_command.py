@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from gpunode.core.files import read_text
+from gpunode.core.files import read_text, write_atomically
 from lab.sim import hardware
 from lab.wait import wait_until
 
@@ -88,7 +88,7 @@ def test_it_follows_the_gpus_and_the_config_until_it_is_stopped(boot, start, tmp
     wait_for(file, "gpu.count", "8")
     config.write_text(SHARED)
     wait_for(file, "gpu.replicas", "4")
-    config.write_text("sharnig: {}\n")
+    write_atomically(config, "sharnig: {}\n")  # An empty file, read meanwhile, would be the last good config.
     assert any("sharnig" in line for line in process.stderr)
     hardware.lose_gpu(machine.state, 3)
     wait_for(file, "gpu.count", "7")

@@ -143,7 +143,7 @@ class FakeRuntime:
 
     def _read(self, connection):
         data, frames = b"", 0
-        while len(data) < 10 or len(data) < 10 + int.from_bytes(data[:4]):
+        while len(data) < 10 or len(data) < 10 + int.from_bytes(data[:4], "big"):
             found, length = struct.unpack(">II", self._exactly(8))
             data, frames = data + self._exactly(length), frames + 1
             assert found == connection

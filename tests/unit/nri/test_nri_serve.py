@@ -82,7 +82,7 @@ def test_bad_calls_get_an_error_and_leave_the_connection_up(node):
 def test_starts_over_after_an_oversized_frame_or_a_refused_registration(node):
     runtime = node.start().runtime
 
-    runtime.link.sendall((1).to_bytes(4) + (5 << 20).to_bytes(4))
+    runtime.link.sendall((1).to_bytes(4, "big") + (5 << 20).to_bytes(4, "big"))
     assert runtime.link.recv(1) == b""
     node.status(lambda found: "oversized frame" in found.problem)
     runtime.accept()

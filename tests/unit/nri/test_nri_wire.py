@@ -109,9 +109,9 @@ def test_fuzzed_calls_are_all_answered_and_none_by_an_internal_error(tmp_path, c
 @pytest.mark.parametrize(
     "data",
     [
-        (1).to_bytes(4) + (LIMIT + 11).to_bytes(4),
-        (9).to_bytes(4) + b"\xff" * 4,
-        (2).to_bytes(4) + LIMIT.to_bytes(4) + (LIMIT + 1).to_bytes(4) + bytes(6),
+        (1).to_bytes(4, "big") + (LIMIT + 11).to_bytes(4, "big"),
+        (9).to_bytes(4, "big") + b"\xff" * 4,
+        (2).to_bytes(4, "big") + LIMIT.to_bytes(4, "big") + (LIMIT + 1).to_bytes(4, "big") + bytes(6),
     ],
 )
 def test_an_oversized_length_is_refused_from_its_header_alone(data):

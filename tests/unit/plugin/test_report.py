@@ -60,7 +60,7 @@ print(report.read(state))
 report.Publisher(state).publish(view.View(view.Config(), problems=(str(len(sys.argv)),)))
 print(report.read(state)["problems"], flush=True)
 if len(sys.argv) == 2:
-    os.execv(sys.executable, [*sys.orig_argv, "again"])
+    os.execv(sys.executable, [*pathlib.Path("/proc/self/cmdline").read_text().split(chr(0))[:-1], "again"])
 """
 
     output = subprocess.check_output([sys.executable, "-c", script, state], text=True)
