@@ -30,6 +30,16 @@ class _Deferred(ModuleType):
             del sys.modules[self.__name__]
 
 
+def pause_collector() -> None:
+    """What a start makes is mostly modules. They are never garbage, so collecting them is wasted."""
+    gc.disable()
+
+
+def resume_collector() -> None:
+    gc.freeze()
+    gc.enable()
+
+
 @contextmanager
 def lean_imports() -> Iterator[None]:
     """Import gRPC inside this, before any thread starts."""
@@ -39,12 +49,8 @@ def lean_imports() -> Iterator[None]:
     deferred = [_Deferred(name) for name in _SELDOM_USED]
     for module in deferred:
         sys.modules.setdefault(module.__name__, module)
-    # Modules are never garbage, so collecting them is wasted, now and later.
-    gc.disable()
     try:
         yield
     finally:
-        gc.freeze()
-        gc.enable()
         for module in deferred:
             module.withdraw()

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Set
 from pathlib import Path
 from typing import Callable
 
-from . import signals, systemd
+from . import footprint, signals, systemd
 from .config_watch import ConfigWatch
 from .core.config.model import Config
 from .core.errors import GpunodeError
@@ -31,6 +31,7 @@ def serve(load: Callable[[], Config]) -> None:
     follower = Follower(watch, alarm.ring)
     stop_signals = signals.catch(alarm.ring, follower.reload)
     follower.take_first_look()
+    footprint.resume_collector()
     planner, monitor = follower.planner, follower.monitor
     if address := planner.view.config.metrics_address:
         from . import metrics  # Here, because it would cost every plugin several MiB.

@@ -7,7 +7,7 @@ import os
 
 from ..core.config import options
 from ..core.config.load import load
-from ..footprint import lean_imports
+from ..footprint import lean_imports, pause_collector
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -15,6 +15,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    pause_collector()  # Until the first look at the GPUs.
     with lean_imports():
         from ..serve import serve
     serve(lambda: load(arguments, os.environ))

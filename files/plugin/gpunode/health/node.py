@@ -113,15 +113,15 @@ class Node:
 
     def _start(self, report: Started, now: float) -> None:
         self._started, self.stopped = report, None
-        self._latest, self._answered, self._linked = dict.fromkeys(range(report.count)), {}, set()
+        self._latest, self._answered, self._linked = dict.fromkeys(range(report.gpu_count)), {}, set()
         self._host = replace(
             self._host, driver_version=report.driver_version, driver_instance=report.driver_instance
         )
         self._ledger.note_host(self._host, now)
 
     def _fall_silent(self, report: Silence, now: float) -> None:
-        self._latest[report.index] = report
-        uuid = self._answered.get(report.index)
+        self._latest[report.gpu_index] = report
+        uuid = self._answered.get(report.gpu_index)
         if uuid and report.its_own_fault and uuid not in self.readings():
             self._ledger.note_silence(uuid, _silent(report.reason), lost=report.lost, now=now)
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Callable, Union
+from typing import Callable, NamedTuple, Union
 
 from ..core.errors import GpunodeError
 from ..core.inventory import Gpu, Link, Telemetry
@@ -11,23 +10,20 @@ from ..core.nvml.events import Xid
 from ..core.nvml.vitals import Vitals
 
 
-@dataclass(frozen=True)
-class Started:
+class Started(NamedTuple):
     driver_version: str
     cuda_version: str | None
     driver_instance: int | None
-    count: int
+    gpu_count: int
 
 
-@dataclass(frozen=True)
-class Stopped:
+class Stopped(NamedTuple):
     error: GpunodeError | None  # None if NVML was closed on purpose.
     unloaded: bool = False
     needs_restart: bool = False
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(NamedTuple):
     gpu: Gpu
     vitals: Vitals
     xids: tuple[Xid, ...] = ()  # Those that came just before it was taken.
@@ -35,24 +31,21 @@ class Reading:
     deafness: str | None = None  # Why its XIDs are not received.
 
 
-@dataclass(frozen=True)
-class LoneXid:
+class LoneXid(NamedTuple):
     """An XID of a GPU that gave no reading in time."""
 
     gpu: Gpu
     xid: Xid
 
 
-@dataclass(frozen=True)
-class Silence:
-    index: int
+class Silence(NamedTuple):
+    gpu_index: int
     reason: str
     lost: bool = False
     its_own_fault: bool = True  # Not so when the whole driver has gone.
 
 
-@dataclass(frozen=True)
-class Links:
+class Links(NamedTuple):
     gpus: tuple[Gpu, ...]
     links: tuple[Link, ...]
 

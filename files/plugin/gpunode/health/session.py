@@ -128,7 +128,7 @@ class Session:
     def _follow(self, nvml: Any) -> Stopped:
         started = Started(*read_versions(nvml), host.driver_instance(), nvml.nvmlDeviceGetCount())
         self._post(started, True)
-        count = started.count
+        count = started.gpu_count
         while not self._closed:
             stuck = {each.index for each in self._retired if each.thread.is_alive()}
             for index in set(range(count)) - self._watchers.keys() - stuck:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import threading
 import time
-from dataclasses import replace
 from typing import Any
 
 from ..core.inventory import Gpu
@@ -106,7 +105,7 @@ class Watcher:
         with self._xids_taken:
             due = [xid for xid in due if xid in self._xids]
             self._xids = [xid for xid in self._xids if xid not in due]
-            self._send(replace(reading, xids=tuple(due)) if due else reading, news)
+            self._send(reading._replace(xids=tuple(due)) if due else reading, news)
             self._xids_taken.notify_all()
 
     def _driver_answers(self) -> bool:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Callable
+from typing import Callable, NamedTuple
 
 import grpc
 
@@ -21,8 +20,7 @@ _RETRY_SECONDS = 1
 _FIRST_STREAM_SECONDS = 30
 
 
-@dataclass(frozen=True)
-class _Attempt:
+class _Attempt(NamedTuple):
     """A Register call: to which kubelet socket, when, and how it went."""
 
     kubelet: tuple[int, int]

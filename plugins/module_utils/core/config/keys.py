@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
-
 from .document import FileError, Node, repeated_key
 from .options import OPTIONS
 from .values import shown
@@ -105,6 +103,8 @@ def _homes(written: str) -> str:
 
 
 def _nearest(written: str, keys: list[str]) -> str | None:
+    import difflib  # Only a mistake needs it.
+
     proper = {key.lower(): key for key in keys}
     close = difflib.get_close_matches(written[:80].lower(), proper, n=1, cutoff=0.65)
     return proper[close[0]] if close else None
