@@ -40,7 +40,7 @@ class ActionModule(ControllerAction):
     def _converge(self, arguments: dict[str, Any], wanted: Accepts, guard: bool) -> Result:
         require("tomlkit")
         from ..plugin_utils.containerd.remote import diffs
-        from ..plugin_utils.toolkit_config import plan, same_settings
+        from ..plugin_utils.toolkit_config import is_admins, plan, same_settings
 
         bundled = supply.Packages(self)
         arguments = {**arguments, **bundled.arguments}
@@ -58,7 +58,7 @@ class ActionModule(ControllerAction):
             )
             # The package has written the file again, without the admin's comments.
             left = unpack(done["text"])
-            if not (before and left and same_settings(left, text)):
+            if not (is_admins(before, wanted, runtimes) and left and same_settings(left, text)):
                 text, record = plan(left, record, wanted, runtimes)
             if text != left:
                 repair = pack([left, text, asdict(record)])

@@ -66,6 +66,11 @@ def restore(text: str, record: Record) -> str:
     return _BOM * text.startswith(_BOM) + document.text
 
 
+def is_admins(text: str | None, wanted: Accepts, runtimes: Sequence[str]) -> bool:
+    """Whether a text is more than what we write ahead of the package, which a killed run leaves behind."""
+    return bool(text) and text != plan(None, Record(), wanted, runtimes)[0]
+
+
 def same_settings(one: str, other: str) -> bool:
     return dict(leaves((), _load(one).data)) == dict(leaves((), _load(other).data))
 

@@ -20,7 +20,7 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit.settings impor
     hidden_runtimes,
     takes_annotations,
 )
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.toolkit_config import plan, same_settings
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.toolkit_config import is_admins, plan, same_settings
 
 HARDENED, OPTED_OUT = Accepts(variable=False, mounts=True), Accepts(variable=True, mounts=True)
 PREFIXES = "nvidia-container-runtime.modes.cdi.annotation-prefixes"
@@ -152,3 +152,10 @@ def test_the_node_reads_the_annotation_prefixes(tmp_path, value, takes):
     assert takes_annotations(path)
     path.write_text("# annotation-prefixes = []" + NO_ANNOTATIONS.replace("[]", value))
     assert takes_annotations(path) == takes
+
+
+def test_the_file_of_a_killed_run_is_not_taken_for_the_admins():
+    ours, _ = plan(None, Record(), HARDENED, ["/opt/runc"])
+    assert not is_admins(ours, HARDENED, ["/opt/runc"])
+    assert not is_admins(None, HARDENED, [])
+    assert is_admins(f"# Mine.\n{ours}", HARDENED, ["/opt/runc"])
