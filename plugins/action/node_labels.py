@@ -45,8 +45,10 @@ class ActionModule(ControllerAction):
         )
         worth_waiting = facts["gpu_node"] and not self._task.check_mode
         patience = params["timeout"] if worth_waiting else 0
+        # No resourceVersion guards NFD's file, so it is not planned from a list that may be minutes old.
+        shared = None if through_nfd else rounds.join(self)
         try:
-            node = host.find_node(self, cluster, params["node"], patience, rounds.join(self))
+            node = host.find_node(self, cluster, params["node"], patience, shared)
         except (lookup.NodeNotFoundError, UnavailableError) as error:
             if isinstance(error, lookup.NodeNotFoundError) and not facts["gpu_node"]:
                 return on_node()

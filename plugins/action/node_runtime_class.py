@@ -77,7 +77,7 @@ class ActionModule(ControllerAction):
     @contextmanager
     def _turn(self, cluster: Cluster) -> Iterator[tuple[RuntimeClass, dict[str, Any]]]:
         """The hosts of a play take turns, so that a dry run predicts what the real one does."""
-        task, subject = self._task, (cluster.server, self._name)
+        task, subject = self._task, (cluster.identity, self._name)
         with (
             memory.entry("dry run", task.get_play()._uuid, task.check_mode, *subject) as pretended,
             memory.entry("listed", task._uuid, *subject) as seen,

@@ -163,7 +163,7 @@ def test_daemon_sets_follow_their_nodes_and_settled_hosts_list_no_nodes(server):
 @pytest.mark.slow
 def test_a_list_outlives_its_snapshot(server):
     hosts = register(server, 3)
-    nodes = Cluster(str(server.kubeconfig), None).items(NODES, page=1)
+    nodes = Cluster(str(server.kubeconfig), None).items(NODES, first_page=1)
     first, token = next(nodes), server.call("GET", f"{NODES}?limit=1")["metadata"]["continue"]
 
     def expired():

@@ -13,6 +13,7 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from ...module_utils.core.errors import GpunodeError
+from . import memory
 from .transport import Kubeconfig, Transport
 from .transport import UnavailableError as UnavailableError
 
@@ -118,13 +119,13 @@ class Cluster:
         found = self._page(kind, {"limit": 1})
         return len(found["items"] or ()) + int(found.get("metadata", {}).get("remainingItemCount") or 0)
 
-    def items(self, kind: str, page: int = _PAGE, **selectors: str) -> Iterator[Object]:
-        query: Object = {**selectors, "limit": page}
+    def items(self, kind: str, first_page: int = _PAGE, **selectors: str) -> Iterator[Object]:
+        query: Object = {**selectors, "limit": first_page}
         while found := self._page(kind, query):
             yield from found["items"] or ()
             if not (token := found.get("metadata", {}).get("continue")):
                 return
-            query["continue"] = token
+            query.update({"continue": token, "limit": _PAGE})
 
     def create(self, kind: str, body: Object, *, dry_run: bool) -> None:
         self._request("POST", "create", kind, body=body, query=_dry(dry_run))
@@ -209,11 +210,18 @@ class Cluster:
             asked = response.headers.get("Retry-After", "")
             # The forks were turned away together, and should not come back together.
             pause = (int(asked) if asked.isdecimal() else 1) + random.uniform(0.1, 0.5)
-            if pause > left:
+            if self._gives_up(pause > left):
                 break
             time.sleep(pause)
             left -= pause
         return response
+
+    def _gives_up(self, exhausted: bool) -> bool:
+        """Soon after another host has, too. Hosts that take turns would else wait one after the other."""
+        with memory.entry("throttled", self.identity) as shared:
+            if exhausted:
+                shared["until"] = time.monotonic() + _MOST_THROTTLED_SECONDS
+            return bool(time.monotonic() < shared.get("until", 0))
 
     def _refusal(self, response: Any, right: str) -> GpunodeError:
         problem = f"The API server {self.server} answered {response.status} {response.reason}."

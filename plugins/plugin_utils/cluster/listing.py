@@ -6,7 +6,7 @@ It is kept in a database in the run's own folder, so that each host's process lo
 from __future__ import annotations
 
 import json
-import sqlite3
+import sys
 from collections.abc import Callable, Collection
 from contextlib import closing, suppress
 from pathlib import Path
@@ -17,6 +17,10 @@ from ...module_utils.core.errors import GpunodeError
 from . import memory, rounds
 from .api import NODES, Cluster, Node
 from .lookup import Nodes
+
+# A Python can be built without it. Each host then reads its own node.
+with suppress(ImportError):
+    import sqlite3
 
 # In a cluster with more nodes than this for each host of the batch, single reads cost the server less.
 _MOST_NODES_PER_HOST = 10
@@ -30,7 +34,7 @@ _SCHEMA = """
 
 def search(shared: rounds.Round | None, cluster: Cluster, find: Callable[[Nodes], Node]) -> Node | None:
     """None where the round has no listing or it lacks the node, and the server has to be asked."""
-    if shared is None:
+    if shared is None or not sys.modules.get("sqlite3"):
         return None
     path = Path(constants.DEFAULT_LOCAL_TMP, f"gpunode-{cluster.identity}.nodes")
     with suppress(GpunodeError, OSError, sqlite3.Error):

@@ -143,7 +143,7 @@ class RuntimeClass:
             return (node["metadata"]["name"] for node in nodes)
 
         if not self.dry_run:
-            return names(page=_MOST_NAMED + 1)
+            return names(first_page=_MOST_NAMED + 1)
         # A dry run takes no label off, so each host would read past those of all the hosts before it.
         if "labelled" not in self.seen:
             self.seen["labelled"] = list(names())

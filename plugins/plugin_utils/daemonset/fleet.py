@@ -49,8 +49,9 @@ class Fleet:
         return {objects.key_of(it): objects.variant_of(it) for it in found}
 
     def members(self, key: str) -> Iterator[str]:
-        """The nodes with this key, paused or not. In small pages, as the first few settle most questions."""
-        nodes = self.cluster.items(NODES, page=10, labelSelector=f"{KEY_LABEL} in ({key},{PAUSED}{key})")
+        """The nodes with this key, paused or not. A small page first, as a few settle most questions."""
+        selector = f"{KEY_LABEL} in ({key},{PAUSED}{key})"
+        nodes = self.cluster.items(NODES, first_page=10, labelSelector=selector)
         return (node["metadata"]["name"] for node in nodes)
 
     def put(self, key: str, variant: Variant) -> None:

@@ -1,6 +1,7 @@
 """Throttling, expired lists and conflicts, from a script of answers."""
 
 import json
+import uuid
 from types import SimpleNamespace
 
 import pytest
@@ -11,9 +12,8 @@ COUNT = "nvidia.com/gpu.count"
 
 
 class Script:
-    server = "script"
-
     def __init__(self):
+        self.server, self.now = str(uuid.uuid4()), 0
         self.answers, self.requests, self.pauses = [], [], []
         self.cluster = api.Cluster(self, None)
 
@@ -39,7 +39,9 @@ def page(name, token=""):
 def script(monkeypatch):
     monkeypatch.setattr(api, "Transport", lambda script, *_: script)
     script = Script()
-    monkeypatch.setattr(api, "time", SimpleNamespace(sleep=script.pauses.append))
+    monkeypatch.setattr(
+        api, "time", SimpleNamespace(sleep=script.pauses.append, monotonic=lambda: script.now)
+    )
     return script
 
 
@@ -60,6 +62,25 @@ def test_throttling_is_waited_out_for_a_minute_at_most(script, seconds, requests
     with pytest.raises(api.UnavailableError, match="answered 429"):
         script.cluster.node("a")
     assert len(script.requests) == requests
+
+
+def test_after_one_host_has_given_up_the_next_does_not_wait_for_a_while(script):
+    script.answers = [answer(429, Retry_After="3600"), answer(429), answer(429), answer(200, node())]
+    for cluster in (script.cluster, api.Cluster(script, None)):
+        with pytest.raises(api.UnavailableError, match="answered 429"):
+            cluster.node("a")
+    assert script.pauses == []
+    script.now += 61
+    assert script.cluster.node("a").name == "a"
+
+
+def test_only_the_first_page_is_small(script):
+    script.answers = [page("a", "next"), page("b")]
+    assert len(list(script.cluster.items(api.NODES, first_page=10))) == 2
+    assert [target.partition("?")[2] for _, target, _ in script.requests] == [
+        "limit=10",
+        "limit=500&continue=next",
+    ]
 
 
 def test_a_disruption_budget_is_not_taken_for_throttling(script):
