@@ -118,7 +118,7 @@ compat: compat-short ## The same, and the unit tests on each
 	PYTHONPATH=tests "$$($(ENVIRONMENT) oldest-node)/pytest" -q --numprocesses 4 \
 		-o addopts=--import-mode=importlib -p compat.python39
 	"$$($(ENVIRONMENT) oldest)/pytest" -q --numprocesses 4
-	"$$($(ENVIRONMENT) newest)/pytest" -q --numprocesses 4
+	"$$($(ENVIRONMENT) newest)/pytest" -q --numprocesses 4 -k "not generated_files"  # Its protoc is another.
 
 publish-check: setup ## galaxy-importer, antsibull-docs, ansible-builder and actionlint
 	pytest -q tests/publish

@@ -23,6 +23,7 @@ _NEEDS_3_11 = re.compile(
     r"|\S*plugins\.(plugin_utils|action|modules))",
     re.MULTILINE,
 )
+_STARTS_A_STAND_IN = "test_the_binarys_complaint_names_the_real_file"  # That of CRI-O, which needs 3.11.
 _real_dataclass = dataclasses.dataclass
 
 
@@ -64,7 +65,9 @@ def pytest_ignore_collect(collection_path):
 
 
 def pytest_collection_modifyitems(items):
-    items[:] = [item for item in items if "ad_hoc" not in item.fixturenames]
+    items[:] = [
+        item for item in items if "ad_hoc" not in item.fixturenames and item.name != _STARTS_A_STAND_IN
+    ]
 
 
 def pytest_collection_finish():

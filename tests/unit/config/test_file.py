@@ -161,7 +161,7 @@ REFUSALS = [
     (sliced("replicas: 2").replace("gpu", "gpu.shared"), "gpu.shared, which no node has"),
     (BOMB, "runaway aliases"),
     ("flags: &a {plugin: *a}", "recursive"),
-    ("[" * 500_000, "nested more than"),
+    ("[" * 500_000, "nested more than|maximum nesting depth"),
 ]
 
 
