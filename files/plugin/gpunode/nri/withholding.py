@@ -25,6 +25,7 @@ class Withholding:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._in_file: tuple[str, ...] = ()
+        self._text: str | None = None  # The config that was last accepted.
         self._prober = Worker()
         self._probed: dict[str, identity.Probed] = {}
 
@@ -44,11 +45,11 @@ class Withholding:
     def _excluded_in_file(self) -> tuple[str, ...]:
         """As in the device plugin, a file that goes missing or is emptied lifts no exclusion."""
         path = self._settings.config_file
-        if path is not None and _exists(path):
-            text = _settled_text(path)
+        if path is not None and _exists(path) and (text := _settled_text(path)) != self._text:
             config = load.from_text(text, str(path))
             if not config.empty:
                 self._in_file = config.excluded
+            self._text = text
         return self._in_file
 
 
