@@ -103,8 +103,8 @@ def growth(bench: Bench, rng: random.Random) -> Iterator[Row]:
                 _admit_many(plugin, rng, _GROWTH_CALLS // _GROWTH_RESTARTS // 2)
             return usage.resident_mib(plugin.pid), usage.threads(plugin.pid), usage.open_files(plugin.pid)
 
-        # Pools and heaps fill first.
-        before, after = work(_GROWTH_RESTARTS // 10), work(_GROWTH_RESTARTS)
+        # Pools and heaps fill first, which takes about 25,000 calls.
+        before, after = work(_GROWTH_RESTARTS * 3 // 10), work(_GROWTH_RESTARTS)
     yield Row(
         f"Memory growth over {_GROWTH_CALLS:,} calls and {_GROWTH_RESTARTS} kubelet restarts",
         "KiB",
