@@ -9,6 +9,7 @@ import shutil
 import sys
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from ..core.errors import GpunodeError
@@ -113,10 +114,20 @@ def unpack(home: Path, release: str, archives: Mapping[str, str]) -> None:
 
 
 def switch(home: Path, release: str) -> None:
-    """Make a release the current one, keep the one before it, and drop the rest."""
+    """Make a release the current one, keep the one before it and any that runs, and drop the rest."""
     if before := current(home):
         link_atomically(home / "previous", f"releases/{before}")
     link_atomically(home / "current", f"releases/{release}")
     for folder in (home / "releases").iterdir():
-        if folder.name not in (release, current(home, "previous")):
+        if folder.name not in (release, current(home, "previous")) and not _runs(folder):
             shutil.rmtree(folder)
+
+
+def _runs(folder: Path) -> bool:
+    """Whether a plugin has its libraries loaded. It imports some of its code only when that is needed."""
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            ours = b"/gpunode\0" in (process / "cmdline").read_bytes()
+            if ours and bytes(folder.resolve()) + b"/" in (process / "maps").read_bytes():
+                return True
+    return False

@@ -1,4 +1,6 @@
 import io
+import subprocess
+import sys
 import zipfile
 
 import pytest
@@ -33,6 +35,20 @@ def test_two_releases_are_kept(tmp_path, deliver):
         deliver(name, WORKING)
     assert (release.current(tmp_path / "home"), release.current(tmp_path / "home", "previous")) == ("c", "b")
     assert sorted(path.name for path in (tmp_path / "home/releases").iterdir()) == ["b", "c"]
+
+
+def test_a_release_is_kept_for_as_long_as_it_runs(tmp_path, deliver):
+    deliver("a", WORKING)
+    plugin = "import mmap, sys; f = open(sys.argv[1], 'r+b'); m = mmap.mmap(f.fileno(), 0); input('up')"
+    argv = [sys.executable, "-c", plugin, tmp_path / "home/current/bin/gpunode"]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as running:
+        assert running.stdout.read(2) == b"up"
+        for name in "bcd":
+            deliver(name, WORKING)
+        running.communicate(b"\n")
+    assert sorted(path.name for path in (tmp_path / "home/releases").iterdir()) == ["a", "c", "d"]
+    deliver("e", WORKING)
+    assert sorted(path.name for path in (tmp_path / "home/releases").iterdir()) == ["d", "e"]
 
 
 @pytest.mark.parametrize(
