@@ -12,6 +12,7 @@ from . import (
     control_plane,
     daemons,
     debian,
+    delegation,
     guards,
     handles,
     kubernetes,
@@ -67,11 +68,11 @@ def _start() -> None:
     for folder in (cache.FOLDER, RUN):
         guards.require_disk(folder.parent)
     guards.refuse_used_network(network.routes())
-    lab = state.State(CHECKOUT, cgroups.plan(Path("/proc/self/cgroup").read_text()))
     with ThreadPoolExecutor() as pool:
         for build in [pool.submit(debian.containerd_2_layer), pool.submit(kubernetes.binaries)]:
             build.result()
 
+    lab = state.State(CHECKOUT, delegation.claim())
     RUN.mkdir(mode=0o700)
     state.save(lab)
     vendor.publish()
@@ -124,6 +125,7 @@ def _remove() -> None:
         airgap.unplug_controller()
         network.remove_link(BRIDGE)
         _remove_folder(lab.checkout / handles.FOLDER)
+    delegation.release()
     _remove_folder(RUN)
 
 
