@@ -26,7 +26,7 @@ def test_is_ready_before_the_runtime_then_follows_its_restarts_and_stops_cleanly
 
     node.runtime.listen()
     assert node.runtime.accept() == ("10", "gpunode")
-    assert node.runtime.configure() == 0x4 | 0x8 | 0x40 | 0x200 | 0x400
+    assert node.runtime.configure() == 0x2 | 0x4 | 0x8 | 0x40 | 0x200 | 0x400
     assert not node.status(lambda found: found.runtime).connected
     node.runtime.synchronize()
     assert node.status() == status.Status(True, "containerd v2.1.4", False)
@@ -164,6 +164,19 @@ def test_finds_what_was_missed_among_250_pods_in_a_split_list(node):
     assert node.runtime.synchronize(pods[125:], containers[:125]).payload == b""
 
     assert node.status().missed == ["team/p150/main", "team/p3/main", "team/p4/main"]
+
+
+def test_a_container_that_does_not_run_is_not_missed(node):
+    runtime = node.start().runtime
+    pods = {name: pod(name, annotations=ASKS) for name in "abc"}
+    runtime.link.close()
+    created = 1
+    node.connect(pods.values(), [container(pod="a", state=created), container(pod="b"), container(pod="c")])
+    node.status(lambda found: found.missed == ["team/b/main", "team/c/main"])
+    runtime.call("StopPodSandbox", pack((1, pods["b"])))
+    runtime.call("StateChange", pack((1, 2), (2, pods["c"])))
+    runtime.call("PostStartContainer", pack((1, pods["a"]), (2, container(pod="a", state=created))))
+    node.status(lambda found: found.missed == ["team/a/main"])
 
 
 def test_a_missed_container_is_listed_until_it_ends_or_is_made_anew(node):

@@ -76,6 +76,11 @@ class Roster:
         if missed.get(container.name) == container.id:
             del missed[container.name]
 
+    def stopped(self, pod: api.PodSandbox) -> None:
+        """A container that never started, or that a crash ended, has no stop of its own."""
+        if pod.id in self._pods:
+            self._pods[pod.id].missed.clear()
+
     def removed(self, pod: api.PodSandbox) -> None:
         self._pods.pop(pod.id, None)
 

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 _SERVICE = "nri.pkg.api.v1alpha1.Plugin"
 _EVENTS = {
+    2: "StopPodSandbox",
     3: "RemovePodSandbox",
     4: "CreateContainer",
     7: "PostStartContainer",
@@ -108,6 +109,8 @@ class Service:
             parts, self._listed = self._listed, []
             pods = {pod.id: pod for part in parts for pod in part.pods if keys.ours(pod.annotations)}
             containers = [each for part in parts for each in part.containers if each.pod_sandbox_id in pods]
+            # One that is only created may never start, as after a reboot. If it does, it is reviewed then.
+            containers = [each for each in containers if each.state != api.Container.CREATED]
             self._roster.start_over(pods.values())
             self._review([(pods[each.pod_sandbox_id], each) for each in containers])
             self.synchronized = True
@@ -159,6 +162,8 @@ class Service:
             return
         if method == "RemovePodSandbox":
             self._roster.removed(event.pod)
+        elif method == "StopPodSandbox":
+            self._roster.stopped(event.pod)
         elif method in ("StopContainer", "RemoveContainer"):
             self._roster.ended(event.pod, event.container)
         elif method == "PostStartContainer" and keys.ours(event.pod.annotations):
