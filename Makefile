@@ -18,11 +18,12 @@ demo: announce lab-up ## Start the lab, run site.yml and a GPU pod, and leave th
 	ansible-playbook -i .lab/inventory.yml site.yml
 	@PYTHONPATH=tests python -m lab.demo
 
-test: announce system-packages check ## Lint, types, unit tests, and every Molecule scenario (root)
-	@trap '$(LAB) down' EXIT; trap exit INT TERM; $(MAKE) --no-print-directory $(LAB_PARTS)
+test: announce system-packages check ## Lint, types, unit tests, every Molecule scenario, and some faults (root)
+	@trap '$(LAB) down' EXIT; trap exit INT TERM; $(MAKE) --no-print-directory $(PARTS_OF_TEST)
 
-LAB_PARTS = scenarios integration
-test-full: LAB_PARTS += slow
+# With one seed, a run that fails is the change's fault.
+PARTS_OF_TEST = compat-short scenarios integration faults-short SEED=1
+test-full: PARTS_OF_TEST = compat publish-check scenarios integration slow faults-short faults-full
 test-full: export GPUNODE_LAB_MARKS = slow or not slow
 test-full: test ## The same, and the slow variants (root)
 
@@ -69,6 +70,7 @@ slow: lab-up ## Only the slow integration tests (root)
 .PHONY: faults-short faults kill-sweep faults-full
 FAULTS = GPUNODE_FAULTS_SEED=$(or $(SEED),$(GPUNODE_FAULTS_SEED)) pytest -q --capture=no --tb=short tests/faults
 faults-short: lab-up ## Five kills of site.yml, then faults under pods; SEED=n replays a run (root)
+	@$(LAB) only nri21
 	$(FAULTS) -m 'not slow'
 
 faults: lab-up ## Every fault alone and in volleys, under pods; takes SEED too (root)
@@ -78,6 +80,7 @@ kill-sweep: lab-up ## Kill site.yml in each task that changes the node; takes SE
 	$(FAULTS) -k test_kill_sweep
 
 faults-full: lab-up ## Both of these, and the proof that their checks can fail (root)
+	@$(LAB) only nri21
 	$(FAULTS) -m slow
 
 lab-up: system-packages ## Start the lab, and write .lab/inventory.yml and .lab/kubeconfig (root)

@@ -11,21 +11,21 @@ from lab.workloads import advertised, delete_pods
 
 from .audit import Auditor
 from .configs import Reference
-from .injection import FAULTS, QUICK, REBOOT, Target
-from .pods import ALL, KINDS, ONE, PATIENCE, Pods
+from .injection import FAULTS, GPU_FAULTS, QUICK, REBOOT, Target
+from .pods import ALL, ALL_BUT_ONE, KINDS, ONE, PATIENCE, Pods
 from .site import Site
 
 Volley = Sequence[str]
 
 
 def together(random: Random, volleys: int) -> list[Volley]:
-    """Every quick fault once, dealt into so many volleys."""
-    dealt = random.sample(list(QUICK), len(QUICK))
+    """Every quick fault once, dealt into so many volleys. Not the reboot, which would mend the others."""
+    dealt = random.sample([name for name in QUICK if name != REBOOT], len(QUICK) - 1)
     return [[name for name in QUICK if name in dealt[start::volleys]] for start in range(volleys)]
 
 
 def short_plan(seed: int) -> list[Volley]:
-    return together(Random(seed), 2)
+    return [*together(Random(seed), 2), [REBOOT]]
 
 
 def long_plan(seed: int) -> list[Volley]:
@@ -56,6 +56,7 @@ class Chaos:
                     elif not process.alive():
                         raise AssertionError(f"The running job did not survive:\n{job.describe()}")
             delete_pods(self._site.lab)
+            self._require_healthy_gpus_only()
             self._require_service()
         auditor.require_clean()
         holders = sum(auditor.claims[name].exclusive > 0 for name in auditor.seen)
@@ -85,12 +86,18 @@ class Chaos:
         count = len(node.profile.gpus)
         return bool(status and json.loads(status)["connected"] and advertised(lab, node) == (count, count))
 
+    def _require_healthy_gpus_only(self) -> None:
+        """The churn seldom starts a pod while a GPU is out of service, and seldom one that needs the rest."""
+        with FAULTS[self._target.random.choice(GPU_FAULTS)](self._target):
+            self._pods.delete(self._pods.started(ALL_BUT_ONE))
+
     def _require_service(self) -> None:
-        """No GPU has leaked, and an annotation that is allowed brings its GPUs again."""
-        annotated = {self._pods.create(kind).name: kind for kind in KINDS if kind.claim.annotated}
+        """No GPU has leaked, and each kind of pod that may run without one gets what it is entitled to."""
+        kinds = [it for it in KINDS if not it.claim.exclusive and (it.claim.annotated or not it.devices)]
+        others = {self._pods.create(kind).name: kind for kind in kinds}
         self._pods.started(ALL)
         seen = self._auditor.seen
-        wait_until("the annotated pods to run", lambda: all(name in seen for name in annotated), PATIENCE)
-        for name, kind in annotated.items():
+        wait_until("the other pods to run", lambda: all(name in seen for name in others), PATIENCE)
+        for name, kind in others.items():
             if seen[name] != kind.claim.annotated:
                 raise AssertionError(f"After the last fault, {name} opens {sorted(seen[name])}.")

@@ -178,6 +178,7 @@ def _require_refusal(target: Target, reason: str, **changed: object) -> None:
 Fault = Callable[[Target], AbstractContextManager[None]]
 
 REBOOT = "reboot"
+GPU_FAULTS = ("hang NVML", "lose a GPU")
 # Faults that come together are injected in this order, as the first need what the last take away.
 QUICK: dict[str, Fault] = {
     "hang NVML": partial(_break_gpu, gpu_faults.hang),

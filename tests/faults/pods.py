@@ -33,6 +33,7 @@ class Kind:
 ONE = Kind("one", Claim(exclusive=1))
 ALL = Kind("all", Claim(exclusive=4))
 _ALL_IN_ENV = "lab.test/workload-env-all:1"
+ALL_BUT_ONE = Kind("all-but-one", Claim(exclusive=3), image=_ALL_IN_ENV)
 ANNOTATED = Kind("annotated", Claim(annotated=frozenset({1})), TENANT, devices="nvidia.com/gpu=1")
 KINDS = (
     ONE,
