@@ -36,7 +36,7 @@ def git_url(tmp_path):
     return f"git+file://{repository}"
 
 
-@pytest.mark.parametrize("source", [built, git_url])
+@pytest.mark.parametrize("source", [built, pytest.param(git_url, marks=pytest.mark.slow)])
 def test_the_installed_collection_provisions_a_node(lab, pod, tmp_path, source):
     elsewhere = {"cwd": tmp_path, "env": {"ANSIBLE_COLLECTIONS_PATH": str(tmp_path / "installed")}}
     outcome = ansible("ansible-galaxy", "collection", "install", source(tmp_path), **elsewhere)

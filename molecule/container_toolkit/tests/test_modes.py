@@ -85,6 +85,7 @@ def test_cdi_is_turned_on_under_running_pods(lab, play, nodes, veterans):
     veterans[:] = new
 
 
+@pytest.mark.slow
 def test_cdi_is_turned_off_under_running_pods(lab, play, nodes, veterans):
     arrivals = switch(lab, play, nodes[0], **LEGACY)
     new = start(lab, nodes, 1)
@@ -94,6 +95,7 @@ def test_cdi_is_turned_off_under_running_pods(lab, play, nodes, veterans):
         assert len(pod.run("ls /var/run/nvidia-container-devices").split()) == 1
 
 
+@pytest.mark.slow
 def test_after_the_opt_out_the_pods_that_rely_on_it_are_named(lab, play, nodes):
     play.role("container_toolkit", HOSTS, container_toolkit_accept_visible_devices=True)
     takers, bystanders = start(lab, nodes, 0), start(lab, nodes, 0, spec={})

@@ -199,6 +199,7 @@ def test_an_annotated_pod_has_its_gpu_after_a_reboot(nodes, pod):
         assert reached(made, node) == {1}
 
 
+@pytest.mark.slow
 def test_switching_nri_off_removes_the_plugin_and_brings_the_runtime_class(lab, play, nodes, pod):
     kept = [annotated(pod, node, "monitoring", {MAIN: "nvidia.com/gpu=1"}).running() for node in nodes]
     assert (
