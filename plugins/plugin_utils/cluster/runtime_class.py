@@ -73,7 +73,7 @@ class RuntimeClass:
 
     def settle(self, needed: bool, newly: bool) -> Verdict:
         """What follows `mark`. A node that was marked so before the round adds nothing to the question."""
-        question = f"{self.cluster.identity} {needed}"
+        question = str(needed)
         if question in self.settled and not newly:
             return Verdict(*self.settled[question])
         verdict = self._claim(newly) if needed else self._release()
