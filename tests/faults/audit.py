@@ -5,12 +5,13 @@ Each container tries to open every GPU of the machine once a second, and keeps t
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from lab.client import Node
 from lab.pids import Process
 
+from .background import in_background
 from .isolation import Claim, violations
 
 _MARK = "gpunode-faults-probe"
@@ -44,24 +45,15 @@ class Auditor:
         self._barred: dict[int, frozenset[str]] = {}
         self._lock = threading.Lock()
 
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        ended = threading.Event()
-
-        def watch() -> None:
+    def watching(self) -> AbstractContextManager[None]:
+        def watch(ended: threading.Event) -> None:
             try:
                 while not ended.wait(_PERIOD):
                     self.look()
             except Exception as error:
                 self._found.add(f"The auditor itself failed: {error!r}")
 
-        thread = threading.Thread(target=watch)
-        thread.start()
-        try:
-            yield
-        finally:
-            ended.set()
-            thread.join()
+        return in_background(watch)
 
     def bar(self, gpu: int) -> None:
         """The device plugin may give this GPU to no pod that is created from now on."""

@@ -3,8 +3,8 @@
 import itertools
 import threading
 import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from random import Random
 
@@ -13,6 +13,7 @@ from lab.wait import wait_until
 from lab.workloads import IMAGE, Pod
 
 from .audit import Auditor, probe_command
+from .background import in_background
 from .isolation import Claim
 from .site import MONITORING, TENANT, Site
 
@@ -101,13 +102,11 @@ class Pods:
             raise AssertionError(f"{error}\n{pod.describe()}") from error
         return pod
 
-    @contextmanager
-    def churning(self, random: Random, gpus: int) -> Iterator[None]:
+    def churning(self, random: Random, gpus: int) -> AbstractContextManager[None]:
         """Keep up to five pods, which ask for so many GPUs at most, and replace one about every second."""
-        ended = threading.Event()
         live: dict[Pod, Kind] = {}
 
-        def churn() -> None:
+        def churn(ended: threading.Event) -> None:
             while True:
                 for kind in random.sample(KINDS, len(KINDS)):
                     if ended.wait(random.uniform(0.5, 1.2)):
@@ -119,13 +118,7 @@ class Pods:
                             del live[surplus]
                         live[self.create(kind)] = kind
 
-        thread = threading.Thread(target=churn)
-        thread.start()
-        try:
-            yield
-        finally:
-            ended.set()
-            thread.join()
+        return in_background(churn)
 
 
 def _surplus(live: Mapping[Pod, Kind], new: Kind, gpus: int) -> Pod | None:

@@ -8,23 +8,24 @@ from .state import State
 
 _FOLDER = RUN / "control-plane"
 # Sockets in the private working folder. etcd wants their names to look like host and port.
-_CLIENT, _PEER = "unix://client:0", "unix://peer:0"
+ETCD_URL, _PEER = "unix://client:0", "unix://peer:0"
+ETCD_FLAGS = [
+    "--name=lab",
+    "--data-dir=etcd",
+    "--unsafe-no-fsync",
+    f"--listen-client-urls={ETCD_URL}",
+    f"--advertise-client-urls={ETCD_URL}",
+    f"--listen-peer-urls={_PEER}",
+    f"--initial-advertise-peer-urls={_PEER}",
+    f"--initial-cluster=lab={_PEER}",
+]
 _CONTROLLER = [f"--kubeconfig={KUBECONFIG}", "--leader-elect=false", "--secure-port=0"]
 
 API_SERVER = "kube-apiserver"
 DAEMONS = {
-    "etcd": [
-        "--name=lab",
-        "--data-dir=etcd",
-        "--unsafe-no-fsync",
-        f"--listen-client-urls={_CLIENT}",
-        f"--advertise-client-urls={_CLIENT}",
-        f"--listen-peer-urls={_PEER}",
-        f"--initial-advertise-peer-urls={_PEER}",
-        f"--initial-cluster=lab={_PEER}",
-    ],
+    "etcd": ETCD_FLAGS,
     API_SERVER: [
-        f"--etcd-servers={_CLIENT}",
+        f"--etcd-servers={ETCD_URL}",
         f"--bind-address={HOST_ADDRESS}",
         f"--advertise-address={HOST_ADDRESS}",
         f"--secure-port={API_PORT}",

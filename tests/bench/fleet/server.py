@@ -14,6 +14,7 @@ import urllib3
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from lab.control_plane import ETCD_FLAGS, ETCD_URL
 from lab.kubernetes import binaries
 from lab.shell import LabError, last_lines
 from lab.wait import wait_until
@@ -35,19 +36,8 @@ _AUDIT = {
     "omitStages": ["RequestReceived"],
     "rules": [{"level": "Metadata", "users": [USER]}],
 }
-_CLIENT, _PEER = "unix://client:0", "unix://peer:0"
-_ETCD = [
-    "--name=bench",
-    "--data-dir=etcd",
-    "--unsafe-no-fsync",
-    f"--listen-client-urls={_CLIENT}",
-    f"--advertise-client-urls={_CLIENT}",
-    f"--listen-peer-urls={_PEER}",
-    f"--initial-advertise-peer-urls={_PEER}",
-    f"--initial-cluster=bench={_PEER}",
-]
 _API_SERVER = [
-    f"--etcd-servers={_CLIENT}",
+    f"--etcd-servers={ETCD_URL}",
     "--bind-address=127.0.0.1",
     "--advertise-address=127.0.0.1",
     "--endpoint-reconciler-type=none",
@@ -119,7 +109,7 @@ class Server:
 def running(folder: Path, flags: Sequence[str] = ()) -> Iterator[Server]:
     """`folder` is empty and private. `flags` are further ones for the API server."""
     server, programs, log = Server(folder), binaries() / "bin", folder / "server.log"
-    commands = {"etcd": _ETCD, "kube-apiserver": [*_API_SERVER, f"--secure-port={server.port}", *flags]}
+    commands = {"etcd": ETCD_FLAGS, "kube-apiserver": [*_API_SERVER, f"--secure-port={server.port}", *flags]}
     with ExitStack() as stack:
         output, processes = stack.enter_context(log.open("w")), []
         for name, arguments in commands.items():
