@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from .core.config.model import Config
 from .core.imex import imex_remarks
-from .planner import Planner
+from .kubelet.planner import Planner
 from .report import Publisher
 from .view import View
 

@@ -15,7 +15,7 @@ from .core.errors import GpunodeError
 from .core.paths import MIG_LAYOUT
 from .health import quarantine
 from .health.monitor import Monitor
-from .planner import Planner
+from .kubelet.planner import Planner
 
 # A loop ticks while it waits for what cannot wake it. Otherwise it looks only for what inotify misses.
 TICK_SECONDS = 0.5

@@ -16,8 +16,8 @@ from .core.config.model import Config
 from .core.errors import GpunodeError
 from .follower import REST_SECONDS, TICK_SECONDS, Alarm, Follower
 from .kubelet.endpoint import Endpoint
+from .kubelet.planner import Planner
 from .kubelet.sockets import claim_folder
-from .planner import Planner
 from .view import View
 
 log = logging.getLogger(__name__)

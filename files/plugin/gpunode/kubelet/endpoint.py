@@ -10,8 +10,8 @@ import grpc
 
 from ..core.errors import GpunodeError
 from ..core.resources import socket_name
-from ..planner import Planner
 from . import deviceplugin_pb2 as api
+from .planner import Planner
 from .service import OPTIONS, Service
 from .sockets import SocketServer, dial, identity
 

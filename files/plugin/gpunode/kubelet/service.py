@@ -11,10 +11,10 @@ import grpc
 
 from ..core.errors import GpunodeError
 from ..core.preference import Chooser
-from ..planner import Planner
 from ..view import View
 from . import deviceplugin_pb2 as api
 from .allocation import allocate
+from .planner import Planner
 
 log = logging.getLogger(__name__)
 

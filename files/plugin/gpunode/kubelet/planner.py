@@ -6,19 +6,19 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import Callable, TypeVar
 
-from .core.changeover import Claim, offer
-from .core.config.model import Config
-from .core.devices import Device, Resources, uuid_of
-from .core.errors import GpunodeError
-from .core.imex import imex_channels
-from .core.inventory import Inventory
-from .core.paths import MIG_LAYOUT
-from .core.resources import advertised, remarks, unmatched
-from .health.monitor import Observation
-from .kubelet.holders import Holders
-from .layout_watch import LayoutWatch, withheld
-from .specs import Specs, gaps
-from .view import View
+from ..core.changeover import Claim, offer
+from ..core.config.model import Config
+from ..core.devices import Device, Resources, uuid_of
+from ..core.errors import GpunodeError
+from ..core.imex import imex_channels
+from ..core.inventory import Inventory
+from ..core.paths import MIG_LAYOUT
+from ..core.resources import advertised, remarks, unmatched
+from ..health.monitor import Observation
+from ..layout_watch import LayoutWatch, withheld
+from ..specs import Specs, gaps
+from ..view import View
+from .holders import Holders
 
 T = TypeVar("T")
 
