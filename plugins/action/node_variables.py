@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from typing import Any, ClassVar
 
 from ..module_utils.entry import Result
@@ -9,6 +10,10 @@ from ..plugin_utils import variables
 from ..plugin_utils.action import ControllerAction
 from ..plugin_utils.cluster import access
 from ..plugin_utils.driver import aliases
+
+# Ansible imports this file in its main process, and then forks a worker for each task and host. With all that
+# is loaded by now out of the collector's sight, the workers neither scan nor copy it.
+gc.freeze()
 
 
 class ActionModule(ControllerAction):
