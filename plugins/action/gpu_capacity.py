@@ -10,7 +10,7 @@ from ..module_utils.core.devices import GPU_RESOURCE
 from ..module_utils.core.errors import GpunodeError
 from ..module_utils.entry import Result
 from ..plugin_utils.action import ControllerAction
-from ..plugin_utils.cluster import access, capacity, host, listing, lookup, rounds
+from ..plugin_utils.cluster import access, capacity, host, listing, rounds
 
 
 class ActionModule(ControllerAction):
@@ -30,10 +30,7 @@ class ActionModule(ControllerAction):
     def work(self, params: dict[str, Any]) -> Result:
         goal = capacity.Goal(_counts(params), params["exclusive"], params["ignored"])
         cluster = access.connect(self, params["kubeconfig"], params["context"])
-        if params["node"]:
-            find = partial(lookup.by_name, name=params["node"])
-        else:
-            find = partial(lookup.by_host, host=self._host())
+        find = host.finder(self, params["node"], self._facts)
         listed = listing.search(rounds.join(self), cluster, find)
         found = capacity.read(listed, goal) if listed else None
         if not found or found.problem:
@@ -42,12 +39,12 @@ class ActionModule(ControllerAction):
         problem = reading.pop("problem")
         return {**reading, "matches": not problem, **({"failed": True, "msg": problem} if problem else {})}
 
-    def _host(self) -> lookup.Host:
+    def _facts(self) -> dict[str, Any]:
         facts = access.facts_of(self)
         # On a delegate or over a local connection, a module would describe another machine.
         if not facts and not self._task.delegate_to and self._connection.transport != "local":
             facts = self.on_node("node_facts")["ansible_facts"]["gpunode"]
-        return host.describe(facts, self.task_vars, self._templar.template)
+        return facts
 
 
 def _counts(params: dict[str, Any]) -> dict[str, capacity.Counts]:

@@ -8,7 +8,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-SPEC_DIR = "/var/run/cdi"
+from ..core.paths import GENERATED_SPECS
+
+SPEC_DIR = str(GENERATED_SPECS)
 NRI_SOCKET = "/var/run/nri/nri.sock"
 
 

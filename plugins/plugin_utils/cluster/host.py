@@ -30,6 +30,13 @@ def describe(facts: dict[str, Any], task_vars: dict[str, Any], template: Callabl
     )
 
 
+def finder(action: ControllerAction, name: str | None, facts: Callable[[], dict[str, Any]]) -> partial[Node]:
+    """The search for the Node of that name, or else for that of the task's host."""
+    if name:
+        return partial(lookup.by_name, name=name)
+    return partial(lookup.by_host, host=describe(facts(), action.task_vars, action._templar.template))
+
+
 def find_node(
     action: ControllerAction, cluster: Cluster, name: str | None, timeout: float, shared: Round | None = None
 ) -> Node:
@@ -37,11 +44,7 @@ def find_node(
 
     With `shared`, the reading may be from any time since the task's first host began.
     """
-    if name:
-        find = partial(lookup.by_name, name=name)
-    else:
-        machine = describe(access.facts_of(action), action.task_vars, action._templar.template)
-        find = partial(lookup.by_host, host=machine)
+    find = finder(action, name, partial(access.facts_of, action))
     return listing.search(shared, cluster, find) or lookup.patiently(partial(find, cluster), timeout)
 
 
