@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from ..module_utils.core.errors import GpunodeError
 from ..module_utils.core.mig.strategy import NEEDS_STRATEGY
 from ..module_utils.entry import Result
+from ..module_utils.services.mig_traces import NOTHING_DECLARED
 from ..plugin_utils import config_source, mig_layout, plugin_config, user_files, variables
 from ..plugin_utils.action import ControllerAction
 
@@ -17,6 +18,7 @@ class ActionModule(ControllerAction):
     argument_spec: ClassVar[dict[str, Any]] = {
         "unit": {"type": "str"},
         "plugin_follows": {"type": "bool", "default": False},
+        "traces": {"type": "bool", "default": True},
     }
 
     def work(self, params: dict[str, Any]) -> Result:
@@ -27,6 +29,8 @@ class ActionModule(ControllerAction):
                 raise GpunodeError("Without a unit, node_mig only tries a layout. Set `check_mode: true`.")
             if not arguments["rules"]:
                 return {}
+        if not (arguments["rules"] or params["traces"]):
+            return dict(NOTHING_DECLARED)
         if arguments["rules"] and params["plugin_follows"]:
             arguments["plugin"] = self._plugin(values, arguments["rules"])
         runtime, arguments["drained"] = values["gpunode_runtime"], self.as_if_drained

@@ -32,6 +32,10 @@ can_try:
   description: Whether the C(driver), and the roles that need the C(runtime), can be given a dry run.
   returned: always
   type: dict
+mig_traces:
+  description: False if the role C(mig) has left nothing on the node.
+  returned: always
+  type: bool
 rivals:
   description: Problems about a GPU C(operator) and another device C(plugin). They count for some roles.
   returned: always
@@ -44,6 +48,7 @@ from ..module_utils.checks import preflight
 from ..module_utils.checks.facts import OPTIONS, gather
 from ..module_utils.entry import Result, run_module
 from ..module_utils.node import rivals
+from ..module_utils.services import mig_traces
 
 ARGUMENT_SPEC = OPTIONS
 
@@ -55,6 +60,7 @@ def work(module: AnsibleModule) -> Result:
         "ansible_facts": {"gpunode": facts.as_dict()},
         "problems": preflight.problems(facts),
         "can_try": preflight.can_try(facts),
+        "mig_traces": not looks or mig_traces.found(),
         "rivals": {
             "operator": rivals.operator() if looks else [],
             "plugin": rivals.plugins() if looks else [],

@@ -17,6 +17,12 @@ options:
         A layout that this config cannot offer is then refused. Otherwise the node's config earns a warning.
     type: bool
     default: false
+  traces:
+    description:
+      - Whether the node may have anything left of an earlier layout. If not, and none is declared, the node
+        is not asked.
+    type: bool
+    default: true
 author: The gpunode.k8s maintainers
 extends_documentation_fragment:
   - gpunode.k8s.attributes

@@ -68,7 +68,7 @@ from ..module_utils.core.paths import PLUGIN_CONFIG
 from ..module_utils.driver import kernels
 from ..module_utils.entry import Result, run_module
 from ..module_utils.node.changes import Changes
-from ..module_utils.services import mig, mig_unit
+from ..module_utils.services import mig, mig_traces, mig_unit
 
 ARGUMENT_SPEC = {
     "rules": {"type": "list", "elements": "dict", "required": True},
@@ -84,14 +84,14 @@ ARGUMENT_SPEC = {
 def work(module: AnsibleModule) -> Result:
     params = module.params
     if params["keep"] and not params["rules"]:
-        return mig_unit.withdraw(Changes(mig_unit.ROLE, module.check_mode))
+        return mig_unit.withdraw(Changes(mig_traces.ROLE, module.check_mode))
     rules = [Rule.from_json(rule) for rule in params["rules"]]
     plugin = params["plugin"]
     request = mig.Request(
         rules, params["stop_units"], params["runtime"], _config(plugin), bool(plugin), params["drained"]
     )
     if params["keep"]:
-        result = mig_unit.ensure(Changes(mig_unit.ROLE, module.check_mode), request, params["unit"])
+        result = mig_unit.ensure(Changes(mig_traces.ROLE, module.check_mode), request, params["unit"])
         if result["reboot_required"] and (objection := kernels.boots_without_driver()):
             result["reboot_objections"].append(objection)
         return result

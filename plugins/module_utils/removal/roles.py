@@ -21,7 +21,7 @@ from ..driver import catalog, journal, kernels, loading, modprobe, modules, serv
 from ..node import state, systemd
 from ..node.changes import Changes
 from ..node.system import read_identity, read_system
-from ..services import cdi_units, mig_unit
+from ..services import cdi_units, mig_traces, mig_unit
 from ..toolkit import settings
 from . import packages
 
@@ -74,7 +74,7 @@ def remove(
         installed_by_us = bool(changes.record.packages)
         if role == cdi_units.ROLE and cdi_units.in_place(changes):
             cdi_units.remove(changes)
-        elif role == mig_unit.ROLE and paths.MIG_LAYOUT.exists():
+        elif role == mig_traces.ROLE and paths.MIG_LAYOUT.exists():
             mig_unit.withdraw(changes)
         elif role == DRIVER and any(map(catalog.holds_modules, changes.record.packages)):
             _unload(changes, socket)

@@ -13,8 +13,7 @@ from ..entry import Result
 from ..node import systemd
 from ..node.changes import Changes
 from .mig import Declared, Request
-
-ROLE = "mig"
+from .mig_traces import NOTHING_DECLARED
 
 
 class _Stored(Declared):
@@ -73,9 +72,7 @@ def withdraw(changes: Changes) -> Result:
         changes.note(unit, "inactive", "active")
     if not changes.check_mode:
         changes.warnings += daemons.start(wait=True)
-    return changes.result(
-        gpus=[], restarted=[], reboot_required=False, reboot_reason=None, reboot_objections=[]
-    )
+    return changes.result(**NOTHING_DECLARED)
 
 
 def problems() -> list[str]:
