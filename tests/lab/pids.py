@@ -1,5 +1,6 @@
 """Process ids that stay true after the kernel has reused the number."""
 
+import ctypes
 import os
 import signal
 from contextlib import suppress
@@ -7,6 +8,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .shell import read_text
+
+# By number, as some builds of Python, such as conda-forge's, have no functions for these.
+_PIDFD_OPEN, _PIDFD_SEND_SIGNAL = 434, 424
+_LIBC = ctypes.CDLL(None, use_errno=True)
+
+
+def _system_call(*numbers: int) -> int:
+    result: int = _LIBC.syscall(*map(ctypes.c_long, numbers))
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
 
 
 @dataclass(frozen=True)
@@ -20,10 +32,10 @@ class Process:
     def kill(self, number: signal.Signals = signal.SIGKILL) -> None:
         with suppress(ProcessLookupError):
             # The handle names one process for good, so nothing can change between check and signal.
-            handle = os.pidfd_open(self.pid)
+            handle = _system_call(_PIDFD_OPEN, self.pid, 0)
             try:
                 if self.alive():
-                    signal.pidfd_send_signal(handle, number)
+                    _system_call(_PIDFD_SEND_SIGNAL, handle, number, 0, 0)
             finally:
                 os.close(handle)
 
