@@ -14,6 +14,7 @@ dependencies: {}
 build_ignore:
   - .*
   - "*.egg-info"
+  - "*.tar"
   - "*.tar.gz"
   - Makefile
   - ansible.cfg
