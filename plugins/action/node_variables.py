@@ -11,8 +11,8 @@ from ..plugin_utils.action import ControllerAction
 from ..plugin_utils.cluster import access
 from ..plugin_utils.driver import aliases
 
-# Ansible imports this file in its main process, and then forks a worker for each task and host. With all that
-# is loaded by now out of the collector's sight, the workers neither scan nor copy it.
+# Ansible imports this file in its main process, and then forks a worker for each task and host. Their garbage
+# collections would otherwise scan, and so copy, all that is loaded by now.
 gc.freeze()
 
 

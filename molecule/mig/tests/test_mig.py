@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from lab.observe import invocation, record, snapshot
+from lab.observe import invocation, module_runs, record, snapshot
 from lab.sim import hardware, mig
 from lab.wait import wait_until
 from lab.workloads import advertised, wait_advertised
@@ -217,3 +217,22 @@ def test_with_nothing_declared_the_unit_goes_and_the_gpus_stay(play, a100):
     assert play.role("mig", "a100").changed == {"a100": 0}
     assert (record(a100, "mig")["files"], hardware_of(a100)) == ([], before)
     assert a100.run(f"systemctl cat {UNIT}", check=False).returncode != 0
+
+
+@pytest.mark.slow
+def test_a_node_with_nothing_left_is_not_asked(play, a100):
+    def runs(role):
+        before = module_runs(a100)
+        play.role(role, "a100")
+        return module_runs(a100) - before
+
+    assert runs("mig") == runs("node_tools")
+
+
+@pytest.mark.slow
+def test_a_layout_that_the_same_play_has_stored_is_withdrawn(play, a100):
+    role = {"ansible.builtin.include_role": {"name": "gpunode.k8s.mig"}}
+    declare, withdraw = ({"ansible.builtin.set_fact": {"mig_layout": it}} for it in (HALVES, None))
+    outcome = play.tasks([declare, role, withdraw, role], "a100")
+    assert "No MIG layout is declared any more" in outcome.text
+    assert record(a100, "mig")["files"] == []
