@@ -39,7 +39,7 @@ argument_specs:
         type: bool
         default: false
       gpunode_toolkit_enabled:
-        description: Install and configure the NVIDIA Container Toolkit. V(false) needs CDI. An installed toolkit is then still hardened. See C(docs/toolkit.md).
+        description: Install and configure the NVIDIA Container Toolkit. V(false) needs CDI. An installed toolkit is then still hardened.
         type: bool
         default: true
       gpunode_mirror_url:
