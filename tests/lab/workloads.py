@@ -137,6 +137,11 @@ class Pod:
         return {gpu for gpu, answer in self.probe(container).items() if answer == "ENXIO"}
 
 
+def wait_for_first_pods(lab: Lab, node: Node) -> None:
+    """A new kubelet frees the GPUs of deleted pods only once it has read its first list of pods."""
+    Pod(lab, node, 0).running().delete()
+
+
 def delete_pods(lab: Lab, *, everyones: bool = False) -> None:
     """By default, only those that this process made."""
     selector = _LABEL if everyones else f"{_LABEL}={_OWNER}"

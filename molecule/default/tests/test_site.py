@@ -3,7 +3,7 @@
 import pytest
 
 from lab.observe import invocation, module_runs, snapshot
-from lab.workloads import IMAGE, advertised, wait_advertised
+from lab.workloads import IMAGE, advertised, wait_advertised, wait_for_first_pods
 
 PLUGIN = "gpunode-device-plugin"
 
@@ -86,8 +86,7 @@ def test_capacity_returns_after_a_reboot(lab, hgx, pod):
     forget_capacity(lab, hgx)
     hgx.reboot()
     wait_advertised(lab, hgx, 8, 8)
-    # The kubelet frees the GPUs of deleted pods only once it has read its first list of pods.
-    pod(hgx, 0).running()
+    wait_for_first_pods(lab, hgx)
     running = pod(hgx, 2).running()
     assert running.reachable() == running.assigned()
     assert hgx.run("systemctl list-units --failed --no-legend 'gpunode*' 'nvidia*'").stdout == ""

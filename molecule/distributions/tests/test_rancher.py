@@ -7,7 +7,7 @@ import yaml
 
 from lab.flavours.rke2 import TEMPLATE
 from lab.wait import wait_until
-from lab.workloads import wait_advertised
+from lab.workloads import wait_advertised, wait_for_first_pods
 
 UNITS = {"k3s": "k3s", "rke2": "rke2-agent"}
 BOTH = ",".join(UNITS)
@@ -46,6 +46,7 @@ def await_kubelet(lab, node):
     log = f"journalctl --output=cat _SYSTEMD_INVOCATION_ID={since}"
     wait_until("the plugin", lambda: "Got registration request" in node.run(log).stdout, 90)
     wait_advertised(lab, node, 4, 4)
+    wait_for_first_pods(lab, node)
 
 
 def assert_has_its_gpu(pod):
