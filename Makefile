@@ -44,6 +44,10 @@ unit: setup
 bench: setup ## The plugin's speed and size, beside PEER and its LABELLER if named; no root, no lab
 	@PYTHONPATH=tests python -m bench --peer='$(PEER)' --labeller='$(LABELLER)' $(PARTS)
 
+.PHONY: bench-search
+bench-search: setup ## The time of the searches for whole GPUs, and how good the heuristic is
+	@PYTHONPATH=tests:collections python -m bench.search
+
 .PHONY: bench-fleet
 bench-fleet: setup ## Label and verify 100 and 1,000 nodes, or SIZES, on a private API server (root)
 	@PYTHONPATH=tests python -m bench.fleet $(SIZES)
