@@ -3,12 +3,12 @@
 import platform
 import random
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from itertools import combinations
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.core.preference import exact, heuristic
+from ansible_collections.gpunode.k8s.plugins.module_utils.core.preference.heuristic import Scores
 
-Scores = Sequence[Sequence[int]]
 Search = Callable[[Scores, int, int], list[int]]
 
 _MOST_REQUIRED = 2
