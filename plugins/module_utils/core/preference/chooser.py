@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ..devices import Device
 from ..inventory import Link
@@ -22,7 +22,8 @@ class Chooser:
     def __init__(self, devices: Mapping[str, Device], links: Sequence[Link], policy: str) -> None:
         self._uuids = {name: device.uuid for name, device in devices.items()}
         self._totals = Counter(self._uuids.values())
-        self._whole = {name for name, device in devices.items() if not (device.is_replica or device.mig)}
+        self._names = set(devices)
+        self._parts = {name for name, device in devices.items() if device.is_replica or device.mig}
         self._packed = policy == "packed"
         self._scores: dict[tuple[str, str], int] = {}
         for link in links:
@@ -37,21 +38,34 @@ class Chooser:
         if size <= 0:
             return []
         chosen = list(dict.fromkeys(required))[:size]
-        offered = dict.fromkeys(available)
-        for name in chosen:
-            offered.pop(name, None)
         wanted = size - len(chosen)
-        free = [name for name in offered if name in self._uuids]
-        if wanted >= len(free):
-            # Allocate refuses an unknown ID, so those are the last resort.
-            unknown = [name for name in offered if name not in self._uuids]
-            return chosen + (free + unknown)[:wanted]
         if not wanted:
             return chosen
         held = [name for name in chosen if name in self._uuids]
-        if self._whole.issuperset(held + free):
-            return chosen + self._align(held, free, wanted)
-        return chosen + spread(self._uuids, self._totals, held, free, wanted, packed=self._packed)
+        # An offer can have thousands of replicas, and for those this is the only pass over all of it.
+        busy = self._names.difference(available)
+        busy.update(held)
+        free = (name for name in available if name in self._uuids and name not in busy)
+        if wanted >= len(self._names) - len(busy):
+            # Allocate refuses an unknown ID, so those are the last resort.
+            return list(dict.fromkeys([*chosen, *free, *available]))[:size]
+        if self._parts <= busy and self._parts.isdisjoint(held):
+            return chosen + self._align(held, list(dict.fromkeys(free)), wanted)
+        order = spread(self._totals, self._count(busy), self._count(held), wanted, packed=self._packed)
+        return chosen + self._first_of_each(order, free)
+
+    def _count(self, names: Iterable[str]) -> Counter[str]:
+        return Counter(map(self._uuids.__getitem__, names))
+
+    def _first_of_each(self, order: Sequence[str], free: Iterator[str]) -> list[str]:
+        """A free ID for each UUID in `order`, reading no more of the offer than that takes."""
+        found: dict[str, dict[str, None]] = {uuid: {} for uuid in self._totals}
+        for uuid, count in Counter(order).items():
+            while len(found[uuid]) < count:
+                name = next(free)
+                found[self._uuids[name]][name] = None
+        names = {uuid: iter(each) for uuid, each in found.items()}
+        return [next(names[uuid]) for uuid in order]
 
     def _align(self, held: list[str], free: list[str], wanted: int) -> list[str]:
         size = len(held) + wanted
