@@ -5,6 +5,7 @@ import time
 from typing import Any
 
 from lab.client import Lab
+from lab.disk import BYTECODE
 from lab.observe import module_runs
 from lab.plays import Player, ansible
 
@@ -31,6 +32,7 @@ def main() -> None:
     play = Player(lab)
     print("| Node | Variables | Module runs | Median | Slowest |\n|---|---|---|---|---|")
     for name, values in _CASES:
+        lab.node(name).run(f"rm -rf {BYTECODE}")  # A user's node compiles them anew.
         play.playbook("site.yml", name, **values)
         before = module_runs(lab.node(name))
         seconds = [_converged_run(play, name, values) for _ in range(_RUNS)]

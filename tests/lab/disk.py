@@ -12,6 +12,7 @@ from .layout import FILES, MIRROR, MIRROR_URL, Machine
 from .shell import run
 
 IMAGE_ARCHIVE = "/usr/local/share/lab-images.tar"
+BYTECODE = "/run/lab-bytecode"
 
 _MASKED = [
     # These write state that the node shares with the host.
@@ -50,6 +51,7 @@ def create(machine: Machine) -> None:
         (folder / name).mkdir(parents=True)
     root = folder / "upper"
     _system(machine, root)
+    _python(root)
     _access(machine, root)
     _containerd(machine, root)
     _kubelet(machine, root)
@@ -71,6 +73,15 @@ def _system(machine: Machine, root: Path) -> None:
     write(root / "etc/systemd/system.conf.d/lab.conf", "[Manager]\nDefaultTimeoutStopSec=5s\n")
     for unit in _MASKED:
         link(root / "etc/systemd/system" / unit, "/dev/null")
+
+
+def _python(root: Path) -> None:
+    script = "usr/local/share/keep_bytecode.py"
+    write(root / script, FILES / "keep_bytecode.py")
+    # Run, and not imported, which would leave a __pycache__ on the disk.
+    line = f"import io; f = io.open_code('/{script}'); exec(f.read(), {{}}); f.close()"
+    write(root / "usr/lib/python3/dist-packages/lab.pth", f"{line}\n")
+    write(root / "etc/tmpfiles.d/lab.conf", f"d {BYTECODE} 0755 root root\n")
 
 
 def _access(machine: Machine, root: Path) -> None:
