@@ -8,7 +8,10 @@ export ANSIBLE_COLLECTIONS_PATH := $(CURDIR)/collections
 # The tests start our programs hundreds of times, which would compile them each time.
 unexport PYTHONDONTWRITEBYTECODE
 
+# The targets share one lab, and only uninstall-and-compat knows which can run together.
+ifndef TOGETHER
 .NOTPARALLEL:
+endif
 .PHONY: help setup check lint unit bench test test-full scenarios slow demo lab-up lab-down announce lock
 
 help: ## List the targets
@@ -23,9 +26,15 @@ test: announce system-packages check ## Lint, types, unit tests, every Molecule 
 
 # With one seed, a run that fails is the change's fault.
 PARTS_OF_TEST = compat-short scenarios integration faults-short SEED=1
-test-full: PARTS_OF_TEST = compat publish-check scenarios integration slow faults-short faults-full
+OTHER_SCENARIOS = $(addprefix scenario-,$(filter-out uninstall,$(SCENARIOS)))
+test-full: PARTS_OF_TEST = uninstall-and-compat $(OTHER_SCENARIOS) integration slow faults-full
 test-full: export GPUNODE_LAB_MARKS = slow or not slow
-test-full: test ## The same, and the slow variants (root)
+test-full: test ## The same, with the long forms and the slow variants (root)
+
+# A slow test of this scenario waits five minutes for the kubelet, and the other two targets need no lab.
+.PHONY: uninstall-and-compat
+uninstall-and-compat:
+	@$(MAKE) TOGETHER=1 --jobs=2 --output-sync scenario-uninstall compat publish-check
 
 setup: .venv/.ready ## Create .venv with every tool, and .venv/bin/gpunode
 
