@@ -16,6 +16,7 @@ from lab.workloads import advertised
 
 from .audit import Auditor
 from .configs import STATE_FILE, Reference
+from .mending import converge
 from .pods import PATIENCE
 from .site import Site
 
@@ -134,7 +135,7 @@ def _play_on_corrupt_state(target: Target) -> Iterator[None]:
     _require_refusal(target, f"{STATE_FILE} is damaged")
     yield
     target.site.node.run(f"mv {STATE_FILE} /root")
-    target.site.run()
+    converge(target.site, target.auditor)
 
 
 @contextmanager

@@ -1,12 +1,16 @@
-"""The three forms of the suite."""
+"""The three forms of the suite, and one case that they meet only by chance."""
 
 from dataclasses import replace
 from random import Random
 
 import pytest
 
+from faults.audit import Auditor
 from faults.chaos import Chaos, long_plan, short_plan
 from faults.configs import Reference
+from faults.injection import NRI_UNIT
+from faults.mending import converge
+from faults.pods import ANNOTATED, Pods
 from faults.site import Site
 from faults.sweep import Discovery, sweep
 from lab.disk import IMAGE_ARCHIVE
@@ -46,3 +50,16 @@ def test_kill_sweep(site: Site, seed: int) -> None:
     site.node.run(remove_image)
     sweep(site, discovery, discovery.tasks, Random(seed))
     site.require_converged()
+
+
+@pytest.mark.slow
+def test_a_play_names_the_pod_that_the_nri_plugin_missed_and_passes_without_it(site: Site) -> None:
+    site.run()
+    auditor = Auditor(site.node)
+    with auditor.watching():
+        pods = Pods(site, auditor)
+        pods.started(ANNOTATED)
+        site.node.run(f"systemctl stop {NRI_UNIT}")
+        missed = pods.started(ANNOTATED)
+        assert converge(site, auditor) == [missed.name]
+    auditor.require_clean()
