@@ -55,6 +55,7 @@ class Chaos:
                         job = self._pods.started(ONE)
                     elif not process.alive():
                         raise AssertionError(f"The running job did not survive:\n{job.describe()}")
+                self._require_churn()
             delete_pods(self._site.lab)
             self._require_healthy_gpus_only()
             self._require_service()
@@ -85,6 +86,11 @@ class Chaos:
         status = node.run(f"{active}; cat /run/gpunode-nri/status.json", check=False).stdout
         count = len(node.profile.gpus)
         return bool(status and json.loads(status)["connected"] and advertised(lab, node) == (count, count))
+
+    def _require_churn(self) -> None:
+        """The churn tries again after any error, so one that lasts would leave the faults without pods."""
+        enough = self._pods.created + 3
+        wait_until("pods to go on being created", lambda: self._pods.created >= enough, PATIENCE)
 
     def _require_healthy_gpus_only(self) -> None:
         """The churn seldom starts a pod while a GPU is out of service, and seldom one that needs the rest."""

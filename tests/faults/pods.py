@@ -81,7 +81,8 @@ class Pods:
         return pod
 
     def delete(self, pod: Pod) -> None:
-        self._site.lab.kubectl("delete", "pod", f"--namespace={pod.namespace}", pod.name, "--wait=false")
+        flags = (f"--namespace={pod.namespace}", "--wait=false", "--ignore-not-found")
+        self._site.lab.kubectl("delete", "pod", pod.name, *flags)
 
     def started(self, kind: Kind) -> Pod:
         """A running pod. One that the kubelet turns down is replaced, as a controller would."""
