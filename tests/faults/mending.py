@@ -6,7 +6,7 @@ import re
 from lab.wait import wait_until
 
 from .audit import Auditor
-from .pods import PATIENCE
+from .pods import PATIENCE, delete_named
 from .site import Site
 
 # The whole list of verify's problems, so that no other one passes beside it.
@@ -33,9 +33,7 @@ def converge(site: Site, auditor: Auditor) -> list[str]:
         namespace, name, _ = container.split("/")
         if auditor.seen.get(name):
             raise AssertionError(f"site.yml says that {name} lacks its devices, but it opens a GPU.")
-        site.lab.kubectl(
-            "delete", "pod", f"--namespace={namespace}", name, "--ignore-not-found", "--wait=false"
-        )
+        delete_named(site, namespace, name)
         names.append(name)
 
     def forgotten() -> bool:

@@ -81,8 +81,7 @@ class Pods:
         return pod
 
     def delete(self, pod: Pod) -> None:
-        flags = (f"--namespace={pod.namespace}", "--wait=false", "--ignore-not-found")
-        self._site.lab.kubectl("delete", "pod", pod.name, *flags)
+        delete_named(self._site, pod.namespace, pod.name)
 
     def started(self, kind: Kind) -> Pod:
         """A running pod. One that the kubelet turns down is replaced, as a controller would."""
@@ -120,6 +119,11 @@ class Pods:
                         live[self.create(kind)] = kind
 
         return in_background(churn)
+
+
+def delete_named(site: Site, namespace: str, name: str) -> None:
+    """Without waiting. The pod may be gone already."""
+    site.lab.kubectl("delete", "pod", f"--namespace={namespace}", name, "--wait=false", "--ignore-not-found")
 
 
 def _surplus(live: Mapping[Pod, Kind], new: Kind, gpus: int) -> Pod | None:
