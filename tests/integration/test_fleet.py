@@ -20,6 +20,7 @@ from lab.shell import LabError
 from lab.wait import wait_until
 
 CAPACITY = {"gpunode.k8s.gpu_capacity": {"expected": 8, "node": "{{ inventory_hostname }}", "timeout": 0}}
+PLUGIN_LABEL = {"gpunode.k8s.node_plugin_label": {}}
 
 
 @pytest.fixture(scope="module")
@@ -61,10 +62,22 @@ def failed(run):
 def test_a_converged_fleet_is_only_read_and_by_no_request_per_host(server):
     hosts = register(server, 5)
     first = requests(server, hosts, LABELLING)
-    assert (first["patch nodes"], first["get nodes"]) == (2 * len(hosts), 3)
+    assert first["patch nodes"] == 2 * len(hosts)
+    # Any fork may be the first of a task, also that of the host whose Node has another name.
+    assert first["get nodes"] + first["get nodes 404"] == 3
     # Each of six tasks has its first host's read and one list, and the run asks once for the cluster's size.
     expected = {"get nodes": 6, "list nodes": 7, "get runtimeclasses": 3}
     assert requests(server, hosts, [*LABELLING, *VERIFYING], "--forks=1") == expected
+
+
+def test_a_first_host_whose_node_has_another_name_lists_once_more(server):
+    hosts = sorted(register(server, 5), key=lambda host: machines.node_name(host) == host)
+    # Its own list, the cluster's size, and the list that the others share.
+    assert requests(server, hosts, [FACTS, PLUGIN_LABEL], "--forks=1") == {
+        "get nodes 404": 1,
+        "list nodes": 3,
+        "get runtimeclasses 404": 1,
+    }
 
 
 @pytest.mark.slow
