@@ -106,6 +106,9 @@ class ControllerAction(ActionBase):
             )
         if result.get("failed"):
             raise GpunodeError(result.get("msg") or f"The module {module} failed: {result}")
+        if warnings := result.get("warnings"):
+            # Ansible wraps a module's warnings in objects, which print as their fields.
+            result["warnings"] = [it if isinstance(it, str) else it.event.msg for it in warnings]
         return result
 
     def on_node_unlogged(self, module: str, **arguments: Any) -> Result:

@@ -2,6 +2,7 @@
 
 import json
 import platform
+import re
 import subprocess
 from pathlib import Path
 
@@ -33,6 +34,9 @@ print({subprocess.run("true").returncode for _ in range(100)})
 _IMPORT = "import importlib, sys; [importlib.import_module(name) for name in sys.argv[1:]]"
 
 nodes = pytest.mark.parametrize("node", [OLDEST_NODE, NEWEST], ids=lambda it: it.python)
+ends = pytest.mark.parametrize(
+    ("controller", "node"), [(OLDEST, OLDEST_NODE), (NEWEST, NEWEST)], ids=["oldest", "newest"]
+)
 
 
 def run(argv, env=None, cwd=CHECKOUT):
@@ -95,17 +99,29 @@ def test_a_plugin_that_serves_can_start_programs_under_python_3_9(tmp_path):
     assert run([OLDEST_NODE.bin / "python", "-c", _SPAWN], cwd=tmp_path) == "{0}\n"
 
 
-@pytest.mark.parametrize(
-    ("controller", "node"), [(OLDEST, OLDEST_NODE), (NEWEST, NEWEST)], ids=["oldest", "newest"]
-)
+def inventory_of(node, folder):
+    host = {"ansible_connection": "local", "ansible_python_interpreter": str(node.bin / "python")}
+    inventory = {"gpu_nodes": {"hosts": {"node": {**host, "folder": str(folder)}}}}
+    (folder / "hosts.json").write_text(json.dumps(inventory))
+    return ["--inventory", folder / "hosts.json"]
+
+
+@ends
+def test_a_warning_from_the_node_is_shown_once_as_text(controller, node, boot, tmp_path):
+    task = ["node", "--check", "-m", "gpunode.k8s.nvml_mig", "-a", "layout=all-enabled"]
+    output = run([controller.bin / "ansible", *inventory_of(node, tmp_path), *task], boot("rtx").env)
+    # The newest ansible-core shows it before the action can put the host's name in front.
+    assert re.findall(r"^\[WARNING\]: (?:node: )?(.*)", output, re.M) == [
+        "The MIG layout covers no GPU of this node that has MIG, so it has no effect."
+    ]
+
+
+@ends
 def test_a_play_runs_with_no_warning(controller, node, boot, tmp_path):
     machine = boot("a100")
     write_gpu_spec(tmp_path, machine.gpus[:1])
     (tmp_path / "config.toml").write_text("version = 2\n")
-    host = {"ansible_connection": "local", "ansible_python_interpreter": str(node.bin / "python")}
-    inventory = {"gpu_nodes": {"hosts": {"node": {**host, "folder": str(tmp_path)}}}}
-    (tmp_path / "hosts.json").write_text(json.dumps(inventory))
-    command = [controller.bin / "ansible-playbook", "--inventory", tmp_path / "hosts.json"]
+    command = [controller.bin / "ansible-playbook", *inventory_of(node, tmp_path)]
 
     output = run([*command, Path(__file__).with_name("play.yml")], machine.env)
     output += run([*command, "--syntax-check", *sorted(CHECKOUT.glob("playbooks/*.yml"))], machine.env)
