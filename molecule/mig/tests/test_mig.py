@@ -213,7 +213,7 @@ def test_the_module_finishes_a_run_that_was_killed_with_the_plugin_stopped(lab, 
 @pytest.mark.slow
 def test_with_nothing_declared_the_unit_goes_and_the_gpus_stay(play, a100):
     before = hardware_of(a100)
-    assert "No MIG layout is declared any more" in play.role("mig", "a100").text
+    assert ": No MIG layout is declared any more" in play.role("mig", "a100").text
     assert play.role("mig", "a100").changed == {"a100": 0}
     assert (record(a100, "mig")["files"], hardware_of(a100)) == ([], before)
     assert a100.run(f"systemctl cat {UNIT}", check=False).returncode != 0
@@ -236,3 +236,13 @@ def test_a_layout_that_the_same_play_has_stored_is_withdrawn(play, a100):
     outcome = play.tasks([declare, role, withdraw, role], "a100")
     assert "No MIG layout is declared any more" in outcome.text
     assert record(a100, "mig")["files"] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("damaged", [False, True])
+def test_a_layout_with_mig_off_goes_with_no_warning_if_it_can_be_read(play, a100, damaged):
+    play.role("mig", "a100", mig_layout=[{"gpus": [1], "enabled": False}])
+    if damaged:
+        a100.run("echo { > /etc/gpunode/mig.json")
+    assert ("[WARNING]" in play.role("mig", "a100").text) == damaged
+    assert a100.run("test -e /etc/gpunode/mig.json", check=False).returncode != 0

@@ -61,7 +61,7 @@ def ensure(changes: Changes, request: Request, unit: str | None) -> Result:
 
 def withdraw(changes: Changes) -> Result:
     """The GPUs stay as they are."""
-    if MIG_LAYOUT.exists():
+    if _may_have_mig_on():
         changes.warnings.append(
             "No MIG layout is declared any more. The GPUs keep their MIG devices until the next boot, and an "
             "A100 or A30 its MIG mode beyond it. To turn MIG off, play once with `mig_layout: all-disabled`."
@@ -89,6 +89,13 @@ def problems() -> list[str]:
             f"The MIG layout will not be restored at the next boot: {MIG_UNIT} is not enabled. Run site.yml."
         )
     return found
+
+
+def _may_have_mig_on() -> bool:
+    try:
+        return any(target.wish.enabled for target in store.load(MIG_LAYOUT))
+    except GpunodeError:
+        return True
 
 
 def _keep(changes: Changes, change: _Stored, outcome: Outcome | None, unit: str) -> None:
