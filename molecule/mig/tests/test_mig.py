@@ -239,10 +239,16 @@ def test_a_layout_that_the_same_play_has_stored_is_withdrawn(play, a100):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("damaged", [False, True])
-def test_a_layout_with_mig_off_goes_with_no_warning_if_it_can_be_read(play, a100, damaged):
-    play.role("mig", "a100", mig_layout=[{"gpus": [1], "enabled": False}])
-    if damaged:
-        a100.run("echo { > /etc/gpunode/mig.json")
-    assert ("[WARNING]" in play.role("mig", "a100").text) == damaged
-    assert a100.run("test -e /etc/gpunode/mig.json", check=False).returncode != 0
+def test_the_advice_to_turn_mig_off_ends_once_it_is_off(play, a100):
+    def advised():
+        return "To turn MIG off" in play.role("mig", "a100").text
+
+    play.role("mig", "a100", mig_layout=HALVES)
+    play.role("mig", "a100", mig_layout=[{"gpus": [0], "enabled": False}])
+    assert advised()
+    play.role("mig", "a100", mig_layout="all-disabled")
+    a100.run("echo { > /etc/gpunode/mig.json")
+    assert advised()
+    play.role("mig", "a100", mig_layout="all-disabled")
+    assert not advised()
+    assert record(a100, "mig")["files"] == []

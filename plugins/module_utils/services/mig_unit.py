@@ -6,6 +6,7 @@ from ..core.errors import GpunodeError
 from ..core.mig import restore, store
 from ..core.mig.change import Outcome
 from ..core.mig.daemons import Daemons
+from ..core.nvml import read_inventory
 from ..core.paths import MIG_LAYOUT
 from ..core.process import run
 from ..core.units import MIG_UNIT
@@ -61,7 +62,7 @@ def ensure(changes: Changes, request: Request, unit: str | None) -> Result:
 
 def withdraw(changes: Changes) -> Result:
     """The GPUs stay as they are."""
-    if _may_have_mig_on():
+    if MIG_LAYOUT.exists() and _may_have_mig_on():
         changes.warnings.append(
             "No MIG layout is declared any more. The GPUs keep their MIG devices until the next boot, and an "
             "A100 or A30 its MIG mode beyond it. To turn MIG off, play once with `mig_layout: all-disabled`."
@@ -92,8 +93,11 @@ def problems() -> list[str]:
 
 
 def _may_have_mig_on() -> bool:
+    """The stored layout has a mode that waits for a reboot, and NVML the GPUs that earlier layouts cut."""
     try:
-        return any(target.wish.enabled for target in store.load(MIG_LAYOUT))
+        return any(target.wish.enabled for target in store.load(MIG_LAYOUT)) or any(
+            gpu.mig_mode == "enabled" for gpu in read_inventory().gpus
+        )
     except GpunodeError:
         return True
 
