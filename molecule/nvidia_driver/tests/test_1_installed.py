@@ -149,6 +149,19 @@ def test_options_with_which_the_driver_does_not_answer_are_taken_back(play, hgx)
 
 
 @pytest.mark.slow
+def test_a_daemon_that_does_not_come_back_with_the_old_driver_is_named(play, hgx):
+    drop_in = "/run/systemd/system/nvidia-persistenced.service.d"
+    hgx.run(f"mkdir {drop_in}; cat > {drop_in}/it.conf", stdin="[Service]\nExecStartPre=/bin/false\n")
+    hgx.run("systemctl daemon-reload")
+    options = {"nvidia": {"NVreg_EnableGpuFirmware": "perhaps"}}
+    outcome = play.role("nvidia_driver", "hgx", fails=True, nvidia_driver_module_options=options)
+    hgx.run(f"rm -r {drop_in}; systemctl daemon-reload; systemctl reset-failed")
+    hgx.run("systemctl restart nvidia-persistenced")
+    assert "nvidia does not load" in outcome.text
+    assert "nvidia-persistenced.service did not start again" in outcome.text
+
+
+@pytest.mark.slow
 def test_a_change_with_no_way_back_is_refused(play, hgx):
     gone = f"s/^Version: {OLDER}-1/Version: 595.1-1/"
     hgx.run(f"cp /var/lib/dpkg/status /root/status; sed -i '{gone}' /var/lib/dpkg/status")

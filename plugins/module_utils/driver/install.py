@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ..core.errors import GpunodeError
+from ..core.errors import GpunodeError, telling
 from ..core.locks import exclusive
 from ..node import systemd
 from ..node.changes import Changes
@@ -50,14 +50,19 @@ def ensure(
 
 
 def _perform(case: Situation) -> None:
-    changes, journal = case.changes, case.journal
     case.note_unfinished()
     if case.signing:
-        secure_boot.ensure_key(changes, case.signing, usable=not case.unenrolled)
+        secure_boot.ensure_key(case.changes, case.signing, usable=not case.unenrolled)
     if case.unenrolled:
         case.outcome.stops.append(secure_boot.enrolment_steps(case.unenrolled))
         return
     _stage(case)
+    with telling(case.changes.warnings):
+        _switch(case)
+
+
+def _switch(case: Situation) -> None:
+    changes, journal = case.changes, case.journal
     try:
         case.outcome.reboot = _make_way(case)
         _install(case)

@@ -184,6 +184,16 @@ def test_a_daemon_that_does_not_come_back_is_a_warning(a100):
     assert warning.startswith(f"{PLUGIN} was stopped for the MIG change, and did not start again.")
 
 
+def test_a_change_that_fails_names_the_daemon_that_has_not_come_back(a100, monkeypatch):
+    def cut(shape, wanted):
+        raise GpunodeError("No room.")
+
+    a100.run_units(PLUGIN, "broken")
+    monkeypatch.setattr(surgery.mig_cutting, "cut", cut)
+    with pytest.raises(GpunodeError, match=rf"(?s)No room.*\n{PLUGIN} was stopped .* did not start again"):
+        a100.apply("all-balanced")
+
+
 @pytest.mark.parametrize("cuts", [0, 3])
 def test_a_killed_run_is_finished_by_the_next(a100, monkeypatch, cuts):
     a100.run_units(PLUGIN)

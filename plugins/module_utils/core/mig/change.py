@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..cdi.turn import turn
-from ..errors import GpunodeError
+from ..errors import GpunodeError, telling
 from ..inventory import Gpu
 from ..nvml.mig_shapes import read_survey
 from ..shapes import Survey
@@ -91,14 +91,17 @@ class Change:
         return Outcome(steps, survey, list(dict.fromkeys([*self._daemons.stopped(), *stopping])))
 
     def make(self, *, wait: bool = True) -> Outcome:
-        try:
-            # The writers of the CDI specs would hold the GPUs, and describe a layout that is half made.
-            with turn(self._root):
-                outcome = self._make()
-            self.keep(outcome)
-            return outcome
-        finally:
-            self.warnings += self._daemons.start(wait=wait)
+        about_daemons: list[str] = []
+        with telling(about_daemons):
+            try:
+                # The writers of the CDI specs would hold the GPUs, and describe a layout that is half made.
+                with turn(self._root):
+                    outcome = self._make()
+                self.keep(outcome)
+            finally:
+                about_daemons += self._daemons.start(wait=wait)
+        self.warnings += about_daemons
+        return outcome
 
     def busy(self, gpus: Sequence[Gpu]) -> list[str]:
         """A sentence for each of these GPUs that is in use."""
