@@ -10,15 +10,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
-from ..module_utils.core.errors import GpunodeError
-from ..module_utils.entry import Result, diff_entry
-from ..module_utils.node.system import ARCHITECTURES
+from ..module_utils.base.entry import Result, diff_entry
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.host.system import ARCHITECTURES
 from ..module_utils.packages.repository import MIRROR_OPTIONS, Mirror
-from ..plugin_utils import authority, user_files
-from ..plugin_utils.action import ControllerAction
-from ..plugin_utils.bundle import build
-from ..plugin_utils.bundle.manifest import Manifest
-from ..plugin_utils.fetching import targets
+from ..plugin_utils.artifacts.bundle import build
+from ..plugin_utils.artifacts.bundle.manifest import Manifest
+from ..plugin_utils.artifacts.fetching import targets
+from ..plugin_utils.framework.action import ControllerAction
+from ..plugin_utils.settings import mirror_ca, user_files
 
 
 class ActionModule(ControllerAction):
@@ -57,7 +57,7 @@ class ActionModule(ControllerAction):
                 Mirror.parse(
                     params["mirror_url"],
                     params["mirror_fingerprints"],
-                    params["mirror_ca"] or authority.of(self),
+                    params["mirror_ca"] or mirror_ca.of(self),
                 ),
             ),
             images=params["images"] or (),

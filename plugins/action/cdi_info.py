@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from ..module_utils.entry import Result
-from ..module_utils.services import cdi_report
-from ..plugin_utils.action import ControllerAction
-from ..plugin_utils.query import compile_query
+from ..module_utils.base.entry import Result
+from ..module_utils.cdi import report
+from ..plugin_utils.framework.action import ControllerAction
+from ..plugin_utils.settings.query import compile_query
 
 
 class ActionModule(ControllerAction):
     argument_spec: ClassVar[dict[str, Any]] = {
-        "spec_dirs": {"type": "list", "elements": "str", "default": cdi_report.DEFAULT_FOLDERS},
+        "spec_dirs": {"type": "list", "elements": "str", "default": report.DEFAULT_FOLDERS},
         "query": {"type": "str"},
     }
 
@@ -23,6 +23,6 @@ class ActionModule(ControllerAction):
             result = self.on_node("cdi_info", spec_dirs=params["spec_dirs"], parsed=parsed)
             if "unparsed" not in result:
                 break
-            parsed.update(cdi_report.parse_for_node(result["unparsed"]))
-        facts = {key: result[key] for key in cdi_report.FACTS}
+            parsed.update(report.parse_for_node(result["unparsed"]))
+        facts = {key: result[key] for key in report.FACTS}
         return {**facts, "warnings": result["remarks"], **({"result": query(facts)} if query else {})}

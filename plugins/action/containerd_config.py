@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any, ClassVar
 
-from ..module_utils.core.paths import CONTAINERD_CONFIG
-from ..module_utils.entry import Result
-from ..plugin_utils.action import ControllerAction, require
-from ..plugin_utils.runtime_options import OPTIONS, wanted_from
+from ..module_utils.base.entry import Result
+from ..module_utils.base.paths import CONTAINERD_CONFIG
+from ..plugin_utils.framework.action import ControllerAction, require
+from ..plugin_utils.runtime_config.options import OPTIONS, wanted_from
 
 
 class ActionModule(ControllerAction):
@@ -21,8 +21,8 @@ class ActionModule(ControllerAction):
     def work(self, params: dict[str, Any]) -> Result:
         require("tomlkit")
         # These need tomlkit, whose absence has to be reported first.
-        from ..plugin_utils.containerd.remote import Remote
-        from ..plugin_utils.runtimes.containerd import converge
+        from ..plugin_utils.runtime_config.containerd.backend import converge
+        from ..plugin_utils.runtime_config.containerd.remote import Remote
 
         wanted = wanted_from(params)
         remote = Remote(

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any, ClassVar
 
-from ..module_utils.entry import Result
-from ..plugin_utils.action import ControllerAction, require
-from ..plugin_utils.runtime_options import OPTIONS, wanted_from
+from ..module_utils.base.entry import Result
+from ..plugin_utils.framework.action import ControllerAction, require
+from ..plugin_utils.runtime_config.options import OPTIONS, wanted_from
 
 
 class ActionModule(ControllerAction):
@@ -21,8 +21,8 @@ class ActionModule(ControllerAction):
     def work(self, params: dict[str, Any]) -> Result:
         require("tomlkit")
         # These need tomlkit, whose absence has to be reported first.
-        from ..plugin_utils.crio.remote import Remote
-        from ..plugin_utils.runtimes.crio import converge
+        from ..plugin_utils.runtime_config.crio.backend import converge
+        from ..plugin_utils.runtime_config.crio.remote import Remote
 
         wanted = wanted_from(params)
         places = {name: params[name] for name in ("path", "config_dir", "executable", "service")}

@@ -8,12 +8,12 @@ from typing import Any, ClassVar
 
 from ansible.errors import AnsibleConnectionFailure
 
-from ..module_utils.core.devices import GPU_RESOURCE
-from ..module_utils.core.errors import GpunodeError
-from ..module_utils.entry import Result
-from ..plugin_utils.action import ControllerAction
-from ..plugin_utils.cluster import access, capacity, host, listing, rounds
-from ..plugin_utils.cluster.api import Node
+from ..module_utils.base.entry import Result
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.sharing.devices import GPU_RESOURCE
+from ..plugin_utils.framework.action import ControllerAction
+from ..plugin_utils.kube import access, capacity, host, listing, rounds
+from ..plugin_utils.kube.client.api import Node
 
 
 class ActionModule(ControllerAction):

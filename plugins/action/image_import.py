@@ -8,14 +8,15 @@ from typing import Any, ClassVar
 
 from ansible import constants
 
-from ..module_utils.core.errors import GpunodeError
-from ..module_utils.entry import Result
+from ..module_utils.base.entry import Result
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.base.packing import pack
 from ..module_utils.images import request, selection, sources
 from ..module_utils.images.model import Archive
 from ..module_utils.images.sync import Parcel
-from ..module_utils.packing import pack
-from ..plugin_utils import parcels, user_files
-from ..plugin_utils.action import ControllerAction
+from ..plugin_utils.artifacts import partial_archive
+from ..plugin_utils.framework.action import ControllerAction
+from ..plugin_utils.settings import user_files
 
 
 class ActionModule(ControllerAction):
@@ -65,4 +66,6 @@ class ActionModule(ControllerAction):
             it for it in selection.select(archives, platform, default_name) if it.image.name in parcel.names
         ]
         # Ansible removes that folder when the run ends.
-        return parcels.pack(chosen[0].archive, [it.image for it in chosen], Path(constants.DEFAULT_LOCAL_TMP))
+        return partial_archive.pack(
+            chosen[0].archive, [it.image for it in chosen], Path(constants.DEFAULT_LOCAL_TMP)
+        )

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from ..module_utils.entry import Result
+from ..module_utils.base.entry import Result
 from ..module_utils.images import selection, sources
-from ..plugin_utils import program
-from ..plugin_utils.action import ControllerAction
-from ..plugin_utils.bundle import supply
+from ..plugin_utils.artifacts import program
+from ..plugin_utils.artifacts.bundle import supply
+from ..plugin_utils.framework.action import ControllerAction
 
 
 class ActionModule(ControllerAction):

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from ..module_utils.core.errors import GpunodeError
-from ..module_utils.core.words import some
-from ..module_utils.entry import Result
-from ..plugin_utils.action import ControllerAction
-from ..plugin_utils.cluster import access, host
+from ..module_utils.base.entry import Result
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.base.words import some
+from ..plugin_utils.framework.action import ControllerAction
+from ..plugin_utils.kube import access, host
 
 _PATIENCE_SECONDS = 3
 # The kubelet knows a static pod by this hash, and not by the UID of its mirror.

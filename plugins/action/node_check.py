@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from ..module_utils.checks.facts import OPTIONS
-from ..module_utils.entry import Result
-from ..plugin_utils.action import ControllerAction
+from ..module_utils.base.entry import Result
+from ..module_utils.lifecycle.facts import OPTIONS
+from ..plugin_utils.framework.action import ControllerAction
 
 
 class ActionModule(ControllerAction):

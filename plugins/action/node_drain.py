@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from ..module_utils.core.errors import GpunodeError
-from ..module_utils.core.words import some
-from ..module_utils.entry import Result, diff_entry
-from ..plugin_utils import variables
-from ..plugin_utils.action import ControllerAction
-from ..plugin_utils.cluster import access, admission, drain, host
-from ..plugin_utils.cluster.api import Cluster
-from ..plugin_utils.cluster.cordon import set_cordon
-from ..plugin_utils.cluster.waiting import until
+from ..module_utils.base.entry import Result, diff_entry
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.base.words import some
+from ..plugin_utils.framework.action import ControllerAction
+from ..plugin_utils.kube import access, admission, drain, host
+from ..plugin_utils.kube.client.api import Cluster
+from ..plugin_utils.kube.cordon import set_cordon
+from ..plugin_utils.kube.waiting import until
+from ..plugin_utils.settings import variables
 
 _TEARDOWN_SECONDS = 120
 

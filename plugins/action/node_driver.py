@@ -8,14 +8,21 @@ from typing import Any, ClassVar
 
 from ansible.errors import AnsibleError
 
-from ..module_utils.core.errors import GpunodeError
-from ..module_utils.core.pci import PciGpu
+from ..module_utils.base.entry import Result
+from ..module_utils.base.errors import GpunodeError
 from ..module_utils.driver import generations, request
-from ..module_utils.entry import Result
-from ..plugin_utils import authority, mig_layout, node_proxy, user_files, variables
-from ..plugin_utils.action import ControllerAction
-from ..plugin_utils.bundle import supply
-from ..plugin_utils.driver import aliases, signing_key
+from ..module_utils.gpu.pci import PciGpu
+from ..plugin_utils.artifacts.bundle import supply
+from ..plugin_utils.framework.action import ControllerAction
+from ..plugin_utils.settings import (
+    driver_aliases,
+    mig_layout,
+    mirror_ca,
+    proxy,
+    signing_key,
+    user_files,
+    variables,
+)
 
 _SHARED = ("gpunode_mirror_url", "gpunode_mirror_fingerprints", "gpunode_allow_reboot")
 
@@ -29,20 +36,20 @@ class ActionModule(ControllerAction):
             raise GpunodeError("Nothing is known about this host. Run the role preflight first.")
         base = supply.system_of(self).base
         ours = variables.of(self)
-        given = self.values_of(filter(self._set_by_user, aliases.applying_to(base)))
-        values, warnings = aliases.apply(given, ours, base)
+        given = self.values_of(filter(self._set_by_user, driver_aliases.applying_to(base)))
+        values, warnings = driver_aliases.apply(given, ours, base)
         key = signing_key.load(values.pop(signing_key.KEY), values.pop(signing_key.CERTIFICATE), self._read)
         settings = {
             name: values[name] for name in values if name.startswith(request.PREFIX) or name in _SHARED
         }
-        settings["mirror_ca"] = authority.of(self)
+        settings["mirror_ca"] = mirror_ca.of(self)
         # MIG decides the memory mode of a Grace CPU's GPUs.
         if generations.coherent([PciGpu(**gpu) for gpu in facts["bus"]["gpus"]]):
             layout = mig_layout.arguments(ours, partial(user_files.read, self), mig_layout.VARIABLES)
             settings["mig_rules"] = layout["rules"]
         request.parse(settings)
         socket = facts["runtime"]["socket"] if facts["runtime"] else None
-        run = node_proxy.runner(self, unlogged=bool(key))
+        run = proxy.runner(self, unlogged=bool(key))
         bundled = supply.Packages(self)
         arguments = {"settings": settings, "runtime_socket": socket, **key, **bundled.arguments}
         arguments["before_drain"] = params["stage"] or self.as_if_drained

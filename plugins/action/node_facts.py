@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 from ansible.module_utils.parsing.convert_bool import boolean
 from ansible.plugins.action import ActionBase
 
-from ..module_utils import versions
-from ..module_utils.checks.facts import OPTIONS
-from ..module_utils.entry import Result
-from ..plugin_utils.action import execute
+from ..module_utils.base import versions
+from ..module_utils.base.entry import Result
+from ..module_utils.lifecycle.facts import OPTIONS
+from ..plugin_utils.framework.action import execute
 
 _OLDEST_PYTHON = "3.9"
 _DISCOVERED = "discovered_interpreter_python"

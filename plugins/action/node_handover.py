@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from ..module_utils.core.errors import GpunodeError
-from ..module_utils.entry import Result
-from ..plugin_utils.action import ControllerAction
-from ..plugin_utils.cluster import admission, cordon, host, pods, predecessor
-from ..plugin_utils.cluster.api import Cluster, Node
-from ..plugin_utils.cluster.migrated_nodes import LABEL
-from ..plugin_utils.cluster.waiting import until
+from ..module_utils.base.entry import Result
+from ..module_utils.base.errors import GpunodeError
+from ..plugin_utils.framework.action import ControllerAction
+from ..plugin_utils.kube import admission, cordon, host, pods, predecessor
+from ..plugin_utils.kube.client.api import Cluster, Node
+from ..plugin_utils.kube.migrated_nodes import LABEL
+from ..plugin_utils.kube.waiting import until
 
 _SECONDS = 120
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from ..module_utils.entry import Result
-from ..plugin_utils.action import ControllerAction
-from ..plugin_utils.cluster import access, host, probe
-from ..plugin_utils.cluster.api import UnavailableError
+from ..module_utils.base.entry import Result
+from ..plugin_utils.framework.action import ControllerAction
+from ..plugin_utils.kube import access, host, probe
+from ..plugin_utils.kube.client.api import UnavailableError
 
 
 class ActionModule(ControllerAction):

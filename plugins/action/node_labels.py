@@ -5,13 +5,13 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, ClassVar
 
-from ..module_utils.core.errors import GpunodeError
-from ..module_utils.core.labels.names import PRESENT
-from ..module_utils.entry import Result, diff_entry
-from ..plugin_utils.action import ControllerAction
-from ..plugin_utils.cluster import access, host, labelling, lookup, rounds
-from ..plugin_utils.cluster.api import UnavailableError
-from ..plugin_utils.cluster.taint import Taint
+from ..module_utils.base.entry import Result, diff_entry
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.labels.names import PRESENT
+from ..plugin_utils.framework.action import ControllerAction
+from ..plugin_utils.kube import access, host, labelling, lookup, rounds
+from ..plugin_utils.kube.client.api import UnavailableError
+from ..plugin_utils.kube.taint import Taint
 
 
 class ActionModule(ControllerAction):

@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, ClassVar
 
-from ..module_utils.core.errors import GpunodeError
-from ..module_utils.core.mig.strategy import NEEDS_STRATEGY
-from ..module_utils.entry import Result
-from ..module_utils.services.mig_traces import NOTHING_DECLARED
-from ..plugin_utils import config_source, mig_change, mig_layout, plugin_config, user_files, variables
-from ..plugin_utils.action import ControllerAction
+from ..module_utils.base.entry import Result
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.mig.strategy import NEEDS_STRATEGY
+from ..module_utils.mig.traces import NOTHING_DECLARED
+from ..plugin_utils.framework.action import ControllerAction
+from ..plugin_utils.lifecycle import mig_change
+from ..plugin_utils.settings import config_source, mig_layout, plugin_config, user_files, variables
 
 
 class ActionModule(ControllerAction):

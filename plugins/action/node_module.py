@@ -6,8 +6,8 @@ from typing import Any
 
 from ansible.plugins.action import ActionBase
 
-from ..module_utils.entry import Result
-from ..plugin_utils.action import execute
+from ..module_utils.base.entry import Result
+from ..plugin_utils.framework.action import execute
 
 
 class ActionModule(ActionBase):

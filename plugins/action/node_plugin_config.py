@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from ..module_utils.entry import Result
-from ..module_utils.services import delivery
-from ..plugin_utils import config_source, plugin_config, sandbox, variables
-from ..plugin_utils.action import ControllerAction
-from ..plugin_utils.cluster.access import facts_of
+from ..module_utils.base.entry import Result
+from ..module_utils.device_plugin import delivery
+from ..plugin_utils.framework.action import ControllerAction
+from ..plugin_utils.kube.access import facts_of
+from ..plugin_utils.settings import config_source, plugin_config, sandbox, variables
 
 
 class ActionModule(ControllerAction):

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from ..module_utils.core.errors import GpunodeError
-from ..module_utils.entry import Result
-from ..module_utils.node.plugin_pod import KEY_LABEL
-from ..plugin_utils.action import ControllerAction
-from ..plugin_utils.cluster import access, drain, host, rounds
-from ..plugin_utils.cluster.api import Cluster
-from ..plugin_utils.cluster.runtime_class import CLASSES, HANDLER
-from ..plugin_utils.daemonset.objects import DEPLOY_LABEL
+from ..module_utils.base.entry import Result
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.kubelet.plugin_pod import KEY_LABEL
+from ..plugin_utils.framework.action import ControllerAction
+from ..plugin_utils.kube import access, drain, host, rounds
+from ..plugin_utils.kube.client.api import Cluster
+from ..plugin_utils.kube.daemonset.objects import DEPLOY_LABEL
+from ..plugin_utils.kube.runtime_class import CLASSES, HANDLER
 
 # Enough for a passing error, and little for those who run the role without a cluster.
 _PATIENCE_SECONDS = 3

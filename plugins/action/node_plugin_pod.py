@@ -6,15 +6,15 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, ClassVar
 
-from ..module_utils.core.errors import GpunodeError
-from ..module_utils.entry import Result
-from ..plugin_utils import mig_change
-from ..plugin_utils.action import ControllerAction
-from ..plugin_utils.cluster import lookup, rounds
-from ..plugin_utils.daemonset import files, placement
-from ..plugin_utils.daemonset.host import Member
-from ..plugin_utils.daemonset.objects import MAIN
-from ..plugin_utils.daemonset.variant import Variant
+from ..module_utils.base.entry import Result
+from ..module_utils.base.errors import GpunodeError
+from ..plugin_utils.framework.action import ControllerAction
+from ..plugin_utils.kube import lookup, rounds
+from ..plugin_utils.kube.daemonset import files, placement
+from ..plugin_utils.kube.daemonset.host import Member
+from ..plugin_utils.kube.daemonset.objects import MAIN
+from ..plugin_utils.kube.daemonset.variant import Variant
+from ..plugin_utils.lifecycle import mig_change
 
 _WISH = "__device_plugin_variant"
 _RETRY_SECONDS = 30

@@ -5,16 +5,16 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any, ClassVar
 
-from ..module_utils.core.errors import GpunodeError
-from ..module_utils.entry import Result
+from ..module_utils.base.entry import Result
+from ..module_utils.base.errors import GpunodeError
 from ..module_utils.images import names
-from ..plugin_utils import variables
-from ..plugin_utils.action import ControllerAction
-from ..plugin_utils.bundle import supply
-from ..plugin_utils.cluster import access
-from ..plugin_utils.daemonset import variant
-from ..plugin_utils.daemonset.host import Member
-from ..plugin_utils.image import build
+from ..plugin_utils.artifacts.bundle import supply
+from ..plugin_utils.artifacts.image import build
+from ..plugin_utils.framework.action import ControllerAction
+from ..plugin_utils.kube import access
+from ..plugin_utils.kube.daemonset import variant
+from ..plugin_utils.kube.daemonset.host import Member
+from ..plugin_utils.settings import variables
 
 
 class ActionModule(ControllerAction):

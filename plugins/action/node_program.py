@@ -6,11 +6,11 @@ import hashlib
 from pathlib import Path
 from typing import Any, ClassVar
 
-from ..module_utils.digests import sha256
-from ..module_utils.entry import Result
-from ..plugin_utils import program
-from ..plugin_utils.action import ControllerAction
-from ..plugin_utils.bundle import supply
+from ..module_utils.base.digests import sha256
+from ..module_utils.base.entry import Result
+from ..plugin_utils.artifacts import program
+from ..plugin_utils.artifacts.bundle import supply
+from ..plugin_utils.framework.action import ControllerAction
 
 
 class ActionModule(ControllerAction):

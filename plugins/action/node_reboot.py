@@ -8,15 +8,15 @@ from typing import Any, ClassVar
 
 from ansible.utils.display import Display
 
-from ..module_utils.core.errors import GpunodeError
-from ..module_utils.core.units import PLUGIN_UNIT
-from ..module_utils.entry import Result
-from ..plugin_utils import variables
-from ..plugin_utils.action import ControllerAction
-from ..plugin_utils.cluster import access, host
-from ..plugin_utils.cluster.waiting import until
-from ..plugin_utils.disruption import health, turn
-from ..plugin_utils.disruption.slots import NodeKind
+from ..module_utils.base.entry import Result
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.base.units import PLUGIN_UNIT
+from ..plugin_utils.framework.action import ControllerAction
+from ..plugin_utils.kube import access, host
+from ..plugin_utils.kube.disruption import health, turn
+from ..plugin_utils.kube.disruption.slots import NodeKind
+from ..plugin_utils.kube.waiting import until
+from ..plugin_utils.settings import variables
 
 _RUNTIME_SECONDS = 120
 _DRIVER = "gpunode.k8s.node_driver"

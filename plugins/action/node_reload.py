@@ -9,16 +9,16 @@ from typing import Any, ClassVar
 from ansible.errors import AnsibleError
 from ansible.template import trust_as_template
 
-from ..module_utils.checks import reload
-from ..module_utils.core.cdi import toolkit_unit
-from ..module_utils.core.errors import GpunodeError
-from ..module_utils.core.units import BOOT_PLUGIN_UNIT, CDI_UNIT, DEVICES_UNIT, PLUGIN_UNIT
-from ..module_utils.entry import Result
-from ..module_utils.node import reload_risk
-from ..plugin_utils import variables
-from ..plugin_utils.action import ControllerAction
-from ..plugin_utils.cluster import access, host, rounds
-from ..plugin_utils.daemonset.objects import DEPLOY_LABEL
+from ..module_utils.base.entry import Result
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.base.units import BOOT_PLUGIN_UNIT, CDI_UNIT, DEVICES_UNIT, PLUGIN_UNIT
+from ..module_utils.cdi import toolkit_unit
+from ..module_utils.lifecycle.preflight import reload
+from ..module_utils.runtime import reload_risk
+from ..plugin_utils.framework.action import ControllerAction
+from ..plugin_utils.kube import access, host, rounds
+from ..plugin_utils.kube.daemonset.objects import DEPLOY_LABEL
+from ..plugin_utils.settings import variables
 
 _ROLES = Path(__file__).resolve().parents[2] / "roles"
 _LOOKUP = trust_as_template("lookup('ansible.builtin.template', __unit_template)")

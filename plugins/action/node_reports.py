@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, ClassVar
 
-from ..module_utils.core.errors import GpunodeError
-from ..module_utils.core.files import write_atomically
-from ..module_utils.entry import Result
-from ..plugin_utils.action import ControllerAction
-from ..plugin_utils.verify import formats, page, report
+from ..module_utils.base.entry import Result
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.base.files import write_atomically
+from ..plugin_utils.framework.action import ControllerAction
+from ..plugin_utils.lifecycle.verify import formats, page, report
 
 _FORMATS = {"json": formats.as_json, "xml": formats.as_junit, "html": page.as_html}
 

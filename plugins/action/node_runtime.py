@@ -7,15 +7,16 @@ from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any, ClassVar, cast
 
-from ..module_utils.core.errors import GpunodeError
-from ..module_utils.core.paths import NVIDIA_RUNTIME
-from ..module_utils.entry import Result
+from ..module_utils.base.entry import Result
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.base.paths import NVIDIA_RUNTIME
 from ..module_utils.toolkit.settings import OPT_OUT
-from ..plugin_utils import runtimes, variables
-from ..plugin_utils.action import ControllerAction, require
-from ..plugin_utils.runtimes.contract import Backend, Wanted
+from ..plugin_utils import runtime_config
+from ..plugin_utils.framework.action import ControllerAction, require
+from ..plugin_utils.runtime_config.contract import Backend, Wanted
+from ..plugin_utils.settings import variables
 
-_BACKENDS = {"k3s": "rancher", "rke2": "rancher"}
+_BACKENDS = {"k3s": "rancher", "rke2": "rancher", "containerd": "containerd.backend", "crio": "crio.backend"}
 _OPEN_TOOLKIT = (
     "This node's toolkit gives every GPU to any pod of the nvidia handler that sets NVIDIA_VISIBLE_DEVICES. "
     f"Apply the role container_toolkit first, or allow that with {OPT_OUT}: true."
@@ -29,7 +30,7 @@ _DEFAULT_STAYS = (
 def _backend(runtime: Mapping[str, Any]) -> Backend:
     require("tomlkit")
     name = runtime.get("distribution") or runtime["name"]
-    return cast("Backend", importlib.import_module(f"{runtimes.__name__}.{_BACKENDS.get(name, name)}"))
+    return cast("Backend", importlib.import_module(f"{runtime_config.__name__}.{_BACKENDS.get(name, name)}"))
 
 
 class ActionModule(ControllerAction):

@@ -8,12 +8,13 @@ from typing import Any, ClassVar
 
 from ansible.module_utils.parsing.convert_bool import boolean
 
-from ..module_utils.core.errors import GpunodeError
-from ..module_utils.entry import Result, diff_entry
-from ..plugin_utils.action import ControllerAction
-from ..plugin_utils.cluster import access, host, lookup, memory, rounds
-from ..plugin_utils.cluster.api import Cluster, ForbiddenError, Node
-from ..plugin_utils.cluster.runtime_class import HANDLER, RuntimeClass, label_of
+from ..module_utils.base.entry import Result, diff_entry
+from ..module_utils.base.errors import GpunodeError
+from ..plugin_utils.framework import run_memory
+from ..plugin_utils.framework.action import ControllerAction
+from ..plugin_utils.kube import access, host, lookup, rounds
+from ..plugin_utils.kube.client.api import Cluster, ForbiddenError, Node
+from ..plugin_utils.kube.runtime_class import HANDLER, RuntimeClass, label_of
 
 _NRI = "gpunode_nri_enabled"
 _WITH_HANDLER = "container_runtime_nvidia_handler"
@@ -79,10 +80,10 @@ class ActionModule(ControllerAction):
         """The hosts of a play take turns, so that a dry run predicts what the real one does."""
         task, subject = self._task, (cluster.identity, self._name)
         with (
-            memory.entry("dry run", task.get_play()._uuid, task.check_mode, *subject) as pretended,
-            memory.entry("listed", task._uuid, *subject) as seen,
+            run_memory.entry("dry run", task.get_play()._uuid, task.check_mode, *subject) as pretended,
+            run_memory.entry("listed", task._uuid, *subject) as seen,
             rounds.entry(self._round, "runtime class", *subject) as settled,
-            memory.entry("runtime class", task._uuid) as told,
+            run_memory.entry("runtime class", task._uuid) as told,
         ):
             yield (
                 RuntimeClass(cluster, self._name, task.check_mode, pretended, seen, settled),
@@ -91,7 +92,7 @@ class ActionModule(ControllerAction):
 
     def _closing_words(self) -> list[str]:
         """Only the last host says why a class is kept. An earlier one may be keeping it for that host."""
-        with memory.entry("runtime class", self._task._uuid) as told:
+        with run_memory.entry("runtime class", self._task._uuid) as told:
             done = told["done"] = [*told.get("done", ()), self.task_vars["inventory_hostname"]]
             for other in set(self.task_vars.get("ansible_play_batch", ())).difference(done):
                 if (

@@ -7,22 +7,23 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import Any, ClassVar
 
-from ..module_utils.core.cdi.ctk import OLDEST
-from ..module_utils.core.errors import GpunodeError
-from ..module_utils.core.words import some
-from ..module_utils.entry import Result
+from ..module_utils.base.entry import Result
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.base.packing import pack, unpack
+from ..module_utils.base.words import some
+from ..module_utils.cdi.ctk import OLDEST
 from ..module_utils.packages.repository import MIRROR_OPTIONS
-from ..module_utils.packing import pack, unpack
-from ..module_utils.runtimes.change import Change
+from ..module_utils.runtime.change import Change
 from ..module_utils.toolkit.closing import Closing
 from ..module_utils.toolkit.dependents import Dependents
 from ..module_utils.toolkit.settings import CONFIG, OPT_OUT, Accepts, Record
 from ..module_utils.toolkit.version import VARIABLE
-from ..plugin_utils import authority, node_proxy, toolkit_workloads, variables
-from ..plugin_utils.action import ControllerAction, require
-from ..plugin_utils.bundle import supply
-from ..plugin_utils.cluster import access, host, lookup
-from ..plugin_utils.cluster.migrated_nodes import LABEL as MIGRATED
+from ..plugin_utils.artifacts.bundle import supply
+from ..plugin_utils.framework.action import ControllerAction, require
+from ..plugin_utils.kube import access, host, lookup
+from ..plugin_utils.kube.migrated_nodes import LABEL as MIGRATED
+from ..plugin_utils.runtime_config.toolkit import workloads
+from ..plugin_utils.settings import mirror_ca, proxy, variables
 
 _STAGE = "__migrate_toolkit"
 
@@ -42,7 +43,7 @@ class ActionModule(ControllerAction):
         if not (install or present):
             return {"version": None, "managed": False, "accepts": asdict(Accepts(variable=False))}
         params["version"] = self.earlier.get("container_toolkit_version", params["version"])
-        params["mirror_ca"] = params["mirror_ca"] or authority.of(self)
+        params["mirror_ca"] = params["mirror_ca"] or mirror_ca.of(self)
         given = {name: value for name, value in params.items() if value is not None}
         adds_handler = facts["runtime"].get("distribution") in ("k3s", "rke2")
         # Where we cannot upgrade an unsafe toolkit, our handler does without it.
@@ -71,12 +72,12 @@ class ActionModule(ControllerAction):
 
     def _converge(self, arguments: dict[str, Any], opted_out: bool, present: bool) -> Result:
         require("tomlkit")
-        from ..plugin_utils.containerd.remote import diffs
-        from ..plugin_utils.toolkit_config import is_admins, plan, same_settings
+        from ..plugin_utils.runtime_config.containerd.remote import diffs
+        from ..plugin_utils.runtime_config.toolkit.planner import is_admins, plan, same_settings
 
         bundled = supply.Packages(self)
         arguments = {**arguments, **bundled.arguments}
-        run = partial(node_proxy.runner(self), "node_toolkit_files", **arguments)
+        run = partial(proxy.runner(self), "node_toolkit_files", **arguments)
         found = run(preview=True, guard=present and not opted_out)
         # A migration leaves the toolkit as it is while NVIDIA's plugin serves, and opens it again to go back.
         stage = self.values_of([_STAGE]).get(_STAGE)
@@ -151,7 +152,7 @@ class ActionModule(ControllerAction):
 
         try:
             cluster, node = host.locate(self)
-            candidates = toolkit_workloads.listed(cluster, self._task.get_play()._uuid)
+            candidates = workloads.listed(cluster, self._task.get_play()._uuid)
         except lookup.NodeNotFoundError:
             return []
         except GpunodeError as error:
@@ -159,7 +160,7 @@ class ActionModule(ControllerAction):
                 "The toolkit is not hardened, as the CronJobs and other workloads that may rely on "
                 f"NVIDIA_VISIBLE_DEVICES cannot be listed. {error} To leave it open, set {OPT_OUT}: true."
             ) from error
-        return toolkit_workloads.relying(candidates, node, handlers, read_images)
+        return workloads.relying(candidates, node, handlers, read_images)
 
     def _is_migrated(self) -> bool:
         try:

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from ..module_utils.core.errors import GpunodeError
-from ..module_utils.core.words import some
-from ..module_utils.entry import Result, diff_entry
-from ..module_utils.packing import pack, unpack
+from ..module_utils.base.entry import Result, diff_entry
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.base.packing import pack, unpack
+from ..module_utils.base.words import some
 from ..module_utils.toolkit.settings import Record
-from ..plugin_utils import variables
-from ..plugin_utils.action import ControllerAction, require
-from ..plugin_utils.cluster import access, host, lookup, pods, predecessor, traces
-from ..plugin_utils.cluster.api import Cluster, Node
-from ..plugin_utils.cluster.migrated_nodes import LABEL as MIGRATED
-from ..plugin_utils.cluster.waiting import until
-from ..plugin_utils.image.build import REPOSITORY
+from ..plugin_utils.artifacts.image.build import REPOSITORY
+from ..plugin_utils.framework.action import ControllerAction, require
+from ..plugin_utils.kube import access, host, lookup, pods, predecessor, traces
+from ..plugin_utils.kube.client.api import Cluster, Node
+from ..plugin_utils.kube.migrated_nodes import LABEL as MIGRATED
+from ..plugin_utils.kube.waiting import until
+from ..plugin_utils.settings import variables
 
 
 class ActionModule(ControllerAction):
@@ -73,7 +73,7 @@ class ActionModule(ControllerAction):
 
     def _toolkit_config(self) -> str:
         require("tomlkit")
-        from ..plugin_utils.toolkit_config import restore
+        from ..plugin_utils.runtime_config.toolkit.planner import restore
 
         text, record = unpack(self.on_node("node_removal", step="look")["toolkit"])
         return pack(restore(text, Record(**record)) if text is not None else None)

@@ -7,12 +7,13 @@ from typing import Any, ClassVar
 
 from ansible.module_utils.parsing.convert_bool import boolean
 
-from ..module_utils.core.errors import GpunodeError
-from ..module_utils.entry import Result
-from ..plugin_utils import rollout, variables
-from ..plugin_utils.action import ControllerAction
-from ..plugin_utils.disruption import limit, turn
-from ..plugin_utils.disruption.slots import NodeKind
+from ..module_utils.base.entry import Result
+from ..module_utils.base.errors import GpunodeError
+from ..plugin_utils.framework.action import ControllerAction
+from ..plugin_utils.kube.disruption import limit, turn
+from ..plugin_utils.kube.disruption.slots import NodeKind
+from ..plugin_utils.lifecycle import upgrade_plan
+from ..plugin_utils.settings import variables
 
 _REBOOT = "gpunode_allow_reboot"
 
@@ -24,7 +25,7 @@ class ActionModule(ControllerAction):
         found = self.on_node("node_upgrade_note")
         if not found["present"]["release"]:
             raise GpunodeError("The node is not provisioned, so there is nothing to upgrade. Run site.yml.")
-        plan = rollout.make(found["present"], found["unfinished"], params["trials"])
+        plan = upgrade_plan.make(found["present"], found["unfinished"], params["trials"])
         stops = list(params["trials"]["driver"].get("stops", ()))
         allowed = boolean(self.values_of([_REBOOT]).get(_REBOOT, False))
         if plan.reboots and not (stops or allowed):
@@ -41,6 +42,6 @@ class ActionModule(ControllerAction):
             "batches": values["upgrade_batches"],
             "max_unavailable": values[limit.VARIABLE],
             "resumed": found["unfinished"] is not None,
-            "overrides": rollout.overrides(plan.earlier),
-            "summary": rollout.summary(plan),
+            "overrides": upgrade_plan.overrides(plan.earlier),
+            "summary": upgrade_plan.summary(plan),
         }

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from ..module_utils.checks import audit
-from ..module_utils.core.errors import GpunodeError
-from ..module_utils.core.words import some
-from ..module_utils.entry import Result
-from ..module_utils.services import delivery
-from ..plugin_utils import variables
-from ..plugin_utils.action import ControllerAction
-from ..plugin_utils.cluster import access, host, labelling, ownership, rounds
-from ..plugin_utils.cluster.api import Cluster, Node
-from ..plugin_utils.cluster.runtime_class import HANDLER
-from ..plugin_utils.verify import assertions
-from ..plugin_utils.verify.smoke import AllInUseError, Smoke
+from ..module_utils.base.entry import Result
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.base.words import some
+from ..module_utils.device_plugin import delivery
+from ..module_utils.lifecycle.verify import audit
+from ..plugin_utils.framework.action import ControllerAction
+from ..plugin_utils.kube import access, host, labelling, ownership, rounds
+from ..plugin_utils.kube.client.api import Cluster, Node
+from ..plugin_utils.kube.runtime_class import HANDLER
+from ..plugin_utils.lifecycle.verify import assertions
+from ..plugin_utils.lifecycle.verify.smoke import AllInUseError, Smoke
+from ..plugin_utils.settings import variables
 
 
 class ActionModule(ControllerAction):

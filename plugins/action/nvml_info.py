@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from ..module_utils.core.inventory import UnreadableGpu
-from ..module_utils.entry import Result
-from ..plugin_utils.action import ControllerAction
-from ..plugin_utils.query import compile_query
+from ..module_utils.base.entry import Result
+from ..module_utils.gpu.inventory import UnreadableGpu
+from ..plugin_utils.framework.action import ControllerAction
+from ..plugin_utils.settings.query import compile_query
 
 _FACTS = ("driver_version", "cuda_version", "gpus", "unreadable")
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, ClassVar
 
-from ..module_utils.core.errors import GpunodeError
-from ..module_utils.entry import Result
-from ..plugin_utils import mig_change, mig_layout, user_files
-from ..plugin_utils.action import ControllerAction
+from ..module_utils.base.entry import Result
+from ..module_utils.base.errors import GpunodeError
+from ..plugin_utils.framework.action import ControllerAction
+from ..plugin_utils.lifecycle import mig_change
+from ..plugin_utils.settings import mig_layout, user_files
 
 
 class ActionModule(ControllerAction):

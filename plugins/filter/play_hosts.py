@@ -27,7 +27,7 @@ _value:
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..plugin_utils import command_line
+from ..plugin_utils.framework import command_line
 
 
 def play_hosts(pattern: str, groups: Mapping[str, Sequence[str]]) -> str:

@@ -29,9 +29,9 @@ _value:
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ..module_utils.checks import storage
-from ..module_utils.services.nri import Namespaces
-from ..plugin_utils import program
+from ..module_utils.lifecycle.preflight import storage
+from ..module_utils.nri.install import Namespaces
+from ..plugin_utils.artifacts import program
 
 _OPERATORS_WORK = {"nvidia_driver", "container_toolkit", "container_runtime", "mig"}
 

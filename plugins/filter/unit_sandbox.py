@@ -39,7 +39,7 @@ _value:
 
 from typing import Any
 
-from ..plugin_utils import sandbox
+from ..plugin_utils.settings import sandbox
 
 
 class FilterModule:

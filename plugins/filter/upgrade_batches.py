@@ -28,7 +28,7 @@ _value:
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..plugin_utils.disruption import limit
+from ..plugin_utils.kube.disruption import limit
 
 
 def upgrade_batches(

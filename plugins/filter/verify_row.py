@@ -25,7 +25,7 @@ _value:
 
 from typing import Any
 
-from ..plugin_utils.verify import report
+from ..plugin_utils.lifecycle.verify import report
 
 
 class FilterModule:

@@ -125,8 +125,8 @@ from pathlib import Path
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.entry import Result, run_module
-from ..module_utils.services.cdi_report import DEFAULT_FOLDERS, report
+from ..module_utils.base.entry import Result, run_module
+from ..module_utils.cdi.report import DEFAULT_FOLDERS, report
 
 # The action plugin of the same name applies the query, and gives `parsed`.
 ARGUMENT_SPEC = {

@@ -79,10 +79,10 @@ from pathlib import Path
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.core.cdi.settings import GENERATORS
-from ..module_utils.core.paths import GENERATED_SPECS
-from ..module_utils.entry import Result, run_module
-from ..module_utils.services.cdi_specs import write_specs
+from ..module_utils.base.entry import Result, run_module
+from ..module_utils.base.paths import GENERATED_SPECS
+from ..module_utils.cdi.result import write_specs
+from ..module_utils.cdi.settings import GENERATORS
 
 ARGUMENT_SPEC = {
     "output_dir": {"type": "path", "default": str(GENERATED_SPECS)},

@@ -113,9 +113,9 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.containerd.binary import Binary
-from ..module_utils.containerd.node import Order, Unit, apply, survey
-from ..module_utils.entry import Result, run_module
+from ..module_utils.base.entry import Result, run_module
+from ..module_utils.runtime.containerd.binary import Binary
+from ..module_utils.runtime.containerd.node import Order, Unit, apply, survey
 
 ARGUMENT_SPEC: dict[str, Any] = {
     "path": {"type": "path", "required": True},

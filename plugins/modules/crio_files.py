@@ -91,10 +91,10 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.crio.binary import Binary
-from ..module_utils.crio.daemon import Daemon
-from ..module_utils.crio.node import Order, apply, survey
-from ..module_utils.entry import Result, run_module
+from ..module_utils.base.entry import Result, run_module
+from ..module_utils.runtime.crio.binary import Binary
+from ..module_utils.runtime.crio.daemon import Daemon
+from ..module_utils.runtime.crio.node import Order, apply, survey
 
 ARGUMENT_SPEC: dict[str, Any] = {
     "path": {"type": "path"},

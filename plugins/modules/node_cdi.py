@@ -50,10 +50,9 @@ generator:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.core.cdi import settings
-from ..module_utils.entry import Result, run_module
-from ..module_utils.node.changes import Changes
-from ..module_utils.services import cdi_units
+from ..module_utils.base.entry import Result, run_module
+from ..module_utils.cdi import install, settings
+from ..module_utils.host.changes import Changes
 
 ARGUMENT_SPEC = {
     "enabled": {"type": "bool", "required": True},
@@ -67,8 +66,8 @@ ARGUMENT_SPEC = {
 def work(module: AnsibleModule) -> Result:
     params = module.params
     generator = settings.chosen(params["generator"], toolkit=params["toolkit"])
-    changes = Changes(cdi_units.ROLE, module.check_mode)
-    return cdi_units.ensure(changes, params["enabled"], generator, params["units"], params["release"] or "")
+    changes = Changes(install.ROLE, module.check_mode)
+    return install.ensure(changes, params["enabled"], generator, params["units"], params["release"] or "")
 
 
 def main() -> None:

@@ -35,29 +35,29 @@ holders:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.core.config.load import installed_config
-from ..module_utils.core.errors import GpunodeError
-from ..module_utils.entry import Result, run_module
-from ..module_utils.node.changes import Changes
-from ..module_utils.services import cdi_units, cdi_users
+from ..module_utils.base.entry import Result, run_module
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.cdi import install, users
+from ..module_utils.host.changes import Changes
+from ..module_utils.plugin_config.load import installed_config
 
 # From the action plugin of the same name: the UIDs of the pods that the cluster knows to have ended.
 ARGUMENT_SPEC = {"ended": {"type": "list", "elements": "str", "default": []}}
 
 
 def work(module: AnsibleModule) -> Result:
-    changes = Changes(cdi_units.ROLE, module.check_mode)
-    if not cdi_units.in_place(changes):
+    changes = Changes(install.ROLE, module.check_mode)
+    if not install.in_place(changes):
         return {"retired": True}
     try:
-        if not module.check_mode and (objection := cdi_users.plugin_objection()):
+        if not module.check_mode and (objection := users.plugin_objection()):
             return {"retired": False, "objection": objection}
-        allocated = cdi_users.allocated_pods(installed_config().socket_folder / cdi_users.CHECKPOINT)
+        allocated = users.allocated_pods(installed_config().socket_folder / users.CHECKPOINT)
     except GpunodeError as error:
         return {"retired": False, "objection": str(error)}
     if allocated.difference(module.params["ended"]):
         return {"retired": False, "allocated": sorted(allocated)}
-    cdi_units.remove(changes)
+    install.remove(changes)
     return changes.result(retired=True)
 
 

@@ -139,9 +139,9 @@ waiting:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.checks.check import check
-from ..module_utils.checks.facts import OPTIONS, gather
-from ..module_utils.entry import Result, run_module
+from ..module_utils.base.entry import Result, run_module
+from ..module_utils.lifecycle.facts import OPTIONS, gather
+from ..module_utils.lifecycle.verify.check import check
 
 ARGUMENT_SPEC = {
     **OPTIONS,

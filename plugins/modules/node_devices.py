@@ -41,11 +41,11 @@ predicted:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.core.config.load import from_text
-from ..module_utils.core.nvml import read_inventory
-from ..module_utils.core.resources import advertised
-from ..module_utils.entry import Result, run_module
-from ..module_utils.node import kubelet_devices
+from ..module_utils.base.entry import Result, run_module
+from ..module_utils.gpu.nvml import read_inventory
+from ..module_utils.kubelet import devices
+from ..module_utils.plugin_config.load import from_text
+from ..module_utils.sharing.resources import advertised
 
 ARGUMENT_SPEC = {"pod_uid": {"type": "str"}, "config": {"type": "str"}}
 
@@ -54,8 +54,8 @@ def work(module: AnsibleModule) -> Result:
     config = module.params["config"]
     predicted = _predicted(config) if config else {}
     return {
-        "offered": {name: sorted(ids) for name, ids in kubelet_devices.offered().items()},
-        "given": sorted(kubelet_devices.given_to(module.params["pod_uid"] or "")),
+        "offered": {name: sorted(ids) for name, ids in devices.offered().items()},
+        "given": sorted(devices.given_to(module.params["pod_uid"] or "")),
         "predicted": predicted,
     }
 

@@ -59,10 +59,10 @@ from dataclasses import asdict, replace
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils.base.entry import Result, run_module
 from ..module_utils.driver import install, request
 from ..module_utils.driver.secure_boot import UserKey
-from ..module_utils.entry import Result, run_module
-from ..module_utils.packages import proxy, stock
+from ..module_utils.packages import offline_repository, proxy
 
 ARGUMENT_SPEC = {
     "settings": {"type": "dict", "required": True},
@@ -71,7 +71,7 @@ ARGUMENT_SPEC = {
     "signing_certificate": {"type": "str"},
     "before_drain": {"type": "bool", "default": False},
     **proxy.PROXY_OPTIONS,
-    **stock.STOCK_OPTIONS,
+    **offline_repository.STOCK_OPTIONS,
 }
 
 
@@ -81,7 +81,9 @@ def work(module: AnsibleModule) -> Result:
     key = None
     if params["signing_key"]:
         key = UserKey(params["signing_key"], base64.b64decode(params["signing_certificate"]))
-    with stock.opened(params["stock"], params["arrived"], "nvidia_driver", module.check_mode) as bundled:
+    with offline_repository.opened(
+        params["stock"], params["arrived"], "nvidia_driver", module.check_mode
+    ) as bundled:
         asked = replace(request.parse(params["settings"]), stock=bundled, drained=params["before_drain"])
         changes, outcome = install.ensure(
             module.check_mode, asked, key, params["runtime_socket"], stage_only=asked.drained

@@ -59,11 +59,11 @@ rivals:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.checks import nri_takeover, preflight, reload, storage, stored_files
-from ..module_utils.checks.facts import OPTIONS, gather
-from ..module_utils.entry import Result, run_module
-from ..module_utils.node import rivals
-from ..module_utils.services import mig_traces
+from ..module_utils.base.entry import Result, run_module
+from ..module_utils.lifecycle.facts import OPTIONS, gather
+from ..module_utils.lifecycle.preflight import nri_takeover, problems, reload, storage, stored_files
+from ..module_utils.maintenance import conflicts
+from ..module_utils.mig import traces
 
 ARGUMENT_SPEC = OPTIONS
 
@@ -74,14 +74,14 @@ def work(module: AnsibleModule) -> Result:
     socket = facts.runtime.socket if facts.runtime and facts.runtime.running else None
     return {
         "ansible_facts": {"gpunode": facts.as_dict()},
-        "problems": [*preflight.problems(facts), *(stored_files.problems() if looks else ())],
-        "can_try": preflight.can_try(facts),
+        "problems": [*problems.problems(facts), *(stored_files.problems() if looks else ())],
+        "can_try": problems.can_try(facts),
         "storage": storage.survey(facts) if looks else {},
         "reload_risk": reload.survey() if looks else {},
-        "mig_traces": not looks or mig_traces.found(),
+        "mig_traces": not looks or traces.found(),
         "rivals": {
-            "operator": rivals.operator() if looks else [],
-            "plugin": rivals.plugins() if looks else [],
+            "operator": conflicts.operator() if looks else [],
+            "plugin": conflicts.plugins() if looks else [],
             "annotated": nri_takeover.problems(socket) if looks and socket and facts.nri_installed else [],
         },
     }

@@ -61,10 +61,10 @@ from pathlib import Path
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.core.prerequisites import MissingPrerequisiteError
-from ..module_utils.entry import Result, run_module
-from ..module_utils.node.changes import Changes
-from ..module_utils.services import features
+from ..module_utils.base.entry import Result, run_module
+from ..module_utils.base.prerequisites import MissingPrerequisiteError
+from ..module_utils.host.changes import Changes
+from ..module_utils.labels import install
 
 ARGUMENT_SPEC = {
     "has_gpus": {"type": "bool", "default": True},
@@ -82,14 +82,14 @@ def work(module: AnsibleModule) -> Result:
     notes: list[str] = []
     if params["has_gpus"]:
         try:
-            labels, notes = features.read_labels(params["plugin_config"])
+            labels, notes = install.read_labels(params["plugin_config"])
         except MissingPrerequisiteError as error:
             if not module.check_mode:
                 raise
             message = f"The labels would be read once the driver is usable. {error}"
             return {"changed": True, "msg": message, "labels": None, "withdrawn": [], "notes": [], "diff": []}
     for_file = {key: value for key, value in labels.items() if key not in params["without"]}
-    withdrawn = features.publish(changes, for_file, params["nfd_folder"] and Path(params["nfd_folder"]))
+    withdrawn = install.publish(changes, for_file, params["nfd_folder"] and Path(params["nfd_folder"]))
     return changes.result(labels=labels, withdrawn=withdrawn, notes=notes)
 
 

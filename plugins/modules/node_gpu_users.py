@@ -49,12 +49,12 @@ exposed:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.core.nvml import read_inventory
+from ..module_utils.base.entry import Result, run_module
 from ..module_utils.driver import loading
-from ..module_utils.entry import Result, run_module
+from ..module_utils.gpu.nvml import read_inventory
 from ..module_utils.mig.change import holders_of
 from ..module_utils.mig.daemons import Daemons
-from ..module_utils.node import reload_risk
+from ..module_utils.runtime import reload_risk
 
 ARGUMENT_SPEC = {
     "runtime_socket": {"type": "str"},

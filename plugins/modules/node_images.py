@@ -54,15 +54,15 @@ from pathlib import Path
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.core.errors import GpunodeError
-from ..module_utils.core.locks import exclusive
-from ..module_utils.entry import Result, run_module
+from ..module_utils.base.entry import Result, run_module
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.base.locks import exclusive
+from ..module_utils.base.packing import unpack
+from ..module_utils.host.changes import Changes
 from ..module_utils.images import request, selection, sources, stores
 from ..module_utils.images.model import Archive
 from ..module_utils.images.store import IMPORT_SECONDS
 from ..module_utils.images.sync import Delivery, Parcel, Sync
-from ..module_utils.node.changes import Changes
-from ..module_utils.packing import unpack
 
 ARGUMENT_SPEC = {
     **request.OPTIONS,

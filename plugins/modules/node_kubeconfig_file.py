@@ -34,9 +34,9 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.distributions.detection import detect
-from ..module_utils.entry import Result, run_module
-from ..module_utils.node import kubeconfig
+from ..module_utils.base.entry import Result, run_module
+from ..module_utils.kubelet import kubeconfig
+from ..module_utils.runtime.distributions.detection import detect
 
 ARGUMENT_SPEC: dict[str, Any] = {}
 

@@ -34,7 +34,7 @@ state:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.entry import Result, lock_request, run_module
+from ..module_utils.base.entry import Result, lock_request, run_module
 from ..module_utils.maintenance import lock
 
 ARGUMENT_SPEC = {"state": {"type": "str", "default": "held", "choices": ["held", "released"]}}

@@ -33,19 +33,19 @@ upgrading:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils import upgrade
-from ..module_utils.entry import Result, run_module
-from ..module_utils.node import kubelet_devices
-from ..module_utils.node.changes import Changes
-from ..module_utils.services import mig_cordon, mig_traces
+from ..module_utils.base.entry import Result, run_module
+from ..module_utils.host.changes import Changes
+from ..module_utils.kubelet import devices
+from ..module_utils.lifecycle import upgrade
+from ..module_utils.mig import cordon_note, traces
 
 ARGUMENT_SPEC = {"cordoned": {"type": "bool"}}
 
 
 def work(module: AnsibleModule) -> Result:
     if (cordoned := module.params["cordoned"]) is not None:
-        mig_cordon.note(Changes(mig_traces.ROLE, module.check_mode), cordoned)
-    return {"healthy": kubelet_devices.healthy(), "upgrading": upgrade.FILE.exists()}
+        cordon_note.note(Changes(traces.ROLE, module.check_mode), cordoned)
+    return {"healthy": devices.healthy(), "upgrading": upgrade.FILE.exists()}
 
 
 def main() -> None:

@@ -72,15 +72,15 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.core.config.load import from_file
-from ..module_utils.core.config.model import Config, Pattern
-from ..module_utils.core.errors import GpunodeError
-from ..module_utils.core.mig.model import Rule
-from ..module_utils.core.paths import PLUGIN_CONFIG
+from ..module_utils.base.entry import Result, run_module
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.base.paths import PLUGIN_CONFIG
 from ..module_utils.driver import kernels
-from ..module_utils.entry import Result, run_module
-from ..module_utils.node.changes import Changes
-from ..module_utils.services import mig, mig_cordon, mig_traces, mig_unit
+from ..module_utils.host.changes import Changes
+from ..module_utils.mig import cordon_note, install, traces, unit
+from ..module_utils.mig.model import Rule
+from ..module_utils.plugin_config.load import from_file
+from ..module_utils.plugin_config.model import Config, Pattern
 
 ARGUMENT_SPEC = {
     "rules": {"type": "list", "elements": "dict", "required": True},
@@ -95,21 +95,21 @@ ARGUMENT_SPEC = {
 
 
 def work(module: AnsibleModule) -> Result:
-    changes = Changes(mig_traces.ROLE, module.check_mode)
+    changes = Changes(traces.ROLE, module.check_mode)
     try:
         result = _apply(module.params, changes)
-    except mig.UnpreparedError as error:
+    except install.UnpreparedError as error:
         result = {"changed": False, "needs": {"plugin_in_pod": error.plugin_in_pod}}
-    return {**result, "cordon_left": mig_cordon.is_noted(changes)}
+    return {**result, "cordon_left": cordon_note.is_noted(changes)}
 
 
 def _apply(params: dict[str, Any], changes: Changes) -> Result:
     if params["keep"] and not params["rules"]:
-        mig_unit.refuse_withdrawal()
-        return mig_unit.withdraw(changes)
+        unit.refuse_withdrawal()
+        return unit.withdraw(changes)
     rules = [Rule.from_json(rule) for rule in params["rules"]]
     plugin = params["plugin"]
-    request = mig.Request(
+    request = install.Request(
         rules,
         params["stop_units"],
         params["runtime"],
@@ -119,11 +119,11 @@ def _apply(params: dict[str, Any], changes: Changes) -> Result:
         params["prepared"],
     )
     if params["keep"]:
-        result = mig_unit.ensure(changes, request, params["unit"])
+        result = unit.ensure(changes, request, params["unit"])
         if result["reboot_required"] and (objection := kernels.boots_without_driver()):
             result["reboot_objections"].append(objection)
         return result
-    return mig.apply_once(request, changes.check_mode)
+    return install.apply_once(request, changes.check_mode)
 
 
 def _config(coming: dict[str, Any] | None) -> Config | None:

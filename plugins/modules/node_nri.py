@@ -59,9 +59,9 @@ RETURN = r"""
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.entry import Result, run_module
-from ..module_utils.node.changes import Changes
-from ..module_utils.services import nri
+from ..module_utils.base.entry import Result, run_module
+from ..module_utils.host.changes import Changes
+from ..module_utils.nri import install
 
 ARGUMENT_SPEC = {
     "state": {"type": "str", "choices": ["present", "absent"], "default": "present"},
@@ -79,13 +79,13 @@ ARGUMENT_SPEC = {
 def work(module: AnsibleModule) -> Result:
     params, changes = module.params, Changes("nri_plugin", module.check_mode)
     if params["state"] == "absent":
-        nri.remove(changes)
+        install.remove(changes)
     else:
-        namespaces = nri.Namespaces(
+        namespaces = install.Namespaces(
             params["namespace"], params["management_namespaces"], params["gpu_namespaces"]
         )
-        flags = [*nri.place_flags(params["socket"], params["spec_dirs"]), *namespaces.flags()]
-        nri.ensure(
+        flags = [*install.place_flags(params["socket"], params["spec_dirs"]), *namespaces.flags()]
+        install.ensure(
             changes, params["unit"], params["release"] or "", flags, runtime_runs=params["runtime_runs"]
         )
     return changes.result()

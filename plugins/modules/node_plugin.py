@@ -84,11 +84,11 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.containerd import live as containerd
-from ..module_utils.core.errors import GpunodeError
-from ..module_utils.entry import Result, run_module
-from ..module_utils.node.changes import Changes
-from ..module_utils.services import delivery, plugin, plugin_boot, selinux
+from ..module_utils.base.entry import Result, run_module
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.device_plugin import boot, delivery, install, selinux
+from ..module_utils.host.changes import Changes
+from ..module_utils.runtime.containerd import live as containerd
 from ..module_utils.toolkit import settings
 
 ARGUMENT_SPEC = {
@@ -124,8 +124,8 @@ def work(module: AnsibleModule) -> Result:
         if obstacle := _obstacle(params):
             raise GpunodeError(obstacle)
         changes.warnings += delivery.cautions(params["strategies"], params["default_handler"])
-    if not module.check_mode or plugin.can_check(params["release"]):
-        changes.warnings += plugin.check_config(params["config"], params["origin"])
+    if not module.check_mode or install.can_check(params["release"]):
+        changes.warnings += install.check_config(params["config"], params["origin"])
     else:
         changes.warnings.append(
             "The plugin's config is well-formed. It is checked against the GPUs only once the node has the "
@@ -134,15 +134,15 @@ def work(module: AnsibleModule) -> Result:
     selinux.allow_gpus(changes)
     if params["unit"]:
         restart_on = [params["release"] or ""]
-        running = plugin.ensure(changes, params["config"], params["unit"], restart_on, params["deploy"])
+        running = install.ensure(changes, params["config"], params["unit"], restart_on, params["deploy"])
     else:
-        plugin.write_config(changes, params["config"])
+        install.write_config(changes, params["config"])
         running = params["deploy"] is not False
     changes.keep_writes()
     if running:
-        plugin_boot.ensure(changes, params["ready_unit"], params["boot_plugin_unit"])
+        boot.ensure(changes, params["ready_unit"], params["boot_plugin_unit"])
     elif params["deploy"] is False:
-        plugin_boot.remove(changes)
+        boot.remove(changes)
     return changes.result(running=running)
 
 

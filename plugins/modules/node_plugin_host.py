@@ -47,9 +47,9 @@ changes:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.entry import Result, run_module
-from ..module_utils.node.changes import Changes
-from ..module_utils.services import plugin_move
+from ..module_utils.base.entry import Result, run_module
+from ..module_utils.device_plugin import move
+from ..module_utils.host.changes import Changes
 
 ARGUMENT_SPEC = {
     "step": {
@@ -64,15 +64,15 @@ ARGUMENT_SPEC = {
 
 def work(module: AnsibleModule) -> Result:
     step, changes = module.params["step"], Changes("device_plugin", module.check_mode)
-    had_unit = step == "entering" and plugin_move.enter(changes)
+    had_unit = step == "entering" and move.enter(changes)
     if step == "fit":
-        plugin_move.require_fit()
+        move.require_fit()
     elif step == "serving":
-        plugin_move.await_service(module.params["config"])
+        move.await_service(module.params["config"])
     elif step == "previous_config":
-        plugin_move.restore_config(changes)
+        move.restore_config(changes)
     elif step == "left":
-        plugin_move.leave(changes, start_unit=module.params["start_unit"])
+        move.leave(changes, start_unit=module.params["start_unit"])
     return {"changed": changes.pending, "had_unit": had_unit, "changes": changes.result()["diff"]}
 
 

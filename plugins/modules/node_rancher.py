@@ -57,8 +57,8 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.distributions.rancher.startup import Startup
-from ..module_utils.entry import Result, run_module
+from ..module_utils.base.entry import Result, run_module
+from ..module_utils.runtime.distributions.rancher.startup import Startup
 
 ARGUMENT_SPEC: dict[str, Any] = {
     "distribution": {"type": "str", "choices": ["k3s", "rke2"], "required": True},

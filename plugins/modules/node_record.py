@@ -42,9 +42,9 @@ RETURN = r"""
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.entry import Result, run_module
-from ..module_utils.node.changes import Changes
-from ..module_utils.services import default_handler
+from ..module_utils.base.entry import Result, run_module
+from ..module_utils.host.changes import Changes
+from ..module_utils.runtime import default_handler
 
 ARGUMENT_SPEC = {
     "role": {"type": "str", "required": True},

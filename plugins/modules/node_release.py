@@ -34,9 +34,9 @@ needs_archives:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.entry import Result, run_module
-from ..module_utils.node import release
-from ..module_utils.node.changes import Changes
+from ..module_utils.base.entry import Result, run_module
+from ..module_utils.host import release
+from ..module_utils.host.changes import Changes
 
 ARGUMENT_SPEC = {"release": {"type": "str", "required": True}, "archives": {"type": "dict"}}
 

@@ -52,14 +52,15 @@ from dataclasses import asdict
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.core.files import read_text
-from ..module_utils.core.paths import STATE_FILE
-from ..module_utils.entry import Result, run_module
+from ..module_utils.base.entry import Result, run_module
+from ..module_utils.base.files import read_text
+from ..module_utils.base.packing import pack, unpack
+from ..module_utils.base.paths import STATE_FILE
+from ..module_utils.host import state
+from ..module_utils.host.changes import Changes
 from ..module_utils.images import record as images
-from ..module_utils.node import rivals, state
-from ..module_utils.node.changes import Changes
-from ..module_utils.packing import pack, unpack
-from ..module_utils.removal import roles
+from ..module_utils.lifecycle import uninstall
+from ..module_utils.maintenance import conflicts
 from ..module_utils.toolkit import settings
 
 ARGUMENT_SPEC = {
@@ -74,21 +75,21 @@ def work(module: AnsibleModule) -> Result:
     step, driver, socket, packed = map(module.params.__getitem__, ARGUMENT_SPEC)
     done, found = [Changes("device_plugin", module.check_mode)], {}
     if step == "look":
-        roles.require_safe_reload(driver)
+        uninstall.require_safe_reload(driver)
         found = {
             "roles": sorted(state.load(STATE_FILE)),
             "images": sorted(images.load(images.FILE)),
-            "rival": bool(rivals.plugins()),
+            "rival": bool(conflicts.plugins()),
             "toolkit": pack([read_text(settings.CONFIG), asdict(settings.Record.read())]),
         }
     elif step == "idle":
-        roles.require_idle(socket, driver)
+        uninstall.require_idle(socket, driver)
     elif step == "plugin":
-        roles.stop_plugin(done[0], socket, driver)
+        uninstall.stop_plugin(done[0], socket, driver)
     elif step == "roles":
-        done = list(roles.remove(module.check_mode, driver, unpack(packed) if packed else None, socket))
+        done = list(uninstall.remove(module.check_mode, driver, unpack(packed) if packed else None, socket))
     else:
-        roles.forget(done[0], driver)
+        uninstall.forget(done[0], driver)
     diff = [entry for it in done for entry in it.result()["diff"]]
     return {
         "changed": bool(diff),

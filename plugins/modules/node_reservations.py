@@ -29,9 +29,9 @@ boot_id:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.core.nri import reservations
-from ..module_utils.entry import Result, run_module
-from ..module_utils.node import plugin_status
+from ..module_utils.base.entry import Result, run_module
+from ..module_utils.kubelet import plugin_status
+from ..module_utils.nri import reservations
 
 ARGUMENT_SPEC: dict[str, dict[str, object]] = {}
 

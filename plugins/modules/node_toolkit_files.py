@@ -126,16 +126,15 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils import package_managers
-from ..module_utils.containerd import live as containerd
-from ..module_utils.core.errors import GpunodeError
-from ..module_utils.crio import status as crio
-from ..module_utils.entry import Result, run_module
-from ..module_utils.node.changes import Changes
-from ..module_utils.node.system import read_system
-from ..module_utils.packages import proxy, stock
+from ..module_utils.base.entry import Result, run_module
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.base.packing import unpack
+from ..module_utils.host.changes import Changes
+from ..module_utils.host.system import read_system
+from ..module_utils.packages import managers, offline_repository, proxy
 from ..module_utils.packages.repository import MIRROR_OPTIONS, Mirror
-from ..module_utils.packing import unpack
+from ..module_utils.runtime.containerd import live as containerd
+from ..module_utils.runtime.crio import status as crio
 from ..module_utils.toolkit import closing, dependents, node, packages, settings
 
 ARGUMENT_SPEC = {
@@ -150,7 +149,7 @@ ARGUMENT_SPEC = {
     "closing": {"type": "str"},
     **MIRROR_OPTIONS,
     **proxy.PROXY_OPTIONS,
-    **stock.STOCK_OPTIONS,
+    **offline_repository.STOCK_OPTIONS,
 }
 _ROLE = "container_toolkit"
 
@@ -181,7 +180,9 @@ def work(module: AnsibleModule) -> Result:
         changes.warnings += packages.check_foreign(system, params["version"], params["exposed"])
     elif params["install"]:
         mirror = Mirror.parse(params["mirror_url"], params["mirror_fingerprints"], params["mirror_ca"])
-        with stock.opened(params["stock"], params["arrived"], _ROLE, changes.check_mode) as bundled:
+        with offline_repository.opened(
+            params["stock"], params["arrived"], _ROLE, changes.check_mode
+        ) as bundled:
             origin = bundled or mirror
             version, undelivered = packages.ensure(
                 changes, system, params["version"], origin, params["exposed"]
@@ -189,9 +190,7 @@ def work(module: AnsibleModule) -> Result:
         if changes.check_mode and changes.pending and (obstacles := packages.storage_problems(system)):
             raise GpunodeError("\n".join(obstacles))
     else:
-        changes.warnings += packages.check_age(
-            package_managers.for_system(system).installed(), params["exposed"]
-        )
+        changes.warnings += packages.check_age(managers.for_system(system).installed(), params["exposed"])
     done = changes.result()
     return {
         "changed": done["changed"] or bool(params["edit"]),

@@ -48,9 +48,9 @@ RETURN = r"""
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.entry import Result, run_module
-from ..module_utils.node import systemd
-from ..module_utils.node.changes import Changes
+from ..module_utils.base.entry import Result, run_module
+from ..module_utils.host import systemd
+from ..module_utils.host.changes import Changes
 
 ARGUMENT_SPEC = {
     "role": {"type": "str", "required": True},

@@ -39,8 +39,8 @@ unfinished:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils import upgrade
-from ..module_utils.entry import Result, run_module
+from ..module_utils.base.entry import Result, run_module
+from ..module_utils.lifecycle import upgrade
 
 ARGUMENT_SPEC = {
     "state": {"type": "str", "choices": ["begun", "ended"]},

@@ -143,10 +143,10 @@ from dataclasses import asdict
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.core.devices import Device
-from ..module_utils.core.inventory import Gpu, MigDevice
-from ..module_utils.core.nvml import read_inventory
-from ..module_utils.entry import Result, run_module
+from ..module_utils.base.entry import Result, run_module
+from ..module_utils.gpu.inventory import Gpu, MigDevice
+from ..module_utils.gpu.nvml import read_inventory
+from ..module_utils.sharing.devices import Device
 
 # The action plugin of the same name applies the query.
 ARGUMENT_SPEC = {"query": {"type": "str"}}

@@ -16,7 +16,7 @@ from unit.plugin.fake_pod_resources import FakePodResources
 from unit.plugin.serving import write_config, write_gpu_spec
 
 import gpunode
-from gpunode.module_utils.node.release import LAUNCHER
+from gpunode.module_utils.host.release import LAUNCHER
 from lab.sim import hardware, nvml, profile
 
 from . import BenchError

@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable, Iterable
 from itertools import combinations
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.preference import exact, heuristic
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.preference.heuristic import Scores
+from ansible_collections.gpunode.k8s.plugins.module_utils.sharing.preference import exact, heuristic
+from ansible_collections.gpunode.k8s.plugins.module_utils.sharing.preference.heuristic import Scores
 
 Search = Callable[[Scores, int, int], list[int]]
 

@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 from unit.plugin.serving import write_gpu_spec
 
-from ansible_collections.gpunode.k8s.plugins.plugin_utils import program
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.artifacts import program
 from environments import CHECKOUT, NEWEST, OLDEST, OLDEST_NODE
 from lab.plays import unlocked
 
@@ -24,7 +24,7 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.node import release
 release.unpack(Path(sys.argv[1]), "it", {name: release.sha256(Path(name)) for name in sys.argv[2:]})
 """
 _SPAWN = """
-import gpunode.kubelet.endpoint
+import gpunode.deviceplugin.endpoint
 import concurrent.futures, grpc, subprocess
 
 server = grpc.server(concurrent.futures.ThreadPoolExecutor(1))
@@ -75,7 +75,7 @@ def test_a_release_unpacks_and_serves_a_kubelet(node, boot, kubelet, places, fol
     run([*strict, _UNPACK, tmp_path, tmp_path / "gpunode.zip", *wheels], cwd=CHECKOUT / "collections")
     release = tmp_path / "releases/it"
     names = modules_in(release / "lib/gpunode", "gpunode")
-    assert {"gpunode.nri.serve", "gpunode.module_utils.dnf.manager"} <= set(names)
+    assert {"gpunode.nri.serve", "gpunode.module_utils.packages.dnf.manager"} <= set(names)
     run([*strict, _IMPORT, *names], cwd=release / "lib")
 
     uuids = [gpu.uuid for gpu in machine.gpus]

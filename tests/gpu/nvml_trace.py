@@ -13,7 +13,7 @@ from typing import Any
 
 import pynvml
 
-from gpunode.core.nvml import events, library, mig_shapes, read_inventory, telemetry, vitals
+from gpunode.module_utils.gpu.nvml import events, library, mig_geometry, read_inventory, telemetry, vitals
 
 # The calls that change nothing. Any other is refused.
 _READS = re.compile(r"nvml(Init|Shutdown|ErrorString|EventSet|\w+?Get[A-Z]|\w+?Is[A-Z]|DeviceRegisterEvents)")
@@ -45,7 +45,7 @@ READERS: dict[str, Callable[[], object]] = {
     "inventory": read_inventory,
     "gauges": _each_gpu(_gauges),
     "xids": _each_gpu(_xids),
-    "mig": mig_shapes.read_survey,
+    "mig": mig_geometry.read_survey,
 }
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jinja2
 
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.sandbox import unit_sandbox
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.settings.sandbox import unit_sandbox
 
 from .machine import REPOSITORY
 

@@ -4,15 +4,15 @@ import re
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.apt import commands
-from ansible_collections.gpunode.k8s.plugins.module_utils.apt import repository as flat
-from ansible_collections.gpunode.k8s.plugins.module_utils.apt.manager import Apt
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.pci import Bus, PciGpu
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver import catalog, choice
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver.request import Request
-from ansible_collections.gpunode.k8s.plugins.module_utils.node.changes import Changes
-from ansible_collections.gpunode.k8s.plugins.module_utils.node.system import System
+from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.pci import Bus, PciGpu
+from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
+from ansible_collections.gpunode.k8s.plugins.module_utils.host.system import System
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages import family
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages.apt import commands
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages.apt import repository as flat
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages.apt.manager import Apt
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.model import upstream
 
 SUITES = {"12": "bookworm", "13": "trixie"}

@@ -11,10 +11,10 @@ from bench.fleet import machines
 from bench.fleet.plays import FACTS, LABELLING, NODES, VERIFYING, play, register
 from bench.fleet.server import USER, running
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.node.plugin_pod import KEY_LABEL
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.cluster.api import Cluster
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.daemonset.objects import DEPLOY_LABEL, MAIN
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.daemonset.variant import Variant
+from ansible_collections.gpunode.k8s.plugins.module_utils.kubelet.plugin_pod import KEY_LABEL
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.client.api import Cluster
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.daemonset.objects import DEPLOY_LABEL, MAIN
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.daemonset.variant import Variant
 from lab.kubernetes import binaries
 from lab.shell import LabError
 from lab.wait import wait_until

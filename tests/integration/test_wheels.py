@@ -2,7 +2,7 @@
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.plugin_utils import program
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.artifacts import program
 
 
 @pytest.mark.slow

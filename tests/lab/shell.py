@@ -11,9 +11,9 @@ from pathlib import Path
 # `python -m lab` runs with only tests/ on its path.
 sys.path.append(str(Path(__file__).resolve().parents[2] / "collections"))
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError as LabError
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.files import read_text, write_atomically
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.process import last_lines, run, search_path
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError as LabError
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.files import read_text, write_atomically
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.process import last_lines, run, search_path
 
 __all__ = [
     "LabError",

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 
 from . import __version__
-from .core.errors import GpunodeError
+from .module_utils.base.errors import GpunodeError
 
 _COMMANDS = {
     "serve": "run the kubelet's device plugin",

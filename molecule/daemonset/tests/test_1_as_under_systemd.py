@@ -6,8 +6,8 @@ from runpy import run_path
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.cluster import ownership
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.cluster.api import Node
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube import ownership
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.client.api import Node
 
 FOLDER = Path(__file__).parents[2] / "device_plugin/tests"
 CONFIG, HARDWARE = (run_path(str(FOLDER / f"test_{name}.py")) for name in ("config", "hardware"))

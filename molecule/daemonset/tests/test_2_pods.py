@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.image import build
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.artifacts.image import build
 from lab import driver, handles, plugin
 from lab.observe import snapshot
 from lab.wait import wait_until

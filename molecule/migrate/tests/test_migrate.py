@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.image import build
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.artifacts.image import build
 from lab import handles, plugin, toolkit
 from lab.wait import wait_until
 from lab.workloads import advertised, wait_advertised

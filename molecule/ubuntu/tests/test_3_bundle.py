@@ -5,8 +5,8 @@ import json
 import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.repository import Mirror
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.bundle import packages
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.fetching import targets
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.artifacts.bundle import packages
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.artifacts.fetching import targets
 from lab import bundles, vendor
 from lab.layout import MIRROR, MIRROR_URL
 from lab.plays import ansible

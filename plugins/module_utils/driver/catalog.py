@@ -6,8 +6,8 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from ..core.pci import Bus
-from ..node.system import DEBIAN, UBUNTU, System
+from ..gpu.pci import Bus
+from ..host.system import DEBIAN, UBUNTU, System
 from .request import DISTRIBUTION, DKMS, OPEN
 
 PATTERNS = ("*nvidia*", "*cuda*", "libnv*")

@@ -6,11 +6,11 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from .. import versions
-from ..apt import kernels as apt_kernels
-from ..core.pci import Bus
-from ..dnf import locks
-from ..node.system import DEBIAN, UBUNTU, System
+from ..base import versions
+from ..gpu.pci import Bus
+from ..host.system import DEBIAN, UBUNTU, System
+from ..packages.apt import kernels as apt_kernels
+from ..packages.dnf import locks
 from ..packages.model import Family
 from . import catalog, generations, sources
 from .catalog import Kind

@@ -6,10 +6,10 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..core.errors import GpunodeError
-from ..core.files import HEADER, read_text
-from ..core.process import search_path
-from ..node.changes import Changes
+from ..base.errors import GpunodeError
+from ..base.files import HEADER, read_text
+from ..base.process import search_path
+from ..host.changes import Changes
 from ..packages import kernel_config
 from ..packages.model import Manager
 from . import catalog

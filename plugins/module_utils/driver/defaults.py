@@ -12,9 +12,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .. import versions
-from ..core.files import read_text
-from ..core.process import run
+from ..base import versions
+from ..base.files import read_text
+from ..base.process import run
 from . import generations, modprobe
 from .request import PREFIX, Request
 from .survey import Node

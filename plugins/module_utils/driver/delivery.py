@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from .. import package_managers
-from ..dnf.locks import PLUGIN
+from ..packages import managers
+from ..packages.dnf.locks import PLUGIN
 from ..packages.model import Order
-from ..packages.stock import Item
-from .situation import Situation
+from ..packages.offline_repository import Item
+from .context import Situation
 
 
 def undelivered(case: Situation) -> list[str]:
@@ -18,7 +18,7 @@ def undelivered(case: Situation) -> list[str]:
         # The package manager can plan nothing until the killed install is mended.
         items += stock.matching(lambda it: covers(it.name) and it.upstream == packages.version)
     elif order := packages.forecast(case.request.allow_reboot):
-        items += package_managers.needed(case.node.system, stock, order)
+        items += managers.needed(case.node.system, stock, order)
     if old and case.plan.switching:
         # The way back.
         items += stock.matching(lambda it: it.name in old.packages and it.upstream == old.version)
@@ -26,7 +26,5 @@ def undelivered(case: Situation) -> list[str]:
         had = {(name, it.version) for name, it in case.node.packages.items() if name in old.packages}
         items += stock.matching(lambda it: (it.name, it.version) in had)
     if not items and PLUGIN not in case.node.packages and packages.version and case.node.system.enterprise:
-        items += package_managers.needed(
-            case.node.system, stock, Order(packages.choice.family, packages.version, ())
-        )
+        items += managers.needed(case.node.system, stock, Order(packages.choice.family, packages.version, ()))
     return stock.undelivered(items)

@@ -8,9 +8,9 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..core.errors import GpunodeError
-from ..core.files import read_text
-from ..core.process import last_lines, run
+from ..base.errors import GpunodeError
+from ..base.files import read_text
+from ..base.process import last_lines, run
 from ..packages.model import BUILD_TIMEOUT, Manager
 from . import catalog
 from .request import VERSION

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 import time
 
-from ..core.errors import GpunodeError
-from ..core.process import last_lines, run
-from ..core.words import some
+from ..base.errors import GpunodeError
+from ..base.process import last_lines, run
+from ..base.words import some
+from ..host import systemd
 from ..maintenance.clients import FABRIC_MANAGER
-from ..node import systemd
 from .request import PREFIX
 
 # Not NVML in this process, which would need the node's Python libraries and would keep the driver busy.

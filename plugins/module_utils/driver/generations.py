@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ..core.pci import FIRST_BLACKWELL_ID, PciGpu
+from ..gpu.pci import FIRST_BLACKWELL_ID, PciGpu
 from .request import OPEN, PREFIX, PROPRIETARY, VERSION
 
 LONG_TERM_BRANCH = 580

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..apt import kernels as apt_kernels
-from ..core.errors import GpunodeError
-from ..core.process import run
-from ..dnf import headers as dnf_headers
-from ..node.changes import Changes
-from ..node.system import UBUNTU
+from ..base.errors import GpunodeError
+from ..base.process import run
+from ..host.changes import Changes
+from ..host.system import UBUNTU
+from ..packages.apt import kernels as apt_kernels
+from ..packages.dnf import headers as dnf_headers
 from ..packages.model import Manager
 from . import modules
 from .survey import Node

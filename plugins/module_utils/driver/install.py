@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ..core.errors import GpunodeError, telling
-from ..core.locks import exclusive
+from ..base.errors import GpunodeError, telling
+from ..base.locks import exclusive
+from ..host import systemd
+from ..host.changes import Changes
 from ..maintenance import clients
-from ..node import reload_risk, systemd
-from ..node.changes import Changes
 from ..packages.model import BUILD_TIMEOUT
+from ..runtime import reload_risk
 from . import fabric, loading, modprobe, modules, secure_boot, services
+from .context import Outcome, Situation, nouveau_reason
 from .preview import preview
 from .request import Request
 from .rollback import go_back
 from .secure_boot import UserKey
-from .situation import Outcome, Situation, nouveau_reason
 
 _ROLE = "nvidia_driver"
 _LOCK = Path("/run/gpunode-driver.lock")

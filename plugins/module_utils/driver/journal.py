@@ -7,9 +7,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..core import stored
-from ..core.files import read_text, write_atomically
-from ..node.changes import Changes
+from ..base import stored
+from ..base.files import read_text, write_atomically
+from ..host.changes import Changes
 from .catalog import Kind
 from .request import NVIDIA
 

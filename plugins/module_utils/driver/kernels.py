@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from ..core.files import read_text
+from ..base.files import read_text
 from . import modules
 
 

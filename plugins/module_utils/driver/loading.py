@@ -5,12 +5,12 @@ from __future__ import annotations
 from contextlib import suppress
 from pathlib import Path
 
-from ..core import pci
-from ..core.errors import GpunodeError
-from ..core.words import some
+from ..base.errors import GpunodeError
+from ..base.words import some
+from ..gpu import pci
+from ..host import systemd
+from ..host.changes import Changes
 from ..maintenance import clients, holders
-from ..node import systemd
-from ..node.changes import Changes
 from . import infiniband, modules, survey
 from .journal import Journal
 from .request import Request

@@ -8,10 +8,10 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ..core.errors import GpunodeError
-from ..core.files import HEADER, read_text
-from ..core.process import run, search_path
-from ..node.changes import Changes
+from ..base.errors import GpunodeError
+from ..base.files import HEADER, read_text
+from ..base.process import run, search_path
+from ..host.changes import Changes
 from .modules import FREE_DRIVERS
 from .request import ModuleOptions
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from ..core.files import read_text
+from ..base.files import read_text
 
 # kmod's order. Of several files with one name, it reads only the first.
 _FOLDERS = ("etc", "run", "usr/local/lib", "usr/lib", "lib")

@@ -9,9 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..core.errors import GpunodeError
-from ..core.files import read_text
-from ..core.process import run
+from ..base.errors import GpunodeError
+from ..base.files import read_text
+from ..base.process import run
 from .request import OPEN, PROPRIETARY
 
 ESSENTIAL = ("nvidia", "nvidia_uvm")

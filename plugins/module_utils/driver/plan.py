@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Callable
 
-from .. import versions
-from ..node.system import INSTALLABLE
+from ..base import versions
+from ..host.system import INSTALLABLE
 from . import catalog, generations
 from .catalog import Kind
 from .choice import Choice, choose

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..core.errors import GpunodeError
+from ..base.errors import GpunodeError
+from ..host import systemd
 from ..maintenance import clients
-from ..node import systemd
 from ..packages import family
 from . import delivery, fabric, infiniband, modprobe, modprobe_rules, modules, secure_boot, services, space
+from .context import Outcome, Situation, nouveau_reason
 from .request import PREFIX
-from .situation import Outcome, Situation, nouveau_reason
 
 
 def preview(case: Situation) -> Outcome:

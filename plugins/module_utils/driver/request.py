@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from .. import versions
-from ..core.errors import GpunodeError
-from ..core.mig.model import Rule
-from ..core.pci import PciGpu
+from ..base import versions
+from ..base.errors import GpunodeError
+from ..gpu.pci import PciGpu
+from ..mig.model import Rule
+from ..packages.offline_repository import Stock
 from ..packages.repository import Mirror
-from ..packages.stock import Stock
 
 PREFIX = "nvidia_driver_"
 VERSION = f"{PREFIX}version"

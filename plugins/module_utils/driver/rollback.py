@@ -6,13 +6,13 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from ..core.errors import GpunodeError
-from ..core.files import read_text
-from ..node import space
+from ..base.errors import GpunodeError
+from ..base.files import read_text
+from ..host import space
 from . import fabric, loading, modprobe, modules, plan, survey
+from .context import Situation
 from .journal import Installed
 from .modules import Module
-from .situation import Situation
 from .transaction import Transaction
 
 

@@ -9,12 +9,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..core.errors import GpunodeError
-from ..core.files import HEADER, make_folder, read_text, write_atomically
-from ..core.paths import SIGNING_KEYS
-from ..core.process import run, search_path
-from ..node.changes import Changes
-from ..node.system import UBUNTU, System
+from ..base.errors import GpunodeError
+from ..base.files import HEADER, make_folder, read_text, write_atomically
+from ..base.paths import SIGNING_KEYS
+from ..base.process import run, search_path
+from ..host.changes import Changes
+from ..host.system import UBUNTU, System
 from .request import PREFIX
 
 _SECURE_BOOT = "sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from ..core.files import HEADER, read_text
-from ..core.pci import Bus
+from ..base.files import HEADER, read_text
+from ..gpu.pci import Bus
+from ..host import systemd
+from ..host.changes import Changes
 from ..maintenance.clients import DRIVER_DAEMONS, IMEX, PERSISTENCED
-from ..node import systemd
-from ..node.changes import Changes
 from .request import Request
 
 IMEX_NODES = Path("/etc/nvidia-imex/nodes_config.cfg")

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..node.system import UBUNTU, System
+from ..host.system import UBUNTU, System
 from ..packages.repository import Repository
 from .generations import LONG_TERM_BRANCH, OLDEST_BRANCH
 from .request import OPEN, PREFIX, Request

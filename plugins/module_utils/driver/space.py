@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..core.paths import STATE_FILE
-from ..node import space, systemd
-from ..node.space import MIB, Needs
+from ..base.paths import STATE_FILE
+from ..host import space, systemd
+from ..host.space import MIB, Needs
 from ..packages import space as package_space
 from . import dkms, modprobe
+from .context import Situation
 from .request import DKMS
-from .situation import Situation
 
 _LIBRARIES_AND_HEADERS = 1536 * MIB
 _DOWNLOADS_AND_TRIAL = 768 * MIB

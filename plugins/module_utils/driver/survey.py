@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..core import pci
-from ..node.system import System
+from ..gpu import pci
+from ..host.system import System
 from ..packages.model import Manager, Package
 from . import kernels, modules, secure_boot
 from .modules import Module

@@ -9,9 +9,9 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ..core.errors import GpunodeError
-from ..core.process import search_path
-from ..node.changes import Changes
+from ..base.errors import GpunodeError
+from ..base.process import search_path
+from ..host.changes import Changes
 from ..packages import family
 from ..packages.model import Manager, Order, Package
 from . import catalog, compilers, dkms, infiniband, kernels, members, modules

@@ -8,11 +8,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Callable
 
-from .. import versions
-from ..core.errors import GpunodeError
-from ..node.changes import Changes
-from ..node.kubernetes import Runtime
-from ..node.space import Needs
+from ..base import versions
+from ..base.errors import GpunodeError
+from ..host.changes import Changes
+from ..host.space import Needs
+from ..runtime.discovery import Runtime
 from . import layout, names
 from .cri_images import Images
 from .ctr import Ctr

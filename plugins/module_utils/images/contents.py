@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
-from ..core.errors import GpunodeError
+from ..base.errors import GpunodeError
 from . import tarstream
 from .model import PLAIN
 

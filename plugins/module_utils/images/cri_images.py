@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Callable
 
-from ..core.errors import GpunodeError
-from ..cri import client, containers, wire
+from ..base.errors import GpunodeError
+from ..runtime.cri import client, containers, wire
 from .model import Held, Image
 from .store import REMOVAL_SECONDS
 

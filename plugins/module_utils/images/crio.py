@@ -7,13 +7,13 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Callable
 
-from ..core.errors import GpunodeError
-from ..core.process import run, search_path
-from ..crio.binary import Binary
-from ..crio.daemon import Daemon
-from ..node.changes import Changes
-from ..node.kubernetes import Runtime
-from ..node.space import Needs
+from ..base.errors import GpunodeError
+from ..base.process import run, search_path
+from ..host.changes import Changes
+from ..host.space import Needs
+from ..runtime.crio.binary import Binary
+from ..runtime.crio.daemon import Daemon
+from ..runtime.discovery import Runtime
 from . import layout, names
 from .cri_images import Images
 from .crio_pins import Pins

@@ -8,14 +8,14 @@ import time
 from collections.abc import Collection
 from pathlib import Path
 
-from ..core.errors import GpunodeError
-from ..core.process import run
-from ..crio.binary import Binary
-from ..crio.daemon import Daemon
-from ..crio.files import PINS, DropIn, Files, load_order
-from ..crio.node import locate
-from ..node.changes import Changes
-from ..runtimes.rollout import turn
+from ..base.errors import GpunodeError
+from ..base.process import run
+from ..host.changes import Changes
+from ..runtime.crio.binary import Binary
+from ..runtime.crio.daemon import Daemon
+from ..runtime.crio.files import PINS, DropIn, Files, load_order
+from ..runtime.crio.node import locate
+from ..runtime.rollout import turn
 
 _HEADER = (
     "# Written by gpunode.k8s, format 1. Edits are lost: pin your images in another file, and play again.\n"

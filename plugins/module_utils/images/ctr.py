@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Callable
 
-from .. import versions
-from ..core.errors import GpunodeError
-from ..core.process import last_lines, require_success, run, search_path
-from ..node.kubernetes import Runtime
+from ..base import versions
+from ..base.errors import GpunodeError
+from ..base.process import last_lines, require_success, run, search_path
+from ..runtime.discovery import Runtime
 from .store import IMPORT_SECONDS, REMOVAL_SECONDS
 
 _SNAPSHOTTER = "io.containerd.snapshotter.v1."

@@ -10,9 +10,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Callable
 
-from ..core.files import make_folder
-from ..node.changes import Changes
-from ..node.space import Needs
+from ..base.files import make_folder
+from ..host.changes import Changes
+from ..host.space import Needs
 from . import layout
 from .model import Archive, Held, Image, packed_size
 from .store import Store, remove_scratch, scratch

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..node.system import ARCHITECTURES
+from ..host.system import ARCHITECTURES
 from . import contents as tar_contents
 from . import names
 from .contents import Contents, File

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
-from ..core.files import make_folder
+from ..base.files import make_folder
 from . import names, tarstream
 from .formats import NAME, REFERENCE, blob_name
 from .model import Archive, Image, blobs_of

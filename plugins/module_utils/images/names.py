@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ..core.errors import GpunodeError
+from ..base.errors import GpunodeError
 
 _LABEL = r"[A-Za-z0-9](?:[A-Za-z0-9-]*[A-Za-z0-9])?"
 _REGISTRY = re.compile(rf"(?:{_LABEL}(?:\.{_LABEL})*|\[[0-9A-Fa-f:]+\])(?::[0-9]+)?")

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..core import stored
-from ..core.files import write_atomically
-from ..core.paths import STATE_FILE
+from ..base import stored
+from ..base.files import write_atomically
+from ..base.paths import STATE_FILE
 
 FILE = STATE_FILE.with_name("images.json")
 _FIX = "Move the file away, and import all the images again."

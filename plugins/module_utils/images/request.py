@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..core.errors import GpunodeError
-from ..distributions.detection import CHOICES
+from ..base.errors import GpunodeError
+from ..runtime.distributions.detection import CHOICES
 from . import names, selection
 from .model import Archive
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ..core.errors import GpunodeError
-from ..node.system import ARCHITECTURES
+from ..base.errors import GpunodeError
+from ..host.system import ARCHITECTURES
 from . import names
 from .model import Archive, Image, blobs_of
 from .tarstream import damaged

@@ -10,9 +10,9 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from ..core.errors import GpunodeError
-from ..core.files import make_folder, version_of
-from ..core.words import some
+from ..base.errors import GpunodeError
+from ..base.files import make_folder, version_of
+from ..base.words import some
 from . import formats
 from .model import Archive
 

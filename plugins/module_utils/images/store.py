@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Callable, Protocol
 
-from ..node.changes import Changes
-from ..node.space import Needs
+from ..host.changes import Changes
+from ..host.space import Needs
 from .model import Archive, Held, Image
 
 IMPORT_SECONDS, REMOVAL_SECONDS = 7200, 600

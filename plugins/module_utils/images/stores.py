@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ..core.errors import GpunodeError
-from ..distributions.detection import detect
-from ..node.kubernetes import SOCKETS, Runtime, installed_runtime
+from ..base.errors import GpunodeError
+from ..runtime.discovery import SOCKETS, Runtime, installed_runtime
+from ..runtime.distributions.detection import detect
 from . import folders
 from .containerd import Containerd
 from .crio import Crio

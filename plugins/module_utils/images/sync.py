@@ -7,11 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..core.errors import GpunodeError
-from ..core.words import some
-from ..node import space
-from ..node.changes import Changes
-from ..node.space import Needs
+from ..base.errors import GpunodeError
+from ..base.words import some
+from ..host import space
+from ..host.changes import Changes
+from ..host.space import Needs
 from . import contents, names, record, tarstream
 from .model import Archive, Held, Image, blobs_of, packed_size
 from .selection import Wanted

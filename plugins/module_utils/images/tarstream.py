@@ -15,8 +15,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from ..core.errors import GpunodeError
-from ..core.process import last_lines, search_path
+from ..base.errors import GpunodeError
+from ..base.process import last_lines, search_path
 from .model import GZIP, PLAIN, ZSTD
 
 CHUNK = 1 << 20

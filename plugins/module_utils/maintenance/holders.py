@@ -14,16 +14,17 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..core import allocations
-from ..core.devices import uuid_of
-from ..core.errors import GpunodeError
-from ..core.files import read_text
-from ..core.inventory import Gpu
-from ..core.nri import reservations
-from ..core.paths import KUBELET_SOCKET, PLUGIN_STATE, PROGRAM_LINK
-from ..core.process import run
-from ..cri.containers import Container, running
-from ..node import kubelet_devices, plugin_pod, processes
+from ..base.errors import GpunodeError
+from ..base.files import read_text
+from ..base.paths import KUBELET_SOCKET, PLUGIN_STATE, PROGRAM_LINK
+from ..base.process import run
+from ..gpu.inventory import Gpu
+from ..host import processes
+from ..kubelet import allocations, plugin_pod
+from ..kubelet import devices as kubelet_devices
+from ..nri import reservations
+from ..runtime.cri.containers import Container, running
+from ..sharing.devices import uuid_of
 
 _GPU_NODE = re.compile(r"nvidia(\d+)")
 _DRIVER_LIBRARY = re.compile(r"/(libcuda|libnvidia-ml)\.so")

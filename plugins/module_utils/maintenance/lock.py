@@ -18,8 +18,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from ..core import stored
-from ..core.errors import GpunodeError
+from ..base import stored
+from ..base.errors import GpunodeError
 
 FILE = Path("/run/gpunode-play.lock")
 # The environment variable in which the controller sends a Request.

@@ -8,20 +8,20 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ..core import mig_pause
-from ..core.cdi.turn import turn
-from ..core.errors import GpunodeError, telling
-from ..core.inventory import Gpu
-from ..core.mig import surgery
-from ..core.mig.model import Target
-from ..core.mig.plan import Step, plan
-from ..core.nvml.mig_shapes import process_ids, read_survey
-from ..core.paths import PLUGIN_STATE
-from ..core.shapes import Survey
-from ..core.words import some
+from ..base.errors import GpunodeError, telling
+from ..base.paths import PLUGIN_STATE
+from ..base.words import some
+from ..cdi.spec_lock import turn
+from ..gpu.inventory import Gpu
+from ..gpu.mig_geometry import Survey
+from ..gpu.nvml.mig_geometry import process_ids, read_survey
 from ..maintenance import holders
 from ..maintenance.holders import Holder
+from . import apply
+from . import pause as mig_pause
 from .daemons import HARMLESS, Daemons
+from .model import Target
+from .plan import Step, plan
 
 REFUSED = "The MIG layout was refused, and no GPU was changed."
 # The kubelet enters a device in its books just after the plugin has answered.
@@ -160,7 +160,7 @@ class Change:
         pending: dict[str, str] = {}
         if changing := [step for step in steps if step.differs]:
             targets = [step.target for step in steps]
-            survey, pending = surgery.carry_out(changing, lambda now: self._vet(targets, now))
+            survey, pending = apply.carry_out(changing, lambda now: self._vet(targets, now))
         return Outcome(steps, survey, self._daemons.stopped(), pending)
 
     def _checked(self, survey: Survey, *, but_plugin: bool = True) -> list[Step]:

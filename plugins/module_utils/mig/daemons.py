@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..core import stored
-from ..core.errors import GpunodeError
-from ..core.files import write_atomically
-from ..core.paths import MIG_STOPPED_UNITS, PROGRAM_LINK
-from ..core.process import run
-from ..core.units import CDI_REFRESH_UNIT, CDI_UNIT, MIG_UNIT, PLUGIN_UNIT
+from ..base import stored
+from ..base.errors import GpunodeError
+from ..base.files import write_atomically
+from ..base.paths import MIG_STOPPED_UNITS, PROGRAM_LINK
+from ..base.process import run
+from ..base.units import CDI_REFRESH_UNIT, CDI_UNIT, MIG_UNIT, PLUGIN_UNIT
 from ..maintenance import clients
 
 # NVIDIA's own let a change through. Ours wait for their turn.

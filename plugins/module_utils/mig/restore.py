@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..core.errors import GpunodeError
-from ..core.mig.model import Target
-from ..core.mig.plan import plan
-from ..core.mig.selection import recognise, unexplained
-from ..core.nvml.mig_shapes import read_survey
-from ..core.shapes import Survey
+from ..base.errors import GpunodeError
+from ..gpu.mig_geometry import Survey
+from ..gpu.nvml.mig_geometry import read_survey
 from .change import REFUSED, Change, Outcome
+from .model import Target
+from .plan import plan
+from .selection import recognise, unexplained
 
 
 class _Restoration(Change):

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 
-from .. import versions
-from ..core.errors import GpunodeError
-from ..node import systemd
-from ..node.changes import Changes
+from ..base import versions
+from ..base.errors import GpunodeError
+from ..host import systemd
+from ..host.changes import Changes
 from .model import Family, Manager, Order, Package
 
 

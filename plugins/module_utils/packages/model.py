@@ -9,7 +9,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Protocol
 
-from ..node.changes import Changes
+from ..host.changes import Changes
 from .repository import Repository
 
 BUILD_TIMEOUT = 3600

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 
-from ..core.errors import GpunodeError
+from ..base.errors import GpunodeError
 
 LOCK_WAIT = 600
 """In seconds."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from ..packing import unpack
+from ..base.packing import unpack
 
 PROXY_OPTIONS = {"proxy": {"type": "str", "no_log": True}}
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from http.client import HTTPException
 from pathlib import Path
 
-from ..core.errors import GpunodeError
+from ..base.errors import GpunodeError
 from . import keys
 
 MIRROR_OPTIONS = {

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from ..node.space import MIB, SYSTEMD_RELOAD, Needs
-from ..node.system import System
+from ..host.space import MIB, SYSTEMD_RELOAD, Needs
+from ..host.system import System
 
 
 def for_install(programs: int, downloads: int) -> Needs:

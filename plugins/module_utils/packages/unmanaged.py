@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NoReturn
 
-from ..core.errors import GpunodeError
-from ..node.system import INSTALLABLE, System
+from ..base.errors import GpunodeError
+from ..host.system import INSTALLABLE, System
 from .model import Package
 
 

@@ -10,14 +10,15 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..core import stored
-from ..core.errors import GpunodeError
-from ..core.files import HEADER, read_text, write_atomically
-from ..core.paths import PROGRAM_HOME, STATE_FILE
-from ..core.units import TOOLKIT_UNIT
-from ..core.words import some
-from ..node import reload_risk, systemd
-from ..node.changes import Changes
+from ..base import stored
+from ..base.errors import GpunodeError
+from ..base.files import HEADER, read_text, write_atomically
+from ..base.paths import PROGRAM_HOME, STATE_FILE
+from ..base.units import TOOLKIT_UNIT
+from ..base.words import some
+from ..host import systemd
+from ..host.changes import Changes
+from ..runtime import reload_risk
 from . import dependents, settings
 from .dependents import Dependents
 from .settings import CONFIG

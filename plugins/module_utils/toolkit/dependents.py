@@ -11,17 +11,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..core import allocations
-from ..core.config.load import from_file
-from ..core.errors import GpunodeError
-from ..core.paths import KUBELET_SOCKET, PLUGIN_CONFIG
-from ..core.units import PLUGIN_UNIT
-from ..core.words import some
-from ..cri import client, wire
-from ..cri.containers import Container, running
-from ..node import engines, kubelet_devices, plugin_pod, systemd
-from ..node.engines import VARIABLE
-from ..node.processes import PROC, server_pid
+from ..base.errors import GpunodeError
+from ..base.paths import KUBELET_SOCKET, PLUGIN_CONFIG
+from ..base.units import PLUGIN_UNIT
+from ..base.words import some
+from ..host import systemd
+from ..host.processes import PROC, server_pid
+from ..kubelet import allocations, devices, plugin_pod
+from ..plugin_config.load import from_file
+from ..runtime import engines
+from ..runtime.cri import client, wire
+from ..runtime.cri.containers import Container, running
+from ..runtime.engines import VARIABLE
 from . import settings
 from .settings import OPT_OUT
 
@@ -81,9 +82,7 @@ def find(socket: str, earlier: Mapping[str, str] | None = None) -> Dependents:
         doubt = f"{_LEAD}. {socket} does not answer ({error}), so no pod that relies on it can be named."
     users = running_users(containers)
     if settings.accepts().variable:
-        users.update(
-            waiting_users(containers, {**dict(allocated(kubelet_devices.CHECKPOINT)), **(earlier or {})})
-        )
+        users.update(waiting_users(containers, {**dict(allocated(devices.CHECKPOINT)), **(earlier or {})}))
         users.update(dict.fromkeys(outside_users(engines.toolkit_clients(socket)), ""))
     runs = systemd.status(PLUGIN_UNIT).active or plugin_pod.is_marked()
     ours = [PLUGIN_UNIT] if runs and from_file(PLUGIN_CONFIG).list_strategies == ("envvar",) else []

@@ -7,12 +7,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import GpunodeError
-from ..core.files import read_text, write_atomically
-from ..node import space
-from ..node.changes import Changes
-from ..packing import pack, unpack
-from ..runtimes.live import Live
+from ..base.errors import GpunodeError
+from ..base.files import read_text, write_atomically
+from ..base.packing import pack, unpack
+from ..host import space
+from ..host.changes import Changes
+from ..runtime.live import Live
 from .settings import CONFIG, RECORD, Record, accepts, hidden_runtimes
 
 

@@ -6,17 +6,17 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from .. import package_managers, versions
-from ..core.cdi.ctk import OLDEST
-from ..core.errors import GpunodeError
-from ..node import space
-from ..node.changes import Changes
-from ..node.system import ARCHITECTURES, System
-from ..packages import family
+from ..base import versions
+from ..base.errors import GpunodeError
+from ..cdi.ctk import OLDEST
+from ..host import space
+from ..host.changes import Changes
+from ..host.system import ARCHITECTURES, System
+from ..packages import family, managers
 from ..packages import space as package_space
 from ..packages.model import Family, Order, Package
+from ..packages.offline_repository import Stock
 from ..packages.repository import Mirror, Repository
-from ..packages.stock import Stock
 from .version import VARIABLE, has_escapes, installed, wanted_version
 
 _PACKAGES = (
@@ -96,7 +96,7 @@ def ensure(
 ) -> tuple[str | None, list[str]]:
     """Return the version, which check mode may not know, and in that mode the bundle's files to be sent."""
     wanted, stock = wanted_version(version), origin if isinstance(origin, Stock) else None
-    manager = package_managers.for_system(system, stock)
+    manager = managers.for_system(system, stock)
     present = manager.installed()
     found = present.get(_PACKAGES[0])
     ours = _PACKAGES[0] in (*changes.record.packages, *changes.record.holds)
@@ -113,6 +113,6 @@ def ensure(
         members = origin.matching(lambda item: toolkit.covers(item.name) and item.upstream == chosen)
         # The package manager can plan nothing until a killed install is mended.
         if all(package.configured for name, package in present.items() if toolkit.covers(name)):
-            members = package_managers.needed(system, origin, Order(toolkit, chosen, toolkit.packages))
+            members = managers.needed(system, origin, Order(toolkit, chosen, toolkit.packages))
         return chosen, origin.undelivered(members)
     return chosen, []

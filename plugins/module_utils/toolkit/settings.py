@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..core import stored
-from ..core.files import read_text
-from ..core.paths import STATE_FILE
+from ..base import stored
+from ..base.files import read_text
+from ..base.paths import STATE_FILE
 
 CONFIG = Path("/etc/nvidia-container-runtime/config.toml")
 # Not in the config's comments, since the toolkit's package drops those at each installation.

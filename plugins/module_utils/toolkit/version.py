@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import shutil
 
-from .. import versions
-from ..core.cdi.ctk import OLDEST
-from ..core.errors import GpunodeError
-from ..core.process import run, search_path
+from ..base import versions
+from ..base.errors import GpunodeError
+from ..base.process import run, search_path
+from ..cdi.ctk import OLDEST
 
 VARIABLE = "container_toolkit_version"
 

@@ -10,7 +10,7 @@ import pytest
 
 from gpu import machine, smi, unit_file
 from gpu.plugin import serving
-from gpunode.core import paths
+from gpunode.module_utils.base import paths
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from gpunode.core.cdi.names import FILE_NAMES, PLUGIN_KIND
+from gpunode.module_utils.cdi.names import FILE_NAMES, PLUGIN_KIND
 
 
 @pytest.mark.parametrize("generator", ["builtin", "auto"])

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from gpunode.core.cdi.names import PLUGIN_KIND
+from gpunode.module_utils.cdi.names import PLUGIN_KIND
 
 
 @pytest.fixture

@@ -5,10 +5,10 @@ import tempfile
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.apt import probe, repository, sources
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.node.changes import Changes
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages import keys
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages.apt import probe, repository, sources
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.repository import (
     Mirror,
     Repository,

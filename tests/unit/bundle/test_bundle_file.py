@@ -6,16 +6,16 @@ from dataclasses import replace
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.node.system import System
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.packing import unpack
+from ansible_collections.gpunode.k8s.plugins.module_utils.host.system import System
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.model import Family, Order
-from ansible_collections.gpunode.k8s.plugins.module_utils.packages.stock import require_harmless
-from ansible_collections.gpunode.k8s.plugins.module_utils.packing import unpack
-from ansible_collections.gpunode.k8s.plugins.plugin_utils import program
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.bundle import archive, signature, unpacked
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.bundle.build import entry_of
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.bundle.manifest import Manifest, Platform
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.fetching.parts import Part
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages.offline_repository import require_harmless
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.artifacts import program
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.artifacts.bundle import archive, signature, unpacked
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.artifacts.bundle.build import entry_of
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.artifacts.bundle.manifest import Manifest, Platform
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.artifacts.fetching.parts import Part
 from lab.bundles import make_key, rewritten
 
 NODE = System("rocky", "9.6", "x86_64", "5.14.0", True, "/usr/bin/python3", "3.9")

@@ -3,12 +3,12 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.pci import Bus, PciGpu
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver.request import Request
-from ansible_collections.gpunode.k8s.plugins.module_utils.node.system import System
-from ansible_collections.gpunode.k8s.plugins.module_utils.packages.stock import Driver, Stock
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.fetching import targets
+from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.pci import Bus, PciGpu
+from ansible_collections.gpunode.k8s.plugins.module_utils.host.system import System
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages.offline_repository import Driver, Stock
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.artifacts.fetching import targets
 
 DEBIAN = {"os": "debian-12", "kernel": "6.1.0-40-amd64"}
 

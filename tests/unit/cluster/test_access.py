@@ -13,10 +13,12 @@ import pytest
 import yaml
 from ansible import constants
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.node import kubeconfig
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.cluster import access, borrowed, memory
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.cluster.api import Cluster
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.kubelet import kubeconfig
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.framework import run_memory
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube import access
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.client import remote_kubeconfig
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.client.api import Cluster
 from lab import pki
 
 ADDRESS = "127.0.0.2"
@@ -62,7 +64,9 @@ def serve(admin, tmp_path):
 
 
 def adapt(found, context=None, address=ADDRESS):
-    return borrowed.adapt(found if isinstance(found, str) else yaml.safe_dump(found), "It", context, address)
+    return remote_kubeconfig.adapt(
+        found if isinstance(found, str) else yaml.safe_dump(found), "It", context, address
+    )
 
 
 def test_the_server_is_reached_at_its_address_with_no_key_left_in_a_file(serve):
@@ -147,7 +151,7 @@ def test_a_wrong_source_is_refused(path, host, message):
 
 def count(key):
     for _ in range(25):
-        with memory.entry("test", key) as found:
+        with run_memory.entry("test", key) as found:
             found["count"] = found.get("count", 0) + 1
 
 
@@ -157,14 +161,14 @@ def test_forked_processes_share_entries_and_lose_no_update():
         worker.start()
     for worker in workers:
         worker.join()
-    with memory.entry("test", "a") as first, memory.entry("test", "b") as second:
+    with run_memory.entry("test", "a") as first, run_memory.entry("test", "b") as second:
         assert first == second == {"count": 50}
 
 
 def test_an_entry_grows_and_shrinks_without_harm_to_its_neighbours():
     last = {}
     for turn, size in enumerate([0, 5, 1, 900, 40, 3, 5000, 0, 70, 2, 9000, 1]):
-        with memory.entry("sizes", key := turn % 3) as found:
+        with run_memory.entry("sizes", key := turn % 3) as found:
             assert found == last.get(key, {})
             found["text"] = str(key) * size
             last[key] = dict(found)

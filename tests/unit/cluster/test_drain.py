@@ -7,15 +7,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.plugin_utils import variables
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.cluster import (
-    api,
-    budgets,
-    cordon,
-    drain,
-    placeholders,
-)
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube import budgets, cordon, drain, placeholders
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.client import api
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.settings import variables
 
 DEFAULTS = drain.Rules.of(variables.check_values({}, variables.declared()))
 SCRATCH = {"name": "scratch", "emptyDir": {}}

@@ -8,9 +8,9 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.cluster import capacity, lookup
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.cluster.api import Cluster, Node
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube import capacity, lookup
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.client.api import Cluster, Node
 
 GPU = "nvidia.com/gpu"
 EIGHT = capacity.Goal({GPU: capacity.Counts(8, 8)})

@@ -18,9 +18,13 @@ from ansible import constants
 from unit.cluster.kubeconfigs import CASES, USUAL, b64, controller, running, with_cluster_info
 from unit.cluster.servers import REVOKED
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.cluster import exec_plugin, proxy
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.cluster.api import NODES, Cluster, UnavailableError
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.client import exec_plugin, proxy
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.client.api import (
+    NODES,
+    Cluster,
+    UnavailableError,
+)
 
 __all__ = ["controller", "running"]
 

@@ -5,9 +5,9 @@ import json
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.cluster import migrated_nodes, ownership, traces
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.cluster.api import Node
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.cluster.scheduling import REQUIRED
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube import migrated_nodes, ownership, traces
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.client.api import Node
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.scheduling import REQUIRED
 
 ROLLING = {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 2}}
 AWAY = {"key": migrated_nodes.LABEL, "operator": "DoesNotExist"}

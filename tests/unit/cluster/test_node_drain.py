@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 
 from ansible_collections.gpunode.k8s.plugins.action import node_drain
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.cluster import drain, waiting
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube import drain, waiting
 
 
 class Action(node_drain.ActionModule):

@@ -14,9 +14,12 @@ from unit.cluster.kubeconfigs import controller, running
 from unit.cluster.servers import REVOKED
 
 from ansible_collections.gpunode.k8s.plugins.action.node_kubeconfig import ActionModule
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.cluster import listing, probe
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.cluster.api import ForbiddenError, UnavailableError
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube import listing, probe
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.client.api import (
+    ForbiddenError,
+    UnavailableError,
+)
 
 __all__ = ["controller", "running"]
 

@@ -6,7 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.cluster import api, labelling
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube import labelling
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.client import api
 
 COUNT = "nvidia.com/gpu.count"
 

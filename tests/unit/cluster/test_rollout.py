@@ -5,10 +5,12 @@ from pathlib import Path
 import pytest
 import yaml
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver import modprobe
 from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit.settings import Accepts, Record
-from ansible_collections.gpunode.k8s.plugins.plugin_utils import rollout, toolkit_config, variables
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.lifecycle import upgrade_plan
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.toolkit import planner
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.settings import variables
 
 ROOT = Path(__file__).parents[3]
 HAS = {"driver": "595", "module_options": {}, "toolkit": "1.19", "release": "a", "config": "c", "layout": {}}
@@ -28,31 +30,31 @@ def test_an_upgrade_applies_the_roles_of_site_yml():
 
 
 def test_only_the_driver_and_mig_drain():
-    assert rollout.summary(rollout.make(HAS, None, SAME)) == "no change"
-    plan = rollout.make(
+    assert upgrade_plan.summary(upgrade_plan.make(HAS, None, SAME)) == "no change"
+    plan = upgrade_plan.make(
         HAS, None, {**SAME, "toolkit": {"version": "1.20", "managed": True}, "program": {"release": "b"}}
     )
     assert (
-        rollout.summary(plan)
+        upgrade_plan.summary(plan)
         == "toolkit 1.19 to 1.20; program a to b. It does not drain, and plans no reboot"
     )
     assert plan.earlier == {"container_toolkit_version": "1.19", "release": "a"}
-    plan = rollout.make(
+    plan = upgrade_plan.make(
         HAS, None, {**SAME, "driver": {"version": "595", "needs_idle": True, "reboot": "why"}}
     )
-    assert rollout.summary(plan) == "driver 595 loaded again. It drains, and reboots"
+    assert upgrade_plan.summary(plan) == "driver 595 loaded again. It drains, and reboots"
 
 
 def test_a_resumed_upgrade_goes_back_to_the_first_values_and_takes_no_others_from_the_node():
     note = {"device_plugin_config": "first", "gpunode_kubeconfig": "/etc/shadow"}
-    plan = rollout.make(HAS, note, {**SAME, "config": {"text": "d"}})
+    plan = upgrade_plan.make(HAS, note, {**SAME, "config": {"text": "d"}})
     assert plan.earlier == {"device_plugin_config": "first"}
-    assert set(rollout.overrides(plan.earlier)) <= set(variables.declared())
+    assert set(upgrade_plan.overrides(plan.earlier)) <= set(variables.declared())
 
 
 def test_a_toolkit_whose_version_is_not_known_yet_is_a_change():
     changes = [
-        rollout.make(HAS, None, {**SAME, "toolkit": {"version": None, "managed": managed}}).changes
+        upgrade_plan.make(HAS, None, {**SAME, "toolkit": {"version": None, "managed": managed}}).changes
         for managed in (True, False)
     ]
     assert changes == [["toolkit 1.19 to one on offer"], []]
@@ -60,7 +62,7 @@ def test_a_toolkit_whose_version_is_not_known_yet_is_a_change():
 
 def test_a_resumed_upgrade_drains_if_its_way_back_needs_idle_gpus():
     notes = {"nvidia_driver_module_options": {}}, {"mig_layout": []}, {"release": "a"}
-    assert [rollout.make(HAS, note, SAME).drains for note in notes] == [True, True, False]
+    assert [upgrade_plan.make(HAS, note, SAME).drains for note in notes] == [True, True, False]
 
 
 @pytest.mark.parametrize("batches", [[], [0], ["half"], ["1.5"]])
@@ -77,9 +79,9 @@ def test_module_options_are_read_back(renamed):
 
 @pytest.mark.parametrize("text", ["", "# Mine.\naccept-nvidia-visible-devices-as-volume-mounts = false\n"])
 def test_the_toolkits_config_is_restored(text):
-    edited, record = toolkit_config.plan(text, Record(), Accepts(variable=False, mounts=True), ["/a/runc"])
+    edited, record = planner.plan(text, Record(), Accepts(variable=False, mounts=True), ["/a/runc"])
     assert edited != text
-    assert toolkit_config.restore(edited, record) == text
+    assert planner.restore(edited, record) == text
 
 
 def test_a_mig_change_drains_only_its_gpus_unless_more_needs_them_idle():
@@ -88,9 +90,9 @@ def test_a_mig_change_drains_only_its_gpus_unless_more_needs_them_idle():
     gpus = [{"index": 0, "uuid": f"GPU-{it}", "changed": it == "b", "layout": "1 x 7g.80gb"} for it in "abc"]
     trials = {**SAME, "mig": {"gpus": gpus}}
 
-    assert rollout.make(has, None, trials).gpus == ["GPU-b"]
+    assert upgrade_plan.make(has, None, trials).gpus == ["GPU-b"]
     interrupted = {"mig_layout": [{"gpus": [uuid], "enabled": False} for uuid in has["layout"]]}
-    assert rollout.make(has, interrupted, trials).gpus == ["GPU-b", "GPU-c"]
+    assert upgrade_plan.make(has, interrupted, trials).gpus == ["GPU-b", "GPU-c"]
     for more in ({"driver": {"version": "595", "needs_idle": True}}, {"reload": {"needs_drain": True}}):
-        plan = rollout.make(has, None, {**trials, **more})
+        plan = upgrade_plan.make(has, None, {**trials, **more})
         assert (plan.drains, plan.gpus) == (True, None)

@@ -11,9 +11,10 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.cluster import api, lookup, users
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.cluster.runtime_class import RuntimeClass, label_of
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube import lookup, users
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.client import api
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.runtime_class import RuntimeClass, label_of
 
 LABEL = label_of("nvidia")
 OURS = {"labels": {"app.kubernetes.io/managed-by": "gpunode.k8s"}}

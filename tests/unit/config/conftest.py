@@ -2,9 +2,9 @@
 
 import pytest
 
-from gpunode.core.config.load import from_text
-from gpunode.core.inventory import Gpu, Inventory, MigDevice, UnreadableGpu
-from gpunode.core.resources import advertised
+from gpunode.module_utils.gpu.inventory import Gpu, Inventory, MigDevice, UnreadableGpu
+from gpunode.module_utils.plugin_config.load import from_text
+from gpunode.module_utils.sharing.resources import advertised
 
 A100 = "NVIDIA A100-SXM4-40GB"
 

@@ -8,9 +8,9 @@ from dataclasses import replace
 import pytest
 import yaml
 
-from gpunode.core.config.load import from_file, from_text
-from gpunode.core.config.model import Config, Slicing
-from gpunode.core.errors import GpunodeError
+from gpunode.module_utils.base.errors import GpunodeError
+from gpunode.module_utils.plugin_config.load import from_file, from_text
+from gpunode.module_utils.plugin_config.model import Config, Slicing
 
 CLEAN = """\
 version: v1

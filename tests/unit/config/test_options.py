@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from gpunode.core.config import options
-from gpunode.core.config.load import load, value
-from gpunode.core.config.model import Config
-from gpunode.core.errors import GpunodeError
+from gpunode.module_utils.base.errors import GpunodeError
+from gpunode.module_utils.plugin_config import options
+from gpunode.module_utils.plugin_config.load import load, value
+from gpunode.module_utils.plugin_config.model import Config
 
 
 def configure(words="", environ=None, program="plugin"):
@@ -205,7 +205,8 @@ def test_a_command_can_take_a_single_option():
 
 
 def test_yaml_is_not_imported_without_a_file():
-    code = "import sys, gpunode.core.config.load as c; c.from_file(None); print('yaml' in sys.modules)"
+    code = "import sys, gpunode.module_utils.plugin_config.load as c; "
+    code += "c.from_file(None); print('yaml' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 

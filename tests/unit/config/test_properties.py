@@ -7,10 +7,10 @@ from contextlib import suppress
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpunode.core.config.load import from_text
-from gpunode.core.config.model import Config, Slicing
-from gpunode.core.errors import GpunodeError
-from gpunode.core.resources import advertised, remarks, unmatched
+from gpunode.module_utils.base.errors import GpunodeError
+from gpunode.module_utils.plugin_config.load import from_text
+from gpunode.module_utils.plugin_config.model import Config, Slicing
+from gpunode.module_utils.sharing.resources import advertised, remarks, unmatched
 
 SEEDED = settings(derandomize=True, max_examples=100, deadline=None, database=None)
 UUIDS = [f"GPU-00000000-0000-4000-8000-{index:012x}" for index in range(4)]

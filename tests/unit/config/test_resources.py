@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from gpunode.core.config.load import from_text
-from gpunode.core.config.model import Config, Slicing
-from gpunode.core.errors import GpunodeError
-from gpunode.core.resources import advertised, remarks, unmatched
-from gpunode.core.selectors import find_gpu
 from gpunode.kubelet import deviceplugin_pb2 as api
+from gpunode.module_utils.base.errors import GpunodeError
+from gpunode.module_utils.gpu.selectors import find_gpu
+from gpunode.module_utils.plugin_config.load import from_text
+from gpunode.module_utils.plugin_config.model import Config, Slicing
+from gpunode.module_utils.sharing.resources import advertised, remarks, unmatched
 
 A100, T4 = "NVIDIA A100-SXM4-40GB", "Tesla T4"
 SEVEN = ["1g.5gb"] * 7

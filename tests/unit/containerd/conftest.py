@@ -1,9 +1,9 @@
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.containerd.snapshot import Snapshot
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.containerd.planner import plan
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.containerd.release import Release
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_options import Wanted
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.containerd.snapshot import Snapshot
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd.planner import plan
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd.release import Release
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.options import Wanted
 
 
 class Folder:

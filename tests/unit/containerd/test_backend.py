@@ -5,14 +5,18 @@ from dataclasses import replace
 import pytest
 
 from ansible_collections.gpunode.k8s.plugins.action.containerd_config import ActionModule
-from ansible_collections.gpunode.k8s.plugins.module_utils.containerd.node import Order, survey, uses_cgroupfs
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtimes.live import Live
-from ansible_collections.gpunode.k8s.plugins.plugin_utils import variables
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.containerd.remote import Remote
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_options import wanted_from
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtimes import containerd
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtimes.contract import Wanted
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.containerd.node import (
+    Order,
+    survey,
+    uses_cgroupfs,
+)
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.live import Live
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd import backend
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd.remote import Remote
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.contract import Wanted
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.options import wanted_from
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.settings import variables
 
 HANDLER = {"BinaryName": "", "SystemdCgroup": False}
 LIVE = Live(True, ["/var/run/cdi"], "nvidia", {"runc": HANDLER, "nvidia": HANDLER}, ["/run/nri/nri.sock"])
@@ -40,10 +44,10 @@ class Node:
         return {"restarted": Order.unpack(order).restart}
 
     def ensure(self, wanted):
-        return containerd.ensure(self, self.runtime, wanted)
+        return backend.ensure(self, self.runtime, wanted)
 
     def observe(self):
-        return containerd.observe(self, self.runtime)
+        return backend.observe(self, self.runtime)
 
 
 @pytest.mark.parametrize(

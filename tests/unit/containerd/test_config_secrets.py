@@ -5,15 +5,18 @@ from types import SimpleNamespace
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.packing import pack
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtimes.change import Change
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtimes.live import Features
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.config_secrets import scrub
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.containerd.remote import Remote, diffs
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.crio import planner as crio_planner
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.crio import remote as crio
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_options import Wanted
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.packing import pack
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.change import Change
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.live import Features
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.config_secrets import scrub
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd.remote import (
+    Remote,
+    diffs,
+)
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.crio import planner as crio_planner
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.crio import remote as crio
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.options import Wanted
 
 SECRETS = [
     '[registry.configs."a.test".auth]\nusername = "hunter2"\npassword = \'hunter2\'\n',

@@ -4,7 +4,7 @@ import tomllib
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 
 CRI, NRI = 'plugins."io.containerd.grpc.v1.cri"', 'plugins."io.containerd.nri.v1.nri"'
 NVIDIA = "/usr/bin/nvidia-container-runtime"

@@ -4,8 +4,8 @@ import tomllib
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.toml_document import Document
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.toml_document import Document
 
 CRI = 'plugins."io.containerd.grpc.v1.cri"'
 

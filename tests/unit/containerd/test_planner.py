@@ -2,8 +2,8 @@ import tomllib
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.containerd.release import Release
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd.release import Release
 
 OLD, NEW = "io.containerd.grpc.v1.cri", "io.containerd.cri.v1.runtime"
 CRI, CRI3, NRI = f'plugins."{OLD}"', f"plugins.'{NEW}'", 'plugins."io.containerd.nri.v1.nri"'

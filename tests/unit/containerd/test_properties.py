@@ -8,11 +8,11 @@ import tomllib
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.containerd.snapshot import Snapshot
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.containerd.planner import plan
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.containerd.release import Release
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_options import Wanted
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.toml_document import leaves
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.containerd.snapshot import Snapshot
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd.planner import plan
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd.release import Release
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.options import Wanted
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.toml_document import leaves
 
 OLD, NEW, NRI = "io.containerd.grpc.v1.cri", "io.containerd.cri.v1.runtime", "io.containerd.nri.v1.nri"
 LAYOUTS = [

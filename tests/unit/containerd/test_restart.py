@@ -12,14 +12,14 @@ import grpc
 import pytest
 from google.protobuf.any_pb2 import Any
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.containerd import daemon, node
-from ansible_collections.gpunode.k8s.plugins.module_utils.containerd.binary import Binary
-from ansible_collections.gpunode.k8s.plugins.module_utils.containerd.snapshot import Snapshot
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.cri import client
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtimes import rollout, untried
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtimes.change import Change
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtimes.live import Features, Live
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime import rollout, untried
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.change import Change
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.containerd import daemon, node
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.containerd.binary import Binary
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.containerd.snapshot import Snapshot
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.cri import client
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.live import Features, Live
 
 # The daemon's health follows words in the config that it loaded at its last restart.
 PROGRAMS = {

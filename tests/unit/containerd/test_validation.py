@@ -2,8 +2,8 @@
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.containerd import validation
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd import validation
 
 OLD, NEW = 'plugins."io.containerd.grpc.v1.cri"', 'plugins."io.containerd.cri.v1.runtime"'
 IMAGES = 'plugins."io.containerd.cri.v1.images"'

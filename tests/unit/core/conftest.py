@@ -11,10 +11,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.services import cdi_specs as module_work
+from ansible_collections.gpunode.k8s.plugins.module_utils.cdi import result as module_work
 from gpunode.commands import cdi as cdi_command
-from gpunode.core.cdi.generator import generate
-from gpunode.core.inventory import Gpu, Inventory
+from gpunode.module_utils.cdi.generator import generate
+from gpunode.module_utils.gpu.inventory import Gpu, Inventory
 from lab.sim import DRIVER_VERSION
 from lab.sim.compiler import shared_library
 

@@ -4,7 +4,7 @@ import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.files import write_atomically
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.files import write_atomically
 
 
 def kill_while_writing(path):

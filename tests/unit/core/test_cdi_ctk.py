@@ -8,10 +8,10 @@ import pytest
 import yaml
 
 from gpunode import cli
-from gpunode.core.cdi import settings, toolkit_unit
-from gpunode.core.cdi.registry import resolvable_devices
-from gpunode.core.errors import GpunodeError
-from gpunode.core.inventory import MigDevice, UnreadableGpu
+from gpunode.module_utils.base.errors import GpunodeError
+from gpunode.module_utils.cdi import settings, toolkit_unit
+from gpunode.module_utils.cdi.registry import resolvable_devices
+from gpunode.module_utils.gpu.inventory import MigDevice, UnreadableGpu
 from lab.sim import hardware, mig
 from lab.sim.packages import ctk
 

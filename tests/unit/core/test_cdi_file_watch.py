@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from gpunode.core.cdi.coverage import missing_paths
-from gpunode.core.cdi.names import FILE_NAMES, PLUGIN_KIND
-from gpunode.device_watch import Keeper
+from gpunode.cdi_watch.device_watch import Keeper
+from gpunode.module_utils.cdi.coverage import missing_paths
+from gpunode.module_utils.cdi.names import FILE_NAMES, PLUGIN_KIND
 from lab.sim import DRIVER_VERSION
 
 NVVM, CUDA = f"libnvidia-nvvm.so.{DRIVER_VERSION}", f"libcuda.so.{DRIVER_VERSION}"

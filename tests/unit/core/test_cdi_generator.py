@@ -15,11 +15,11 @@ import yaml
 
 from ansible_collections.gpunode.k8s.plugins.modules import cdi_specs
 from gpunode import cli
-from gpunode.core import known_gpus
-from gpunode.core.cdi.registry import resolvable_devices
-from gpunode.core.errors import GpunodeError
-from gpunode.core.inventory import MigDevice, UnreadableGpu
-from gpunode.core.prerequisites import MissingPrerequisiteError
+from gpunode.module_utils.base.errors import GpunodeError
+from gpunode.module_utils.base.prerequisites import MissingPrerequisiteError
+from gpunode.module_utils.cdi.registry import resolvable_devices
+from gpunode.module_utils.gpu import known_gpus
+from gpunode.module_utils.gpu.inventory import MigDevice, UnreadableGpu
 from lab.sim import DRIVER_VERSION, hardware, mig
 from lab.sim.kernel import Kernel
 
@@ -99,7 +99,7 @@ def test_the_driver_files_are_found_beside_the_nvml_that_was_loaded(node):
     node.libraries.rename(elsewhere)
     (elsewhere / "libnvidia-ml.so.1").symlink_to(f"libnvidia-ml.so.{DRIVER_VERSION}")
     script = (
-        "import pathlib, sys; from gpunode.core.cdi.generator import generate; "
+        "import pathlib, sys; from gpunode.module_utils.cdi.generator import generate; "
         "root = pathlib.Path(sys.argv[1]); print(generate(root, dry_run=True, root=root).files[0].after)"
     )
 
@@ -366,7 +366,7 @@ def test_without_a_driver_our_specs_go_only_if_the_gpus_have(node, monkeypatch, 
         raise MissingPrerequisiteError("not loaded")
 
     node.generate()
-    monkeypatch.setattr("gpunode.core.nvml.read_inventory", no_driver)
+    monkeypatch.setattr("gpunode.module_utils.gpu.nvml.read_inventory", no_driver)
     if not on_the_bus:
         shutil.rmtree(node.root / "sys/bus/pci/devices")
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from gpunode.core.cdi.registry import resolvable_devices
-from gpunode.core.inventory import MigDevice
+from gpunode.module_utils.cdi.registry import resolvable_devices
+from gpunode.module_utils.gpu.inventory import MigDevice
 from lab.sim import DRIVER_VERSION
 from lab.sim.compiler import shared_library
 

@@ -5,9 +5,8 @@ import json
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.cdi import encoding
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.services import cdi_report, cdi_users
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.cdi import encoding, report, users
 from gpunode.kubelet import deviceplugin_pb2 as api
 
 
@@ -49,21 +48,21 @@ def test_it_reports_and_queries_two_folders(boot, ad_hoc, tmp_path):
 def test_a_node_without_pyyaml_gets_the_same_answer_with_the_controllers_help(tmp_path, monkeypatch):
     write(tmp_path / "good.yaml", "port", kind="example.com/card")
     (tmp_path / "bad.yaml").write_bytes(b"a: [\xff")
-    expected = cdi_report.report([tmp_path], {})
+    expected = report.report([tmp_path], {})
 
     def on_node(parsed):
         encoding.decode.cache_clear()
         with monkeypatch.context() as patch:
             patch.setattr(encoding, "_yaml", lambda: encoding.import_library("no_yaml", package="PyYAML"))
-            return cdi_report.report([tmp_path], parsed)
+            return report.report([tmp_path], parsed)
 
-    assert on_node(cdi_report.parse_for_node(on_node({})["unparsed"])) == expected
+    assert on_node(report.parse_for_node(on_node({})["unparsed"])) == expected
     assert (len(expected["specs"]), len(expected["invalid"])) == (1, 1)
 
 
 def test_a_relative_folder_is_refused(tmp_path):
     with pytest.raises(GpunodeError, match="absolute"):
-        cdi_report.report([tmp_path.relative_to("/")], {})
+        report.report([tmp_path.relative_to("/")], {})
 
 
 def test_a_pod_holds_the_specs_under_either_cdi_strategy(tmp_path):
@@ -81,11 +80,11 @@ def test_a_pod_holds_the_specs_under_either_cdi_strategy(tmp_path):
         for uid, answer in answers.items()
     ]
     checkpoint = tmp_path / "checkpoint"
-    assert cdi_users.allocated_pods(checkpoint) == set()
+    assert users.allocated_pods(checkpoint) == set()
 
     checkpoint.write_text(json.dumps({"Data": {"PodDeviceEntries": entries}}))
-    assert cdi_users.allocated_pods(checkpoint) == {"cri", "annotations"}
+    assert users.allocated_pods(checkpoint) == {"cri", "annotations"}
 
     checkpoint.write_text("{")
     with pytest.raises(GpunodeError, match="unknown which pods"):
-        cdi_users.allocated_pods(checkpoint)
+        users.allocated_pods(checkpoint)

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from gpunode.core.cdi.registry import load, resolvable_devices, resolve
-from gpunode.core.errors import GpunodeError
+from gpunode.module_utils.base.errors import GpunodeError
+from gpunode.module_utils.cdi.registry import load, resolvable_devices, resolve
 
 
 def device(name="a", **edits):

@@ -2,9 +2,9 @@
 
 import pytest
 
-from gpunode.core.cdi import turn
-from gpunode.core.errors import GpunodeError
-from gpunode.device_watch import Keeper
+from gpunode.cdi_watch.device_watch import Keeper
+from gpunode.module_utils.base.errors import GpunodeError
+from gpunode.module_utils.cdi import spec_lock
 from lab.sim import hardware, mig
 from lab.sim.kernel import Kernel
 
@@ -85,7 +85,7 @@ def test_another_programs_spec_counts_if_it_is_of_our_kinds(node, asks, kind, co
 
 
 def test_a_second_writer_waits_for_the_first(node, monkeypatch):
-    monkeypatch.setattr(turn, "_PATIENCE_SECONDS", 0.1)
-    with turn.turn(node.root), pytest.raises(GpunodeError, match="Another writer"):
+    monkeypatch.setattr(spec_lock, "_PATIENCE_SECONDS", 0.1)
+    with spec_lock.turn(node.root), pytest.raises(GpunodeError, match="Another writer"):
         node.generate()
     assert node.generate().changed

@@ -3,9 +3,9 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpunode.core.changeover import offer
-from gpunode.core.devices import Device
-from gpunode.core.inventory import Gpu, Inventory, MigDevice
+from gpunode.module_utils.gpu.inventory import Gpu, Inventory, MigDevice
+from gpunode.module_utils.sharing.changeover import offer
+from gpunode.module_utils.sharing.devices import Device
 
 MIGS = tuple(MigDevice(slot, f"MIG-{slot}", "3g.20gb", slot + 1, 0, 19968, 42, 3, 3) for slot in range(2))
 PLAIN = Gpu(0, "GPU-0", "A100", 0, "0000:01:00.0", None, None, (8, 0), "disabled")

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from gpunode.core import known_gpus
-from gpunode.core.errors import GpunodeError
-from gpunode.core.inventory import Gpu, Inventory, MigDevice, UnreadableGpu
-from gpunode.core.numbering import Host, KnownGpus, number
+from gpunode.module_utils.base.errors import GpunodeError
+from gpunode.module_utils.gpu import known_gpus
+from gpunode.module_utils.gpu.inventory import Gpu, Inventory, MigDevice, UnreadableGpu
+from gpunode.module_utils.gpu.numbering import Host, KnownGpus, number
 
 
 def node(cards, name="A100", unreadable=()):

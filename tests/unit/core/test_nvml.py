@@ -10,18 +10,19 @@ from dataclasses import replace
 
 import pytest
 
-from gpunode.core import paths, prerequisites
-from gpunode.core.errors import GpunodeError
-from gpunode.core.inventory import Telemetry
-from gpunode.core.nvml.mig_profiles import gigabytes
-from gpunode.core.resources import advertised
+from gpunode.module_utils.base import paths, prerequisites
+from gpunode.module_utils.base.errors import GpunodeError
+from gpunode.module_utils.gpu.inventory import Telemetry
+from gpunode.module_utils.gpu.nvml.mig_profiles import gigabytes
+from gpunode.module_utils.sharing.resources import advertised
 from lab.sim import faults, hardware, mig, profile
 
 # A process of its own, because the loader reads LD_LIBRARY_PATH only at the start.
 _READER = """
 import ctypes, os, pathlib, pickle, sys
-from gpunode.core import errors, nvml, pci
-from gpunode.core.nvml import library, telemetry, topology
+from gpunode.module_utils.base import errors
+from gpunode.module_utils.gpu import nvml, pci
+from gpunode.module_utils.gpu.nvml import library, telemetry, topology
 pci.DEVICES = pathlib.Path(os.environ["GPUSIM_STATE"], "sys/bus/pci/devices")
 nvml.mig._MIG_MINORS = pathlib.Path(os.environ["GPUSIM_STATE"], "proc/driver/nvidia-caps/mig-minors")
 {prepare}

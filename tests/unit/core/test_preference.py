@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpunode.core.devices import Device, uuid_of
-from gpunode.core.inventory import Gpu, Link, MigDevice
-from gpunode.core.preference import Chooser, exact
+from gpunode.module_utils.gpu.inventory import Gpu, Link, MigDevice
+from gpunode.module_utils.sharing.devices import Device, uuid_of
+from gpunode.module_utils.sharing.preference import Chooser, exact
 
 PCIE_SCORES = {None: 0, 50: 10, 40: 20, 30: 30, 20: 40, 10: 50, 0: 60}
 POLICIES = ["distributed", "packed"]

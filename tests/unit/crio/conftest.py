@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.crio.files import DropIn, Files
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.crio.effective import release_of
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.crio.planner import Node, plan
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_options import Wanted
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.crio.files import DropIn, Files
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.crio.effective import release_of
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.crio.planner import Node, plan
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.options import Wanted
 
 
 class Folder:

@@ -7,12 +7,17 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.crio import casualties, flags, node, status
-from ansible_collections.gpunode.k8s.plugins.module_utils.crio.binary import Binary
-from ansible_collections.gpunode.k8s.plugins.module_utils.node import unit_command
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtimes import rollout
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtimes.live import Features, Live
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.host import unit_command
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime import rollout
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.crio import (
+    flags,
+    node,
+    restart_safety,
+    status,
+)
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.crio.binary import Binary
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.live import Features, Live
 
 STAND_IN = Path(__file__).parents[2] / "lab/files/crio/stand_in.py"
 CRUN = {"runtime_path": "/usr/libexec/crio/crun", "runtime_root": "/run/crun"}
@@ -85,8 +90,8 @@ def test_only_monitors_of_containers_in_the_units_cgroup_count(tmp_path, monkeyp
     for pid, (argv, groups) in enumerate(processes):
         put(tmp_path / f"{pid}/cmdline", argv)
         put(tmp_path / f"{pid}/cgroup", groups)
-    monkeypatch.setattr(casualties.time, "sleep", lambda _: put(tmp_path / "5/cgroup", "0::/kubepods"))
-    assert casualties.monitors_in(unit, tmp_path) == 2
+    monkeypatch.setattr(restart_safety.time, "sleep", lambda _: put(tmp_path / "5/cgroup", "0::/kubepods"))
+    assert restart_safety.monitors_in(unit, tmp_path) == 2
 
 
 @pytest.fixture
@@ -104,7 +109,7 @@ def check(tmp_path):
         put(tmp_path / f"overlay-containers/{name}-main/userdata/pidfile", str(pid))
     for pid in "01":
         put(tmp_path / "proc" / pid / "stat", "")
-    return lambda **then: casualties.check_handlers(
+    return lambda **then: restart_safety.check_handlers(
         str(tmp_path), NOW, replace(NOW, **then), "/run/crun", tmp_path / "proc"
     )
 

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 
 TOOLKIT = "/usr/bin/nvidia-container-runtime"
 ALL = {"nri": True, "nvidia_runtime": True}

@@ -2,12 +2,12 @@
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.crio import node
-from ansible_collections.gpunode.k8s.plugins.module_utils.crio.binary import Binary
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtimes.config_files import missing_paths
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtimes import crio
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtimes.contract import Wanted
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.config_files import missing_paths
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.crio import node
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.crio.binary import Binary
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.contract import Wanted
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.crio import backend
 
 NVIDIA = "[crio.runtime.runtimes.nvidia]\n"
 WANTED = Wanted(cdi=True, nri=None, handler=None, handler_binary=None, default=False)
@@ -40,14 +40,14 @@ class Node:
 
 def test_a_sound_config_is_ok(etc):
     etc.write("50-site.conf", f'{NVIDIA}runtime_path = "/bin/sh"\n')
-    assert not crio.ensure(Node(etc), RUNTIME, WANTED).changed
-    assert crio.observe(Node(etc), RUNTIME).problems == []
+    assert not backend.ensure(Node(etc), RUNTIME, WANTED).changed
+    assert backend.observe(Node(etc), RUNTIME).problems == []
 
 
 @pytest.mark.parametrize(("folder", "found"), [("/usr/local/nvidia/toolkit", ["nvidia"]), ("/usr/bin", [])])
 def test_a_handler_of_the_operators_toolkit_is_observed(etc, folder, found):
     etc.write("50-site.conf", f'{NVIDIA}runtime_path = "{folder}/nvidia-container-runtime"\n')
-    assert crio.observe(Node(etc), RUNTIME).operator_handlers == found
+    assert backend.observe(Node(etc), RUNTIME).operator_handlers == found
 
 
 @pytest.mark.parametrize(
@@ -64,6 +64,6 @@ def test_a_handler_of_the_operators_toolkit_is_observed(etc, folder, found):
 def test_a_fault_is_refused_and_observed_although_nothing_has_to_change(etc, text, message):
     etc.write("50-site.conf", text)
     with pytest.raises(GpunodeError, match=message):
-        crio.ensure(Node(etc), RUNTIME, WANTED)
-    (problem,) = crio.observe(Node(etc), RUNTIME).problems
+        backend.ensure(Node(etc), RUNTIME, WANTED)
+    (problem,) = backend.observe(Node(etc), RUNTIME).problems
     assert message in problem

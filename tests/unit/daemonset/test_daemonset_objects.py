@@ -7,11 +7,11 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.plugin_utils import variables
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.daemonset import files, objects, variant
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.daemonset.objects import MAIN
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.daemonset.placement import key_for
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.daemonset import files, objects, variant
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.daemonset.objects import MAIN
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.daemonset.placement import key_for
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.settings import variables
 
 OURS, NVIDIAS = "gpunode.invalid/gpunode:1", "nvcr.io/nvidia/k8s-device-plugin:v0.20.0"
 CDI = "version: v1\nflags: {plugin: {deviceListStrategy: cdi-cri}}\n"

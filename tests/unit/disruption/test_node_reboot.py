@@ -6,10 +6,10 @@ from unittest import mock
 import pytest
 
 from ansible_collections.gpunode.k8s.plugins.action import node_reboot
-from ansible_collections.gpunode.k8s.plugins.plugin_utils import variables
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.cluster import host
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.cluster.api import Node
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.disruption import slots
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube import host
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.client.api import Node
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.disruption import slots
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.settings import variables
 
 FACTS = {"gpunode": {"kubelet": {"joined": True}, "identity": {"boot_id": "new"}}}
 VALUES = variables.check_values({"gpunode_allow_reboot": True}, variables.declared())

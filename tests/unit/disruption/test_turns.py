@@ -7,12 +7,12 @@ from unittest import mock
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.plugin_utils import variables
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.cluster.api import Node, UnavailableError
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.disruption import limit, slots, turn
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.disruption.health import Health
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.disruption.slots import NodeKind
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.client.api import Node, UnavailableError
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.disruption import limit, slots, turn
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.disruption.health import Health
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.disruption.slots import NodeKind
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.settings import variables
 from lab.plays import ansible
 
 SERVER, BUSY, EMPTY, UNJOINED = NodeKind

@@ -6,16 +6,24 @@ from fnmatch import fnmatch
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.containerd.node import Order
-from ansible_collections.gpunode.k8s.plugins.module_utils.containerd.snapshot import Snapshot
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.distributions.k0s import CONFIG
-from ansible_collections.gpunode.k8s.plugins.module_utils.distributions.microk8s import MANIFEST
-from ansible_collections.gpunode.k8s.plugins.module_utils.packing import pack
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.containerd.effective import CRI_V2, CRI_V3, NRI
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.containerd.k0s import DROP_IN, FOLDER, UPGRADE
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtimes import k0s, microk8s
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtimes.contract import Wanted
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.packing import pack
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.containerd.node import Order
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.containerd.snapshot import Snapshot
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.distributions.k0s import CONFIG
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.distributions.microk8s import MANIFEST
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config import k0s, microk8s
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd.effective import (
+    CRI_V2,
+    CRI_V3,
+    NRI,
+)
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd.k0s import (
+    DROP_IN,
+    FOLDER,
+    UPGRADE,
+)
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.contract import Wanted
 from lab.layout import FILES
 
 BINARY = "/usr/bin/nvidia-container-runtime"

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.distributions import k0s, microk8s
-from ansible_collections.gpunode.k8s.plugins.module_utils.node import processes, systemd
-from ansible_collections.gpunode.k8s.plugins.module_utils.node.processes import Process
+from ansible_collections.gpunode.k8s.plugins.module_utils.host import processes, systemd
+from ansible_collections.gpunode.k8s.plugins.module_utils.host.processes import Process
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.distributions import k0s, microk8s
 
 
 def write(path, text=""):

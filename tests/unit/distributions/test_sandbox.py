@@ -4,8 +4,8 @@ import shlex
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.sandbox import unit_sandbox
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.settings.sandbox import unit_sandbox
 
 SNAP_ROOT = "/var/snap/microk8s/common/var/lib/kubelet"
 

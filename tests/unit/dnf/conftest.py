@@ -1,7 +1,7 @@
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.dnf import commands, config, journal, rpm
-from ansible_collections.gpunode.k8s.plugins.module_utils.node.changes import Changes
+from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf import commands, config, journal, rpm
 
 
 @pytest.fixture(autouse=True)

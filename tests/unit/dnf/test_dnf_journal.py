@@ -2,11 +2,16 @@ import subprocess
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.dnf import commands, journal, rpm, transaction
-from ansible_collections.gpunode.k8s.plugins.module_utils.dnf.manager import Dnf
-from ansible_collections.gpunode.k8s.plugins.module_utils.node.system import System
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.host.system import System
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages import patience
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf import (
+    commands,
+    journal,
+    rpm,
+    transaction,
+)
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf.manager import Dnf
 
 ALMA = System("almalinux", "10.0", "x86_64", "6.12.0-1.el10.x86_64", True, "/usr/bin/python3", "3.12")
 OLD, NEW = (f"kmod-nvidia-open-dkms 3:{version}-1.el10 noarch" for version in ("595.84", "610.1"))

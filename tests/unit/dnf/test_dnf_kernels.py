@@ -4,12 +4,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.dnf import headers
-from ansible_collections.gpunode.k8s.plugins.module_utils.dnf.commands import Session
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver import infiniband
-from ansible_collections.gpunode.k8s.plugins.module_utils.node.system import System
-from ansible_collections.gpunode.k8s.plugins.module_utils.removal import packages as removal
+from ansible_collections.gpunode.k8s.plugins.module_utils.host.system import System
+from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle import unused_packages as removal
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf import headers
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf.commands import Session
 from lab.sim.packages.rpm import Package, quietly
 
 UEK = "6.12.0-100.28.2.2.el9uek"

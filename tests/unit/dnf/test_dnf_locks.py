@@ -2,11 +2,11 @@ from dataclasses import replace
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.dnf import config, locks
-from ansible_collections.gpunode.k8s.plugins.module_utils.dnf.manager import Dnf
-from ansible_collections.gpunode.k8s.plugins.module_utils.node.system import System
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.host.system import System
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages import family
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf import config, locks
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf.manager import Dnf
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.model import Family
 
 ROCKY = System("rocky", "9.6", "x86_64", "5.14.0-1.el9.x86_64", True, "/usr/bin/python3", "3.9")

@@ -1,6 +1,6 @@
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.dnf import orders, rpm
-from ansible_collections.gpunode.k8s.plugins.module_utils.dnf.plan import Plan
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf import orders, rpm
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf.plan import Plan
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.model import Family, Order
 
 LIBRARY, DIRECT = "libnvidia-fmdrv", "nvidia-fabricmanager-direct"

@@ -1,9 +1,9 @@
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.dnf import plan, transaction
-from ansible_collections.gpunode.k8s.plugins.module_utils.dnf.plan import Plan
-from ansible_collections.gpunode.k8s.plugins.module_utils.dnf.rpm import Rpm
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf import plan, transaction
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf.plan import Plan
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf.rpm import Rpm
 
 TABLE = """\
 Updating Subscription Management repositories.

@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.dnf import config, headers, repository, rpm
-from ansible_collections.gpunode.k8s.plugins.module_utils.node.system import System
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.host.system import System
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages import keys
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf import config, headers, repository, rpm
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.repository import Key, Mirror, Repository
 
 RHEL = System("rhel", "9.6", "aarch64", "5.14.0-1.el9.aarch64+64k", True, "/usr/bin/python3", "3.9")

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils import versions
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.pci import Bus, PciGpu
+from ansible_collections.gpunode.k8s.plugins.module_utils.base import versions
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver import catalog, choice
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver.request import Request
-from ansible_collections.gpunode.k8s.plugins.module_utils.node.system import System
+from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.pci import Bus, PciGpu
+from ansible_collections.gpunode.k8s.plugins.module_utils.host.system import System
 from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit.version import wanted_version
 
 KERNEL = "6.8.0-90-generic"

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver import compilers
-from ansible_collections.gpunode.k8s.plugins.module_utils.node.changes import Changes
+from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages import kernel_config
 
 UEK, RHCK = "6.12.0-100.28.2.2.el9uek.x86_64", "5.14.0-570.12.1.0.1.el9_6.x86_64"

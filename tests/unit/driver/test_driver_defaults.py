@@ -2,15 +2,15 @@ from dataclasses import replace
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.mig.model import Rule, Wish
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.pci import Bus, PciGpu
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver import defaults, modprobe
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver.defaults import Defaults, Settings
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver.modules import Module
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver.request import Request
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver.survey import Node
-from ansible_collections.gpunode.k8s.plugins.module_utils.node.changes import Changes
-from ansible_collections.gpunode.k8s.plugins.module_utils.node.system import System
+from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.pci import Bus, PciGpu
+from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
+from ansible_collections.gpunode.k8s.plugins.module_utils.host.system import System
+from ansible_collections.gpunode.k8s.plugins.module_utils.mig.model import Rule, Wish
 
 MODE, CHANNEL = "NVreg_CoherentGPUMemoryMode", "NVreg_CreateImexChannel0"
 CDMM, NUMA = {MODE: "driver"}, {MODE: "numa"}

@@ -4,9 +4,7 @@ from types import MappingProxyType
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.apt.manager import Apt
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.pci import Bus, PciGpu
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver import journal, members, plan
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver.catalog import Kind
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver.journal import Installed, Journal
@@ -14,8 +12,10 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.driver.modules import 
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver.request import Request
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver.survey import Node
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver.transaction import Transaction
-from ansible_collections.gpunode.k8s.plugins.module_utils.node.changes import Changes
-from ansible_collections.gpunode.k8s.plugins.module_utils.node.system import System
+from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.pci import Bus, PciGpu
+from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
+from ansible_collections.gpunode.k8s.plugins.module_utils.host.system import System
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages.apt.manager import Apt
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.model import Package
 
 V, KERNEL = "595.71.05", "6.12.0"

@@ -3,10 +3,13 @@ import subprocess
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver import modprobe, request, secure_boot
-from ansible_collections.gpunode.k8s.plugins.plugin_utils import variables
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.driver import aliases, signing_key
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.settings import (
+    driver_aliases,
+    signing_key,
+    variables,
+)
 
 
 def resolve(distribution="ubuntu", **given):
@@ -16,8 +19,8 @@ def resolve(distribution="ubuntu", **given):
     }
     options = variables.declared()
     ours = variables.check_values({name: given[name] for name in given if name in options}, options)
-    theirs = {name: given[name] for name in aliases.applying_to(distribution) if name in given}
-    values, warnings = aliases.apply(theirs, ours, distribution)
+    theirs = {name: given[name] for name in driver_aliases.applying_to(distribution) if name in given}
+    values, warnings = driver_aliases.apply(theirs, ours, distribution)
     return request.parse(values), warnings
 
 

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gpunode.core.errors import GpunodeError
 from gpunode.health import quarantine, store
 from gpunode.health.records import Fault, Marks, Record
+from gpunode.module_utils.base.errors import GpunodeError
 
 RECORDS = {"GPU-0": Record([Fault("MIG-1", "xid", 95, "XID 95.", 12.5)], Marks("boot", energy=9), 1, 3)}
 DAMAGED = [b"", b"\xff\x00", b"[]", b'{"gpus": {}}', b'{"version": 1}']

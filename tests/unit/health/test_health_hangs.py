@@ -49,7 +49,7 @@ def test_a_pause_of_the_process_is_no_hang(boot, watch):
 def test_a_single_survey_waits_for_slow_calls_too(boot):
     program = """
 import json, time, pynvml
-from gpunode.core.nvml import survey
+from gpunode.module_utils.gpu.nvml import survey
 survey._PATIENCE_SECONDS = 1.5
 for name in ("HandleByIndex", "PciInfo", "MemoryInfo", "UUID", "Name", "MinorNumber"):
     call = getattr(pynvml, f"nvmlDeviceGet{name}")

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from gpunode.core.inventory import Gpu, MigDevice
-from gpunode.core.nvml.events import Xid
-from gpunode.core.nvml.vitals import Vitals
 from gpunode.health.checks import Checks
-from gpunode.health.ledger import FORGET_SECONDS, Ledger
+from gpunode.health.fault_tracker import FORGET_SECONDS, Ledger
 from gpunode.health.records import Marks
+from gpunode.module_utils.gpu.inventory import Gpu, MigDevice
+from gpunode.module_utils.gpu.nvml.events import Xid
+from gpunode.module_utils.gpu.nvml.vitals import Vitals
 
 WHOLE = Gpu(0, "GPU-0", "A100", 0, "0000:07:00.0", 0, None, None, "disabled")
 CUT = replace(

@@ -1,6 +1,6 @@
 """NVML during a MIG change."""
 
-from gpunode.core import mig_pause
+from gpunode.module_utils.mig import pause
 
 
 def test_nvml_is_closed_before_the_change_goes_ahead_and_no_other_gpu_ever_turns_unhealthy(
@@ -10,7 +10,7 @@ def test_nvml_is_closed_before_the_change_goes_ahead_and_no_other_gpu_ever_turns
     watched, uuid = watch(machine), machine.gpus[1].uuid
 
     for _ in range(2):
-        with mig_pause.requested(state_dir, [uuid]) as closed:
+        with pause.requested(state_dir, [uuid]) as closed:
             assert closed
             watched.until_unhealthy(uuid)
             assert watched.nvml_starts() == 0

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pynvml
 
-from gpunode.core.config.model import Config
-from gpunode.core.errors import GpunodeError
 from gpunode.health import listener, session, watcher
 from gpunode.health.monitor import Monitor
+from gpunode.module_utils.base.errors import GpunodeError
+from gpunode.module_utils.plugin_config.model import Config
 
 settings = json.loads(sys.argv[1])
 watcher.POLL_SECONDS = settings.pop("poll", 0.05)

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.images import names
 
 DIGEST = f"sha256:{'ab' * 32}"

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.host import space
+from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
 from ansible_collections.gpunode.k8s.plugins.module_utils.images import (
     folders,
     formats,
@@ -15,9 +17,7 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.images import (
     tarstream,
 )
 from ansible_collections.gpunode.k8s.plugins.module_utils.images.sync import Delivery, Parcel, Sync
-from ansible_collections.gpunode.k8s.plugins.module_utils.node import space
-from ansible_collections.gpunode.k8s.plugins.module_utils.node.changes import Changes
-from ansible_collections.gpunode.k8s.plugins.plugin_utils import parcels
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.artifacts import partial_archive
 from lab.archives import Picture, docker, oci
 
 ONE, TWO, NEW = Picture("one"), Picture("two"), Picture("new")
@@ -73,7 +73,7 @@ def test_only_the_images_that_are_lacking_travel(node, save, tmp_path):
     path = save(docker({A: ONE, B: TWO}), "both.tar.gz")
     (parcel,) = node.present(path, Delivery(tmp_path, {}))
     assert (parcel.names, parcel.whole, node.changes.pending) == ([B], False, False)
-    file = parcels.pack(node.wanted[1].archive, [node.wanted[1].image], tmp_path)
+    file = partial_archive.pack(node.wanted[1].archive, [node.wanted[1].image], tmp_path)
     assert [image.id for image in formats.scan(file).images] == [TWO.id]
     assert node.present(path, Delivery(tmp_path, {str(path): str(file)})) == []
     assert node.ids() == [(A, ONE.id), (B, TWO.id)]

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpunode.core.config.model import Config, Pattern, Slicing
-from gpunode.core.errors import GpunodeError
-from gpunode.core.inventory import Gpu, Inventory, MigDevice, UnreadableGpu
-from gpunode.core.labels import discovery, names, vgpu
-from gpunode.core.labels.machine import Machine, read_machine
+from gpunode.module_utils.base.errors import GpunodeError
+from gpunode.module_utils.gpu.inventory import Gpu, Inventory, MigDevice, UnreadableGpu
+from gpunode.module_utils.labels import discovery, names, vgpu
+from gpunode.module_utils.labels.machine import Machine, read_machine
+from gpunode.module_utils.plugin_config.model import Config, Pattern, Slicing
 
 A100, GPU = "NVIDIA A100-SXM4-40GB", "nvidia.com/gpu"
 SINGLE, MIXED = Config(mig_strategy="single"), Config(mig_strategy="mixed")

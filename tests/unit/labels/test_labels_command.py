@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from gpunode.core.files import read_text, write_atomically
+from gpunode.module_utils.base.files import read_text, write_atomically
 from lab.sim import hardware
 from lab.wait import wait_until
 

@@ -10,8 +10,8 @@ import pytest
 import yaml
 from markdown_it import MarkdownIt
 
-from ansible_collections.gpunode.k8s.plugins.plugin_utils import variables
-from gpunode.core.config.load import from_text
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.settings import variables
+from gpunode.module_utils.plugin_config.load import from_text
 
 ROOT = Path(__file__).resolve().parents[3]
 README = ROOT / "README.md"

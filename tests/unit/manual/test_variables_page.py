@@ -2,7 +2,7 @@
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.variables import declared
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.settings.variables import declared
 from manual import variables
 
 

@@ -6,11 +6,11 @@ import sys
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.nvml import read_inventory
-from ansible_collections.gpunode.k8s.plugins.module_utils.distributions.detection import Stack
+from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.nvml import read_inventory
 from ansible_collections.gpunode.k8s.plugins.module_utils.mig import change
-from ansible_collections.gpunode.k8s.plugins.module_utils.services import mig as node_mig
-from ansible_collections.gpunode.k8s.plugins.plugin_utils import mig_layout
+from ansible_collections.gpunode.k8s.plugins.module_utils.mig import install as node_mig
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.distributions.detection import Stack
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.settings import mig_layout
 from lab.sim import hardware, nvml, profile
 
 SYSTEMCTL = r"""#!/bin/sh

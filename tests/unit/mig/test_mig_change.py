@@ -5,15 +5,13 @@ import os
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core import folder_locks, mig_pause
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.config.model import Config, Pattern
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.mig import store, surgery
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.nri import reservations
+from ansible_collections.gpunode.k8s.plugins.module_utils.base import folder_locks
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.maintenance import holders
-from ansible_collections.gpunode.k8s.plugins.module_utils.mig import daemons
-from ansible_collections.gpunode.k8s.plugins.module_utils.services import mig_unit
-from ansible_collections.gpunode.k8s.plugins.module_utils.services.mig import Declared
+from ansible_collections.gpunode.k8s.plugins.module_utils.mig import apply, daemons, pause, store, unit
+from ansible_collections.gpunode.k8s.plugins.module_utils.mig.install import Declared
+from ansible_collections.gpunode.k8s.plugins.module_utils.nri import reservations
+from ansible_collections.gpunode.k8s.plugins.module_utils.plugin_config.model import Config, Pattern
 from lab.sim import faults, hardware, mig
 
 PLUGIN, DCGM = "gpunode-device-plugin.service", "nvidia-dcgm.service"
@@ -195,7 +193,7 @@ def test_a_change_that_fails_names_the_daemon_that_has_not_come_back(a100, monke
         raise GpunodeError("No room.")
 
     a100.run_units(PLUGIN, "broken")
-    monkeypatch.setattr(surgery.mig_cutting, "cut", cut)
+    monkeypatch.setattr(apply.mig_cutting, "cut", cut)
     with pytest.raises(GpunodeError, match=rf"(?s)No room.*\n{PLUGIN} did not start again"):
         a100.apply("all-balanced")
 
@@ -203,7 +201,7 @@ def test_a_change_that_fails_names_the_daemon_that_has_not_come_back(a100, monke
 @pytest.mark.parametrize("cuts", [0, 3])
 def test_a_killed_run_is_finished_by_the_next(a100, monkeypatch, cuts):
     a100.run_units(PLUGIN)
-    real, left = surgery.mig_cutting.cut, iter(range(cuts))
+    real, left = apply.mig_cutting.cut, iter(range(cuts))
 
     def cut(shape, wanted):
         if next(left, None) is None:
@@ -212,7 +210,7 @@ def test_a_killed_run_is_finished_by_the_next(a100, monkeypatch, cuts):
         real(shape, wanted)
 
     with monkeypatch.context() as patch:
-        patch.setattr(surgery.mig_cutting, "cut", cut)
+        patch.setattr(apply.mig_cutting, "cut", cut)
         patch.setattr(daemons.Daemons, "resume", lambda self, **options: [])
         with pytest.raises(SystemExit):
             a100.apply("all-balanced")
@@ -384,13 +382,13 @@ def test_a_plugin_that_lets_go_is_not_stopped_and_resumes_after_the_specs(a100):
     a100.script("usr/local/bin/gpunode", f'#!/bin/sh\necho "$* $(ls {state})" >>{a100.units}/log')
     layout = [{"gpus": [1, 2], "enabled": True}]
     lock = folder_locks.hold(
-        state, folder_locks.PLUGIN_OBEYS, mig_pause.answer([it.uuid for it in a100.gpus[1:3]])
+        state, folder_locks.PLUGIN_OBEYS, pause.answer([it.uuid for it in a100.gpus[1:3]])
     )
 
     assert [a100.apply(layout, check)["restarted"] for check in (True, False)] == [[DCGM]] * 2
 
     os.close(lock)
-    assert a100.unit_log() == [f"stop {DCGM}", f"cdi generate {mig_pause.FILE}", f"start {DCGM}"]
+    assert a100.unit_log() == [f"stop {DCGM}", f"cdi generate {pause.FILE}", f"start {DCGM}"]
     assert list(state.iterdir()) == []
 
 
@@ -398,7 +396,7 @@ def test_a_plugin_that_does_not_let_go_is_stopped(a100, monkeypatch):
     state = a100.root / "var/lib/gpunode/plugin"
     state.mkdir(parents=True)
     a100.run_units(PLUGIN)
-    monkeypatch.setattr(mig_pause, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(pause, "_PATIENCE_SECONDS", 0)
     lock = folder_locks.hold(state, folder_locks.PLUGIN_OBEYS)
     assert a100.apply("all-enabled")["restarted"] == [PLUGIN]
     os.close(lock)
@@ -429,13 +427,13 @@ def test_a_gpu_that_the_layout_leaves_in_mig_mode_needs_a_strategy(a100):
 
 def test_a_stored_layout_is_not_forgotten_until_mig_is_off(a100):
     file = a100.root / "mig.json"
-    mig_unit.refuse_withdrawal(file)
+    unit.refuse_withdrawal(file)
 
     def keep(layout):
         file.write_text(store.text_of(Declared(a100.request(layout), a100.root).apply(False).targets))
 
     keep([{"enabled": False}, {"gpus": [1], "enabled": True}])
     with pytest.raises(GpunodeError, match=r"MIG on for 0000:31:00\.0\. .*`-e mig_layout=all-disabled`"):
-        mig_unit.refuse_withdrawal(file)
+        unit.refuse_withdrawal(file)
     keep("all-disabled")
-    mig_unit.refuse_withdrawal(file)
+    unit.refuse_withdrawal(file)

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.plugin_utils import mig_change
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.cluster import admission, host, lookup
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube import admission, host, lookup
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.lifecycle import mig_change
 
 GPU = "nvidia.com/gpu"
 

@@ -3,9 +3,9 @@
 import pytest
 import yaml
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.mig.model import Rule, Wish
-from ansible_collections.gpunode.k8s.plugins.plugin_utils import mig_layout, variables
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.mig.model import Rule, Wish
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.settings import mig_layout, variables
 from lab.sim import hardware
 
 CONFIG = """\

@@ -4,13 +4,14 @@ from dataclasses import replace
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core import known_gpus, paths
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.mig import selection
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.nvml import read_inventory
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.nvml.mig_shapes import read_survey
+from ansible_collections.gpunode.k8s.plugins.module_utils.base import paths
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.gpu import known_gpus
+from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.nvml import read_inventory
+from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.nvml.mig_geometry import read_survey
+from ansible_collections.gpunode.k8s.plugins.module_utils.mig import selection
+from ansible_collections.gpunode.k8s.plugins.module_utils.mig.install import Declared
 from ansible_collections.gpunode.k8s.plugins.module_utils.mig.restore import differences, restore
-from ansible_collections.gpunode.k8s.plugins.module_utils.services.mig import Declared
 from lab.sim import hardware
 
 WHOLE = {"7g.40gb": 1}

@@ -7,11 +7,11 @@ import pytest
 from unit.node.test_verdict import GPU, SLICE, expected
 from unit.nri import specs
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.checks import annotated_pods
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.cdi import registry
-from ansible_collections.gpunode.k8s.plugins.module_utils.cri.containers import Container
-from ansible_collections.gpunode.k8s.plugins.module_utils.node import plugin_status
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.cluster import capacity
+from ansible_collections.gpunode.k8s.plugins.module_utils.cdi import registry
+from ansible_collections.gpunode.k8s.plugins.module_utils.kubelet import plugin_status
+from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify import annotated_pods
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.cri.containers import Container
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube import capacity
 
 
 def test_the_kubelet_has_to_lack_a_reserved_gpu_and_the_verdict_names_it():

@@ -4,9 +4,9 @@ import hashlib
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core import paths
-from ansible_collections.gpunode.k8s.plugins.module_utils.node import plugin_status
-from ansible_collections.gpunode.k8s.plugins.module_utils.services import cdi_users
+from ansible_collections.gpunode.k8s.plugins.module_utils.base import paths
+from ansible_collections.gpunode.k8s.plugins.module_utils.cdi import users
+from ansible_collections.gpunode.k8s.plugins.module_utils.kubelet import plugin_status
 
 LEGACY = "flags: {plugin: {deviceListStrategy: volume-mounts}}\n"
 
@@ -19,8 +19,8 @@ def test_only_a_plugin_that_runs_with_a_legacy_config_has_no_objection(encoding,
     monkeypatch.setattr(plugin_status, "read", lambda: running)
 
     path.write_text(LEGACY, encoding)
-    assert cdi_users.plugin_objection() is None
+    assert users.plugin_objection() is None
     path.write_text(LEGACY + "version: v1\n", encoding)
-    assert "does not run with" in cdi_users.plugin_objection()
+    assert "does not run with" in users.plugin_objection()
     path.write_text(LEGACY.replace("volume-mounts", "cdi-cri"), encoding)
-    assert "has a CDI strategy" in cdi_users.plugin_objection()
+    assert "has a CDI strategy" in users.plugin_objection()

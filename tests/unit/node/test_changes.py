@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.node import state
-from ansible_collections.gpunode.k8s.plugins.module_utils.node.changes import Changes
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.host import state
+from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
 
 VERSION_1 = {
     "version": 1,

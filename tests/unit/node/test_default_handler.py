@@ -7,12 +7,12 @@ from types import SimpleNamespace
 import pytest
 
 from ansible_collections.gpunode.k8s.plugins.action import node_runtime
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.config.model import Config
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.services import default_handler
-from ansible_collections.gpunode.k8s.plugins.plugin_utils import variables
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtimes.containerd import for_planner
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtimes.contract import Outcome
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.plugin_config.model import Config
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime import default_handler
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd.backend import for_planner
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.contract import Outcome
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.settings import variables
 
 NO_CDI, OPEN = {"gpunode_cdi_enabled": False}, {"container_toolkit_accept_visible_devices": True}
 DEFAULT = "container_runtime_nvidia_default"

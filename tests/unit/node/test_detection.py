@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.distributions import detection
-from ansible_collections.gpunode.k8s.plugins.module_utils.node import kubernetes
-from ansible_collections.gpunode.k8s.plugins.module_utils.node.kubernetes import SOCKETS, Kubelet, Runtime
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime import discovery
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.discovery import SOCKETS, Kubelet, Runtime
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.distributions import detection
 
 KUBELET = Kubelet("1.34.1", True, None, SOCKETS["containerd"])
 STOPPED = replace(KUBELET, running=False)
@@ -20,9 +20,9 @@ BUNDLED = replace(CONTAINERD, unit="k3s.service", socket="/run/k3s/containerd.so
 def detect(monkeypatch):
     def on(choice="auto", kubelet=None, runtimes=(), **distributions):
         answering = {runtime.socket: runtime for runtime in runtimes if runtime.running}
-        monkeypatch.setattr(kubernetes, "find_kubelet", lambda: kubelet)
-        monkeypatch.setattr(kubernetes, "find_runtime", answering.get)
-        monkeypatch.setattr(kubernetes, "installed_runtime", {r.name: r for r in runtimes}.get)
+        monkeypatch.setattr(discovery, "find_kubelet", lambda: kubelet)
+        monkeypatch.setattr(discovery, "find_runtime", answering.get)
+        monkeypatch.setattr(discovery, "installed_runtime", {r.name: r for r in runtimes}.get)
         for name in detection.DISTRIBUTIONS:
             found = distributions.get(name)
             monkeypatch.setitem(detection.DISTRIBUTIONS, name, lambda _, f=found: f and (f, BUNDLED))

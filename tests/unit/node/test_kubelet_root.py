@@ -4,13 +4,10 @@ import json
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.checks import offering
-from ansible_collections.gpunode.k8s.plugins.module_utils.node import (
-    kubernetes,
-    plugin_status,
-    processes,
-    systemd,
-)
+from ansible_collections.gpunode.k8s.plugins.module_utils.host import processes, systemd
+from ansible_collections.gpunode.k8s.plugins.module_utils.kubelet import plugin_status
+from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify import offering
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime import discovery
 
 
 @pytest.mark.parametrize(
@@ -32,7 +29,7 @@ def test_it_comes_from_the_units_flags(tmp_path, monkeypatch, flags, root):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(processes, "named", lambda _: None)
     monkeypatch.setattr(systemd, "show", lambda *_: shown)
-    kubelet = kubernetes.find_kubelet()
+    kubelet = discovery.find_kubelet()
     assert (kubelet.running, kubelet.root) == (False, root)
 
 

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.maintenance import lock
 from ansible_collections.gpunode.k8s.plugins.module_utils.maintenance.lock import HeldError, Request, Run
-from ansible_collections.gpunode.k8s.plugins.plugin_utils import node_lock
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.framework import node_lock
 
 ROOT = Path(__file__).parents[3]
 ALICE = Run("bastion", 100, 1, "alice@bastion")

@@ -3,8 +3,8 @@
 import pytest
 
 from ansible_collections.gpunode.k8s.plugins.filter.preflight_problems import preflight_problems
-from ansible_collections.gpunode.k8s.plugins.module_utils.checks import nri_takeover
-from ansible_collections.gpunode.k8s.plugins.module_utils.cri.containers import Container
+from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.preflight import nri_takeover
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.cri.containers import Container
 
 PODS = {
     "monitor": "nvidia.com/gpu=all",

@@ -1,6 +1,6 @@
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core import pci
+from ansible_collections.gpunode.k8s.plugins.module_utils.gpu import pci
 from lab.sim import hardware, profile
 
 

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.checks import pending
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.verify import maintenance
+from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify import pending
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.lifecycle.verify import maintenance
 
 FACTS = SimpleNamespace(gpu_node=True, root=True, release="a", identity=SimpleNamespace(boot_id="now"))
 

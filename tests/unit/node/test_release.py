@@ -5,10 +5,10 @@ import zipfile
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.node import release
-from ansible_collections.gpunode.k8s.plugins.module_utils.node.changes import Changes
-from ansible_collections.gpunode.k8s.plugins.plugin_utils import program
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.host import release
+from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.artifacts import program
 
 LIBRARIES = dict.fromkeys(
     ["grpc.py", "prometheus_client.py", "pynvml.py", "yaml.py", "google/protobuf/message.py"], ""
@@ -84,7 +84,7 @@ def test_somebody_elses_command_is_not_replaced(tmp_path, deliver):
 def test_the_archive_has_the_core_and_no_time_in_it():
     members = zipfile.ZipFile(io.BytesIO(program.archive())).infolist()
     names = [member.filename for member in members]
-    assert {"gpunode/cli.py", "gpunode/core/nvml/library.py"} <= set(names)
+    assert {"gpunode/cli.py", "gpunode/module_utils/gpu/nvml/library.py"} <= set(names)
     assert names == sorted(set(names))
     assert {member.date_time for member in members} == {(1980, 1, 1, 0, 0, 0)}
 

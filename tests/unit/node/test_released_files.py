@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.checks import stored_files
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.mig import store as layout
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver import journal
-from ansible_collections.gpunode.k8s.plugins.module_utils.node import state
+from ansible_collections.gpunode.k8s.plugins.module_utils.host import state
+from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.preflight import stored_files
+from ansible_collections.gpunode.k8s.plugins.module_utils.mig import store as layout
 from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit import settings
 from gpunode.health import quarantine, store
 

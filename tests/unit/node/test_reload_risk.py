@@ -5,13 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.apt import commands as apt
-from ansible_collections.gpunode.k8s.plugins.module_utils.checks import reload
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.dnf import commands as dnf
-from ansible_collections.gpunode.k8s.plugins.module_utils.node import engines, reload_risk, systemd
-from ansible_collections.gpunode.k8s.plugins.module_utils.node.changes import Changes
-from ansible_collections.gpunode.k8s.plugins.module_utils.node.reload_risk import Exposed
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.host import systemd
+from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
+from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.preflight import reload
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages.apt import commands as apt
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf import commands as dnf
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime import engines, reload_risk
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.reload_risk import Exposed
 
 UNIT = "gpunode-test.service"
 ID = "a1" * 32

@@ -6,11 +6,16 @@ from xml.etree import ElementTree
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.checks import audit
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.cri.containers import Container
-from ansible_collections.gpunode.k8s.plugins.module_utils.node import kubelet_devices
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.verify import assertions, formats, page, report
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.kubelet import devices
+from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify import audit
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.cri.containers import Container
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.lifecycle.verify import (
+    assertions,
+    formats,
+    page,
+    report,
+)
 
 MARKUP = '"><script>alert(1)</script>&amp;]]>{{ 7 * 7 }}'
 GPU = {"index": 0, "name": MARKUP, "uuid": "GPU-0", "pci_address": "", "health": "healthy", "mig_devices": []}
@@ -63,8 +68,8 @@ def test_a_bad_assertion_is_refused(entry):
 def test_the_kubelets_devices_are_compared_by_id(tmp_path):
     file = tmp_path / "checkpoint"
     file.write_text(json.dumps({"Data": {"RegisteredDevices": {"nvidia.com/gpu": ["a", "c"]}}}))
-    assert list(kubelet_devices.problems({"nvidia.com/gpu": ["c", "a"], "nvidia.com/x": []}, file)) == []
-    (problem,) = kubelet_devices.problems({"nvidia.com/gpu": ["a", "b"]}, file)
+    assert list(devices.problems({"nvidia.com/gpu": ["c", "a"], "nvidia.com/x": []}, file)) == []
+    (problem,) = devices.problems({"nvidia.com/gpu": ["a", "b"]}, file)
     assert "lacks b and also has c" in problem
 
 

@@ -4,11 +4,11 @@ import os
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core import files
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.cdi import device_nodes
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.node.changes import Changes
-from ansible_collections.gpunode.k8s.plugins.module_utils.services import selinux
+from ansible_collections.gpunode.k8s.plugins.module_utils.base import files
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.cdi import device_nodes
+from ansible_collections.gpunode.k8s.plugins.module_utils.device_plugin import selinux
+from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
 
 
 class Node:

@@ -4,12 +4,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.checks import storage
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver import rollback
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver import space as driver_space
-from ansible_collections.gpunode.k8s.plugins.module_utils.node import space
-from ansible_collections.gpunode.k8s.plugins.module_utils.node.space import MIB
-from ansible_collections.gpunode.k8s.plugins.module_utils.services.nri import Namespaces
+from ansible_collections.gpunode.k8s.plugins.module_utils.host import space
+from ansible_collections.gpunode.k8s.plugins.module_utils.host.space import MIB
+from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.preflight import storage
+from ansible_collections.gpunode.k8s.plugins.module_utils.nri.install import Namespaces
 
 FULL, READ_ONLY, NOEXEC = {"f_bavail": 15}, {"f_flag": os.ST_RDONLY}, {"f_flag": os.ST_NOEXEC}
 

@@ -2,11 +2,11 @@
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.checks import stored_files
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver import journal
+from ansible_collections.gpunode.k8s.plugins.module_utils.host import state
 from ansible_collections.gpunode.k8s.plugins.module_utils.images import record
-from ansible_collections.gpunode.k8s.plugins.module_utils.node import state
+from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.preflight import stored_files
 from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit import settings
 
 READERS = [state.load, record.load, settings.Record.read, lambda path: journal.load("boot", path)]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.node.system import (
+from ansible_collections.gpunode.k8s.plugins.module_utils.host.system import (
     System,
     parse_derivation,
     parse_os_release,

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.checks.expectation import expect
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.config.load import from_text
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.inventory import Gpu, Inventory, MigDevice
-from ansible_collections.gpunode.k8s.plugins.module_utils.node import plugin_status
-from ansible_collections.gpunode.k8s.plugins.module_utils.node.plugin_status import Status
-from ansible_collections.gpunode.k8s.plugins.module_utils.services import delivery
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.device_plugin import delivery
+from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.inventory import Gpu, Inventory, MigDevice
+from ansible_collections.gpunode.k8s.plugins.module_utils.kubelet import plugin_status
+from ansible_collections.gpunode.k8s.plugins.module_utils.kubelet.plugin_status import Status
+from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify.expectation import expect
+from ansible_collections.gpunode.k8s.plugins.module_utils.plugin_config.load import from_text
 from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit import settings
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.verify import report
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.lifecycle.verify import report
 
 OPEN = "ok, but any pod of the nvidia class can take every GPU until"
 OPTED_OUT = f"{OPEN} container_toolkit_accept_visible_devices is removed"

@@ -11,7 +11,7 @@ import pytest
 from unit.nri.fake_runtime import PATIENCE, FakeRuntime, container, pod
 from unit.nri.specs import KEY, write_specs
 
-from gpunode.core.nri import status
+from gpunode.module_utils.nri import status
 
 
 class Node:

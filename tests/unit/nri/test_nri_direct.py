@@ -4,10 +4,10 @@ import pytest
 from unit.nri.fake_runtime import container, pack, unpack
 from unit.nri.specs import CAPS, COMMON, GPU, LIBRARY, NODES, PLUGIN, nodes, write_spec
 
-from gpunode.core.cdi.registry import resolve
-from gpunode.core.errors import GpunodeError
-from gpunode.core.nri.edits import Present, was_given
-from gpunode.core.nri.runtimes import describe, honours_cdi_devices
+from gpunode.module_utils.base.errors import GpunodeError
+from gpunode.module_utils.cdi.registry import resolve
+from gpunode.module_utils.nri.edits import Present, was_given
+from gpunode.module_utils.nri.runtimes import describe, honours_cdi_devices
 from gpunode.nri import adjustment, api_pb2
 
 NULL = {"path": "/dev/nvidia0", "hostPath": "/dev/null"}

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from gpunode import cli
-from gpunode.core.errors import GpunodeError
-from gpunode.core.nri import status
-from gpunode.core.nri.settings import Rules
+from gpunode.module_utils.base.errors import GpunodeError
+from gpunode.module_utils.nri import status
+from gpunode.module_utils.nri.settings import Rules
 from gpunode.nri import flags
 
 ON = "--enable-nri-plugin --nri-namespace=gpu-operator"

@@ -9,9 +9,9 @@ import pytest
 from unit.nri.fake_runtime import PATIENCE, RUNNING, container, pack, pod
 from unit.nri.specs import GPU, KEY, LIBRARY, MANAGEMENT, MIGS, NODES, PLUGIN, UUIDS
 
-from gpunode.core import allocations
-from gpunode.core.nri import reservations
-from gpunode.core.nri.reservations import Reservation
+from gpunode.module_utils.kubelet import allocations
+from gpunode.module_utils.nri import reservations
+from gpunode.module_utils.nri.reservations import Reservation
 
 TAKEN = "is in use by another pod"
 

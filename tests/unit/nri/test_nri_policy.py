@@ -17,11 +17,11 @@ from unit.nri.specs import (
     write_specs,
 )
 
-from gpunode.core.cdi.registry import resolve
-from gpunode.core.errors import GpunodeError
-from gpunode.core.nri.identity import Probed, probe
-from gpunode.core.nri.policy import Request, Withheld, decide
-from gpunode.core.nri.settings import Rules
+from gpunode.module_utils.base.errors import GpunodeError
+from gpunode.module_utils.cdi.registry import resolve
+from gpunode.module_utils.nri.identity import Probed, probe
+from gpunode.module_utils.nri.policy import Request, Withheld, decide
+from gpunode.module_utils.nri.settings import Rules
 
 MAIN, SIDE, POD = f"{KEY}/container.main", f"{KEY}/container.side", f"{KEY}/pod"
 ADDRESSES = ["0000:18:00.0", "0000:3b:00.0", "0000:af:00.0"]

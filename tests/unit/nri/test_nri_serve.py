@@ -8,7 +8,7 @@ import socket
 from unit.nri.fake_runtime import PATIENCE, RUNNING, container, frame, message, pack, pod, unpack
 from unit.nri.specs import COMMON, GPU, KEY, LIBRARY, MANAGEMENT, NODES, PLUGIN, UUIDS, nodes, write_spec
 
-from gpunode.core.nri import status
+from gpunode.module_utils.nri import status
 
 SERVED = {"nodes": ["/dev/nvidiactl", NODES[0]], "mounts": [LIBRARY], "env": COMMON["env"]}
 ASKS = {f"{KEY}/pod": f"{GPU}=0"}

@@ -16,11 +16,11 @@ from unit.plugin.fake_kubelet import PATIENCE
 from unit.plugin.fake_pod_resources import FakePodResources
 from unit.plugin.serving import GPU, replace
 
+from gpunode.agent.planner import Planner
 from gpunode.boot import head_start
 from gpunode.boot import wait as waiter
-from gpunode.core.config.model import Config
-from gpunode.kubelet.endpoint import Endpoint
-from gpunode.kubelet.planner import Planner
+from gpunode.deviceplugin.endpoint import Endpoint
+from gpunode.module_utils.plugin_config.model import Config
 from lab.sim import faults
 from lab.wait import wait_until
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from gpunode import config_watch
-from gpunode.core.config.load import from_file
-from gpunode.core.errors import GpunodeError
+from gpunode.agent import config_watch
+from gpunode.module_utils.base.errors import GpunodeError
+from gpunode.module_utils.plugin_config.load import from_file
 
 
 @pytest.mark.parametrize("text", ["", "# gone\n", "null\n", "~\n", "--- # gone\n", "---\n...\n"])

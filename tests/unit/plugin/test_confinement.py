@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from gpunode import confinement
-from gpunode.core.cdi import device_nodes
-from gpunode.core.errors import GpunodeError
+from gpunode.agent import confinement
+from gpunode.module_utils.base.errors import GpunodeError
+from gpunode.module_utils.cdi import device_nodes
 
 ROOT_MOUNT = "20 1 8:1 / / ro,relatime master:1 - ext4 /dev/sda1 rw\n"
 

@@ -13,14 +13,15 @@ from unit.plugin.fake_kubelet import PATIENCE
 from unit.plugin.serving import GPU
 from unit.plugin.views import MIG, SHARED, busy_view, eventually, fill
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.checks import offering
-from ansible_collections.gpunode.k8s.plugins.module_utils.node import plugin_status, systemd
-from gpunode import metrics
-from gpunode.core.errors import GpunodeError
-from gpunode.core.inventory import Telemetry
-from gpunode.core.obstacles import CDI, Obstacle
-from gpunode.metrics import collector, server
-from gpunode.view import View
+from ansible_collections.gpunode.k8s.plugins.module_utils.host import systemd
+from ansible_collections.gpunode.k8s.plugins.module_utils.kubelet import plugin_status
+from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify import offering
+from gpunode.agent.view import View
+from gpunode.module_utils.base.errors import GpunodeError
+from gpunode.module_utils.gpu.inventory import Telemetry
+from gpunode.module_utils.kubelet.obstacles import CDI, Obstacle
+from gpunode.observability import metrics
+from gpunode.observability.metrics import collector, server
 from lab.sim import faults
 
 GAUGES = {
@@ -189,7 +190,8 @@ def test_no_host_means_every_address_that_the_node_can_have(monkeypatch, has_ipv
 
 
 def test_the_library_is_not_loaded_until_metrics_start():
-    script = "import sys, gpunode.commands.serve, gpunode.metrics; print('prometheus_client' in sys.modules)"
+    script = "import sys, gpunode.commands.serve, gpunode.observability.metrics; "
+    script += "print('prometheus_client' in sys.modules)"
 
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
 

@@ -5,15 +5,15 @@ from dataclasses import replace
 import pytest
 from unit.plugin.serving import GPU
 
-from gpunode.core.config.model import Config
-from gpunode.core.inventory import Gpu, Inventory
+from gpunode.agent import planner as planning
+from gpunode.agent.summary import summarize
+from gpunode.cdi_watch.obstacle_report import ObstacleReport
+from gpunode.cdi_watch.runtime_watch import Runtime, RuntimeWatch, judge
 from gpunode.health.observation import Observation
-from gpunode.kubelet import planner as planning
-from gpunode.module_utils.checks.offering import obstructed
-from gpunode.module_utils.runtimes.live import Live
-from gpunode.obstacle_report import ObstacleReport
-from gpunode.runtime_watch import Runtime, RuntimeWatch, judge
-from gpunode.summary import summarize
+from gpunode.module_utils.gpu.inventory import Gpu, Inventory
+from gpunode.module_utils.lifecycle.verify.offering import obstructed
+from gpunode.module_utils.plugin_config.model import Config
+from gpunode.module_utils.runtime.live import Live
 
 RUNC, TOOLKIT = {"BinaryName": ""}, {"BinaryName": "/usr/bin/nvidia-container-runtime"}
 GOOD = Live(True, ["/etc/cdi", "/run/cdi/"], "nvidia", {"runc": RUNC, "nvidia": TOOLKIT}, [])

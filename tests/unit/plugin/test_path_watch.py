@@ -6,7 +6,7 @@ import queue
 import pytest
 from unit.plugin.fake_kubelet import PATIENCE
 
-from gpunode import path_watch
+from gpunode.daemon import path_watch
 
 
 def read(path):

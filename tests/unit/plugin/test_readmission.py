@@ -6,13 +6,13 @@ from types import SimpleNamespace
 import pytest
 from unit.plugin.serving import GPU, refusal, replicas, write_config
 
-from gpunode.core.allocations import CHECKPOINT
-from gpunode.core.config.model import Config
-from gpunode.core.devices import Device
-from gpunode.core.inventory import Gpu, Inventory
+from gpunode.agent.planner import Planner
 from gpunode.health.observation import Observation
 from gpunode.kubelet import readmission
-from gpunode.kubelet.planner import Planner
+from gpunode.module_utils.gpu.inventory import Gpu, Inventory
+from gpunode.module_utils.kubelet.allocations import CHECKPOINT
+from gpunode.module_utils.plugin_config.model import Config
+from gpunode.module_utils.sharing.devices import Device
 
 TRAINER, OTHER = "1f0c2a7e-0000-4000-8000-000000000001", "2b9d4c11-0000-4000-8000-000000000002"
 STATIC = "5e8a" * 8

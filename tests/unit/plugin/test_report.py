@@ -11,8 +11,8 @@ from dataclasses import replace
 import pytest
 from unit.plugin.views import busy_view, eventually
 
-from gpunode import report
-from gpunode.core.errors import GpunodeError
+from gpunode.agent import report
+from gpunode.module_utils.base.errors import GpunodeError
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import sys
 import pytest
 from unit.plugin.serving import GPU, refusal
 
-from gpunode.core import mig_pause
+from gpunode.module_utils.mig import pause
 from lab.sim import faults, mig
 
 HALF = "nvidia.com/mig-3g.20gb"
@@ -27,7 +27,7 @@ def test_the_other_gpus_are_served_all_through_a_change(machine, kubelet, serve,
     faults.raise_xid(machine.state, 2, 79)
     plugin.next_list()
 
-    with mig_pause.requested(folder / "state", [first]) as closed:
+    with pause.requested(folder / "state", [first]) as closed:
         assert closed
         assert "Its MIG layout is being changed." in refusal(plugin, first)
         halves = mig.cut(machine.state, 0, ["3g.20gb"] * 2)
@@ -45,7 +45,7 @@ def test_the_plugin_resumes_by_itself_after_a_change_that_is_killed(machine, kub
     serve(machine)
     kubelet.wait_for({GPU: uuids})
     change = (
-        "import pathlib, sys; from gpunode.core import mig_pause\n"
+        "import pathlib, sys; import gpunode.module_utils.mig.pause as mig_pause\n"
         "with mig_pause.requested(pathlib.Path(sys.argv[1]), sys.argv[2:]): sys.stdin.read()"
     )
     with subprocess.Popen(

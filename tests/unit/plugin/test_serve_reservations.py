@@ -10,8 +10,8 @@ from unit.nri.conftest import Node
 from unit.nri.fake_runtime import pack, pod
 from unit.plugin.serving import GPU, refusal, replace, replicas, write_config, write_gpu_spec
 
-from gpunode.core.nri import reservations
-from gpunode.core.nri.reservations import Reservation
+from gpunode.module_utils.nri import reservations
+from gpunode.module_utils.nri.reservations import Reservation
 from lab.sim import faults
 
 KIND = "k8s.device-plugin.nvidia.com/gpu"

@@ -11,10 +11,10 @@ from unit.plugin.serving import GPU, replicas, write_config
 from unit.plugin.views import MIG, SHARED, busy_view, eventually, fill
 
 from gpunode import cli
-from gpunode.core import paths
-from gpunode.core.devices import Device
-from gpunode.report import Publisher
-from gpunode.status import gather
+from gpunode.agent.report import Publisher
+from gpunode.module_utils.base import paths
+from gpunode.module_utils.sharing.devices import Device
+from gpunode.observability.status import gather
 from lab.sim import faults, hardware, mig
 
 
@@ -189,7 +189,7 @@ def test_a_stuck_driver_and_a_stale_snapshot_are_reported(publish, status, pods,
     monkeypatch.setattr(gather, "read_inventory", lambda *places: driver.wait())
     monkeypatch.setattr(gather, "_NVML_SECONDS", 0.05)
     with monkeypatch.context() as newer:
-        newer.setattr("gpunode.report._VERSION", 2)
+        newer.setattr("gpunode.agent.report._VERSION", 2)
         publish(busy_view())
 
     text = status()

@@ -5,10 +5,10 @@ import time
 from unit.plugin.fake_kubelet import PATIENCE
 from unit.plugin.serving import GPU, replicas
 
-from gpunode.core.config.model import Config
-from gpunode.core.devices import Device
-from gpunode.core.inventory import Gpu, Inventory, MigDevice, UnreadableGpu
-from gpunode.view import View
+from gpunode.agent.view import View
+from gpunode.module_utils.gpu.inventory import Gpu, Inventory, MigDevice, UnreadableGpu
+from gpunode.module_utils.plugin_config.model import Config
+from gpunode.module_utils.sharing.devices import Device
 
 SHARED = "nvidia.com/gpu.shared"
 MIG = "nvidia.com/mig-1g.5gb"

@@ -4,12 +4,12 @@ from dataclasses import asdict, replace
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.containerd.node import Order, survey
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.distributions.rancher import startup
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtimes.live import Live
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtimes import rancher
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtimes.contract import Wanted
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.containerd.node import Order, survey
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.distributions.rancher import startup
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.live import Live
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config import rancher
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.contract import Wanted
 from lab.flavours.rancher import program
 
 OURS, OPERATORS = "/usr/bin/nvidia-container-runtime", "/usr/local/nvidia/toolkit/nvidia-container-runtime"

@@ -5,14 +5,14 @@ import time
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.distributions import k3s, rke2
-from ansible_collections.gpunode.k8s.plugins.module_utils.distributions.rancher import (
+from ansible_collections.gpunode.k8s.plugins.module_utils.host import systemd
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.distributions import k3s, rke2
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.distributions.rancher import (
     detection,
     service,
     startup,
 )
-from ansible_collections.gpunode.k8s.plugins.module_utils.distributions.rancher.startup import Startup
-from ansible_collections.gpunode.k8s.plugins.module_utils.node import systemd
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.distributions.rancher.startup import Startup
 
 
 class Host:

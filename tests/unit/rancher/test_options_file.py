@@ -6,8 +6,8 @@ import random
 import pytest
 import yaml
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.distributions.rancher import options_file
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.distributions.rancher import options_file
 
 CLEAN = 'token: "s3cret"\nnode-name: gpu-1\nkubelet-arg:\n  - "root-dir=/data/k"\n  - v=2\n'
 OPTIONS = yaml.safe_load(CLEAN)

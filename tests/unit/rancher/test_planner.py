@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.containerd.snapshot import Snapshot
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.distributions.rancher.startup import Startup
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.containerd.effective import Config
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.containerd.loader import load
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.containerd.release import Release
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtimes.contract import Wanted
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtimes.rancher import layout, planner
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtimes.rancher.template import Template
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.containerd.snapshot import Snapshot
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.distributions.rancher.startup import Startup
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd.effective import Config
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd.loader import load
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd.release import Release
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.contract import Wanted
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.rancher import layout, planner
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.rancher.template import Template
 from lab.flavours.rancher import program
 
 TOOLKIT = "/usr/bin/nvidia-container-runtime"

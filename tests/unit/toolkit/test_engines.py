@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.node import engines
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime import engines
 from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit import dependents
 
 ALL = "NVIDIA_VISIBLE_DEVICES=all"

@@ -2,9 +2,9 @@
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils import package_managers
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.node.system import System
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.host.system import System
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages import managers
 from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit import packages
 
 AMAZON = System("amzn", "2023", "x86_64", "6.1.0", True, "/usr/bin/python3.9", "3.9")
@@ -24,7 +24,7 @@ def toolkit(tmp_path, monkeypatch):
 
 
 def test_no_package_manager_is_asked_or_changed():
-    manager = package_managers.for_system(AMAZON)
+    manager = managers.for_system(AMAZON)
     assert manager.installed() == {}
     with pytest.raises(GpunodeError, match="cannot change packages on amzn 2023"):
         manager.refresh()

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.node.changes import Changes
-from ansible_collections.gpunode.k8s.plugins.module_utils.packing import pack
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.packing import pack
+from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
 from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit import node
 from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit.settings import (
     MOUNTS_KEY,
@@ -20,7 +20,11 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit.settings impor
     hidden_runtimes,
     takes_annotations,
 )
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.toolkit_config import is_admins, plan, same_settings
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.toolkit.planner import (
+    is_admins,
+    plan,
+    same_settings,
+)
 
 HARDENED, OPTED_OUT = Accepts(variable=False, mounts=True), Accepts(variable=True, mounts=True)
 PREFIXES = "nvidia-container-runtime.modes.cdi.annotation-prefixes"

@@ -6,16 +6,16 @@ import subprocess
 import pytest
 from unit.ubuntu.archive import OLD
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.apt import commands
-from ansible_collections.gpunode.k8s.plugins.module_utils.apt import repository as flat
-from ansible_collections.gpunode.k8s.plugins.module_utils.apt.manager import Apt
-from ansible_collections.gpunode.k8s.plugins.module_utils.core.pci import Bus, PciGpu
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver import compilers, kernels, modules, plan
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver.request import Request
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver.survey import Node
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver.transaction import Transaction
-from ansible_collections.gpunode.k8s.plugins.module_utils.node.changes import Changes
-from ansible_collections.gpunode.k8s.plugins.module_utils.node.system import System
+from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.pci import Bus, PciGpu
+from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
+from ansible_collections.gpunode.k8s.plugins.module_utils.host.system import System
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages.apt import commands
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages.apt import repository as flat
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages.apt.manager import Apt
 
 # As on a real node, these come with the extra package alone.
 _MODINFO = '#!/bin/sh\ndpkg-query --show "linux-modules-extra-$2" >/dev/null\n'

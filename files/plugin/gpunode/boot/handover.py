@@ -9,8 +9,8 @@ import threading
 import time
 from pathlib import Path
 
-from ..core.units import PLUGIN_DAEMON_SET
 from ..kubelet.pod_resources import PodResourcesError, list_holdings, list_pods
+from ..module_utils.base.units import PLUGIN_DAEMON_SET
 
 log = logging.getLogger(__name__)
 

@@ -5,16 +5,17 @@ from __future__ import annotations
 import time
 from pathlib import Path
 
-from .. import report, systemd
-from ..core.allocations import CHECKPOINT, checkpoint_entries
-from ..core.devices import uuid_of
-from ..core.errors import GpunodeError
-from ..core.paths import POD_RESOURCES_SOCKET
-from ..core.process import run
-from ..core.units import PLUGIN_UNIT
+from ..agent import report
+from ..agent.summary import Unit
+from ..daemon import notify
 from ..health.monitor import STILL_STARTING
 from ..kubelet.sockets import listens
-from ..summary import Unit
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.base.paths import POD_RESOURCES_SOCKET
+from ..module_utils.base.process import run
+from ..module_utils.base.units import PLUGIN_UNIT
+from ..module_utils.kubelet.allocations import CHECKPOINT, checkpoint_entries
+from ..module_utils.sharing.devices import uuid_of
 from . import head_start
 
 START_SECONDS = 120  # For the whole wait.
@@ -44,7 +45,7 @@ def prepare(state_dir: Path, kubelet_socket: Path, kubelet_root: Path, fallback:
     print(_wait(unit, state_dir, held), flush=True)
     if held and _lacking(state_dir, held) is not None:
         pod_resources = kubelet_root.joinpath(*POD_RESOURCES_SOCKET.parts[-2:])
-        head_start.give(checkpoint, kubelet_socket, pod_resources, systemd.notify_ready)
+        head_start.give(checkpoint, kubelet_socket, pod_resources, notify.notify_ready)
 
 
 def _wait(unit: str, state_dir: Path, held: set[str]) -> str:

@@ -6,14 +6,14 @@ import argparse
 import os
 from pathlib import Path
 
-from .. import systemd
 from ..boot.handover import stop_once_pods_are_admitted
 from ..boot.wait import prepare
-from ..core.config.load import load, value
-from ..core.config.options import add_flag
-from ..core.paths import KUBELET_SOCKET
-from ..core.units import BOOT_PLUGIN_UNIT
+from ..daemon import notify
 from ..kubelet.sockets import listens
+from ..module_utils.base.paths import KUBELET_SOCKET
+from ..module_utils.base.units import BOOT_PLUGIN_UNIT
+from ..module_utils.plugin_config.load import load, value
+from ..module_utils.plugin_config.options import add_flag
 from . import serve
 
 
@@ -42,10 +42,10 @@ def run(arguments: argparse.Namespace) -> None:
         try:
             prepare(state_dir, socket, arguments.kubelet_root, BOOT_PLUGIN_UNIT if in_pod else None)
         finally:
-            systemd.notify_ready()
+            notify.notify_ready()
     elif listens(socket):
         print("The kubelet is already running, so the GPUs are left to the plugin's pod.")
-        systemd.notify_ready()
+        notify.notify_ready()
     else:
         stop_once_pods_are_admitted(load(arguments, os.environ).pod_resources_socket)
         serve.run(arguments)

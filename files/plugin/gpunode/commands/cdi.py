@@ -8,12 +8,12 @@ import os
 from functools import partial
 from pathlib import Path
 
-from ..core import paths
-from ..core.cdi.generator import generate
-from ..core.cdi.settings import GENERATORS
-from ..core.config import load, options
-from ..core.config.model import Config
-from ..core.paths import GENERATED_SPECS
+from ..module_utils.base import paths
+from ..module_utils.base.paths import GENERATED_SPECS
+from ..module_utils.cdi.generator import generate
+from ..module_utils.cdi.settings import GENERATORS
+from ..module_utils.plugin_config import load, options
+from ..module_utils.plugin_config.model import Config
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -56,8 +56,8 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _watch(arguments: argparse.Namespace) -> None:
     # Here, because `generate` delays the runtime's start at boot.
-    from .. import device_watch
-    from ..runtime_watch import Runtime
+    from ..cdi_watch import device_watch
+    from ..cdi_watch.runtime_watch import Runtime
 
     socket = arguments.runtime_socket
     device_watch.run(Runtime(arguments.runtime, socket) if socket else None)

@@ -9,13 +9,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..core.config import options
-from ..core.config.load import load
-from ..core.devices import Device
-from ..core.errors import GpunodeError
-from ..core.imex import imex_remarks
-from ..core.nvml import read_inventory
-from ..core.resources import advertised, remarks, unmatched
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.gpu.imex import imex_remarks
+from ..module_utils.gpu.nvml import read_inventory
+from ..module_utils.plugin_config import options
+from ..module_utils.plugin_config.load import load
+from ..module_utils.sharing.devices import Device
+from ..module_utils.sharing.resources import advertised, remarks, unmatched
 
 Json = dict[str, Any]
 

@@ -7,10 +7,11 @@ import json
 import os
 import textwrap
 
-from ..core.errors import GpunodeError
-from ..module_utils.checks import chain, check, facts, pending
-from ..module_utils.core.errors import GpunodeError as NodeError
-from ..module_utils.distributions.detection import CHOICES
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.base.errors import GpunodeError as NodeError
+from ..module_utils.lifecycle import chain, facts
+from ..module_utils.lifecycle.verify import check, pending
+from ..module_utils.runtime.distributions.detection import CHOICES
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:

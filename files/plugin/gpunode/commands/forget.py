@@ -6,14 +6,14 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-from ..core import known_gpus
-from ..core.errors import GpunodeError
-from ..core.inventory import Gpu
-from ..core.locks import locked_directory
-from ..core.numbering import KnownGpus
-from ..core.selectors import GPU_FORMS, find_gpu
+from ..agent.specs import request_refresh
 from ..health import naming
-from ..specs import request_refresh
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.base.locks import locked_directory
+from ..module_utils.gpu import known_gpus
+from ..module_utils.gpu.inventory import Gpu
+from ..module_utils.gpu.numbering import KnownGpus
+from ..module_utils.gpu.selectors import GPU_FORMS, find_gpu
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:

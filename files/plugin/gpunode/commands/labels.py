@@ -10,15 +10,15 @@ import signal
 import time
 from pathlib import Path
 
-from ..core.config import load, options
-from ..core.config.model import Config
-from ..core.errors import GpunodeError
-from ..core.files import write_atomically
-from ..core.labels import discovery
-from ..core.labels.machine import read_machine
-from ..core.labels.names import as_lines
-from ..core.nvml import read_inventory
-from ..core.prerequisites import MissingPrerequisiteError
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.base.files import write_atomically
+from ..module_utils.base.prerequisites import MissingPrerequisiteError
+from ..module_utils.gpu.nvml import read_inventory
+from ..module_utils.labels import discovery
+from ..module_utils.labels.machine import read_machine
+from ..module_utils.labels.names import as_lines
+from ..module_utils.plugin_config import load, options
+from ..module_utils.plugin_config.model import Config
 
 _SIGNALS = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGQUIT}
 

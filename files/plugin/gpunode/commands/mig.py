@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import argparse
 
-from ..core import paths
-from ..core.errors import GpunodeError
-from ..module_utils.core.errors import GpunodeError as NodeError
-from ..module_utils.core.mig import store
-from ..module_utils.distributions.detection import detect
+from ..module_utils.base import paths
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.base.errors import GpunodeError as NodeError
+from ..module_utils.host.processes import server_pid
+from ..module_utils.mig import store
 from ..module_utils.mig.restore import restore
-from ..module_utils.node.processes import server_pid
+from ..module_utils.runtime.distributions.detection import detect
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,7 @@ import argparse
 import logging
 import os
 
-from ..footprint import lean_imports
+from ..daemon.footprint import lean_imports
 from ..nri import flags
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import argparse
 import logging
 
-from ..core.errors import GpunodeError
-from ..core.selectors import gpu_selector
 from ..health import naming, quarantine
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.gpu.selectors import gpu_selector
 
 _LONGEST_REASON = 500
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 import logging
 
-from ..core.errors import GpunodeError
 from ..health import naming, quarantine, store
+from ..module_utils.base.errors import GpunodeError
 
 add_flags = naming.add_flags
 

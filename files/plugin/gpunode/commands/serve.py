@@ -5,9 +5,9 @@ from __future__ import annotations
 import argparse
 import os
 
-from ..core.config import options
-from ..core.config.load import load
-from ..footprint import lean_imports, pause_collector
+from ..daemon.footprint import lean_imports, pause_collector
+from ..module_utils.plugin_config import options
+from ..module_utils.plugin_config.load import load
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -17,5 +17,5 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     pause_collector()  # Until the first look at the GPUs.
     with lean_imports():
-        from ..serve import serve
+        from ..deviceplugin.serve import serve
     serve(lambda: load(arguments, os.environ))

@@ -6,9 +6,9 @@ import argparse
 import logging
 import time
 
-from .. import systemd
-from ..core.errors import GpunodeError
-from ..module_utils.core.errors import GpunodeError as NodeError
+from ..daemon import notify
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.base.errors import GpunodeError as NodeError
 from ..module_utils.toolkit import closing
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    systemd.notify_ready()
+    notify.notify_ready()
     try:
         _close_when_unused()
     except NodeError as error:

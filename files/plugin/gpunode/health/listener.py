@@ -7,8 +7,8 @@ import time
 from contextlib import suppress
 from typing import Any, Callable
 
-from ..core.nvml import events
-from ..core.nvml.events import Xid
+from ..module_utils.gpu.nvml import events
+from ..module_utils.gpu.nvml.events import Xid
 
 WAIT_SECONDS = 5.0
 _SHORTEST_WAIT_SECONDS = 0.05

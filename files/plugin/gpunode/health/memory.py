@@ -7,12 +7,12 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
-from ..core import known_gpus
-from ..core.errors import GpunodeError
-from ..core.files import version_of
-from ..core.inventory import Inventory
-from ..core.locks import locked_directory
-from ..core.numbering import KnownGpus, number
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.base.files import version_of
+from ..module_utils.base.locks import locked_directory
+from ..module_utils.gpu import known_gpus
+from ..module_utils.gpu.inventory import Inventory
+from ..module_utils.gpu.numbering import KnownGpus, number
 
 _PATIENCE_SECONDS = 0.2
 

@@ -8,8 +8,9 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ..core import folder_locks, mig_pause
-from ..core.errors import GpunodeError
+from ..module_utils.base import folder_locks
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.mig import pause
 from .observation import Observation
 
 log = logging.getLogger(__name__)
@@ -40,7 +41,7 @@ class MigPause:
         """Whether the request has changed."""
         before = self.gpus
         try:
-            self.gpus = mig_pause.changing(self._state_dir)
+            self.gpus = pause.changing(self._state_dir)
         except (GpunodeError, OSError) as error:  # The change then stops the plugin.
             log.error("%s", error)
             self.gpus = frozenset()
@@ -48,7 +49,7 @@ class MigPause:
 
     def answer(self, *, nvml_is_closed: bool) -> None:
         """Let the change go ahead once nothing is in its way."""
-        due = [mig_pause.answer(self.gpus)] if self.closes_nvml and nvml_is_closed else []
+        due = [pause.answer(self.gpus)] if self.closes_nvml and nvml_is_closed else []
         for offset in self._locks.keys() - {folder_locks.PLUGIN_OBEYS, *due}:
             os.close(self._locks.pop(offset))
         for offset in (folder_locks.PLUGIN_OBEYS, *due):

@@ -9,12 +9,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Callable
 
-from ..core.config.model import Config
-from ..core.inventory import Gpu, Telemetry
-from ..core.nvml.progress import LOOK_SECONDS
+from ..module_utils.gpu.inventory import Gpu, Telemetry
+from ..module_utils.gpu.nvml.progress import LOOK_SECONDS
+from ..module_utils.plugin_config.model import Config
 from . import host, quarantine
 from .checks import Checks
-from .ledger import Ledger
+from .fault_tracker import Ledger
 from .memory import GpuMemory
 from .mig_pause import MigPause
 from .node import Node

@@ -6,12 +6,12 @@ import argparse
 import os
 from pathlib import Path
 
-from ..core.config import load, options
-from ..core.config.model import Config
-from ..core.errors import GpunodeError
-from ..core.inventory import Inventory
-from ..core.nvml import read_inventory
-from ..core.selectors import GPU_FORMS, find_gpu, gpu_selector, mig_selector
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.gpu.inventory import Inventory
+from ..module_utils.gpu.nvml import read_inventory
+from ..module_utils.gpu.selectors import GPU_FORMS, find_gpu, gpu_selector, mig_selector
+from ..module_utils.plugin_config import load, options
+from ..module_utils.plugin_config.model import Config
 
 _BY_UUID = "Name it by its UUID, which `gpunode status` shows."
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ..core.inventory import Gpu, Inventory, Link, Telemetry, UnreadableGpu
-from .ledger import Ledger
+from ..module_utils.gpu.inventory import Gpu, Inventory, Link, Telemetry, UnreadableGpu
+from .fault_tracker import Ledger
 from .records import Marks
 from .reports import Links, LoneXid, Reading, Report, Silence, Started, Stopped
 

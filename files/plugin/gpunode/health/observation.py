@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from ..core.inventory import Inventory
+from ..module_utils.gpu.inventory import Inventory
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from ..core import stored
-from ..core.errors import GpunodeError
-from ..core.files import version_of, write_atomically
-from ..core.locks import locked_directory
+from ..module_utils.base import stored
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.base.files import version_of, write_atomically
+from ..module_utils.base.locks import locked_directory
 
 FILE = "quarantine.json"
 _FIX = "Mend it, or delete it and quarantine those GPUs again."

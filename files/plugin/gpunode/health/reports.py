@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Callable, NamedTuple, Union
 
-from ..core.errors import GpunodeError
-from ..core.inventory import Gpu, Link, Telemetry
-from ..core.nvml.events import Xid
-from ..core.nvml.vitals import Vitals
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.gpu.inventory import Gpu, Link, Telemetry
+from ..module_utils.gpu.nvml.events import Xid
+from ..module_utils.gpu.nvml.vitals import Vitals
 
 
 class Started(NamedTuple):

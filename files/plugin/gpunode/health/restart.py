@@ -7,8 +7,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..core.errors import GpunodeError
-from ..core.nvml import library
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.gpu.nvml import library
 
 _NAME = "libnvidia-ml.so.1"
 _TRIAL = """
@@ -30,7 +30,7 @@ def library_is_stale() -> bool:
 
 
 def new_process_would_start(roots: Sequence[Path]) -> bool:
-    from ..core import process  # Most plugins never need subprocess.
+    from ..module_utils.base import process  # Most plugins never need subprocess.
 
     command = [sys.executable, "-B", "-c", _TRIAL, library.__name__, ":".join(sys.path), *map(str, roots)]
     try:

@@ -9,13 +9,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..core.config.model import Config
-from ..core.errors import GpunodeError
-from ..core.inventory import Gpu
-from ..core.nvml import library
-from ..core.nvml.gpus import read_versions
-from ..core.nvml.topology import read_links
-from ..core.prerequisites import MissingPrerequisiteError
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.base.prerequisites import MissingPrerequisiteError
+from ..module_utils.gpu.inventory import Gpu
+from ..module_utils.gpu.nvml import library
+from ..module_utils.gpu.nvml.gpus import read_versions
+from ..module_utils.gpu.nvml.topology import read_links
+from ..module_utils.plugin_config.model import Config
 from . import host, listener, restart
 from .checks import Checks
 from .reports import Links, Post, Silence, Started, Stopped

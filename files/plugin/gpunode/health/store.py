@@ -10,10 +10,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ..core import stored
-from ..core.errors import GpunodeError
-from ..core.files import write_atomically
-from . import ledger
+from ..module_utils.base import stored
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.base.files import write_atomically
+from . import fault_tracker
 from .records import Fault, Marks, Record
 
 FILE = "health.json"
@@ -36,7 +36,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
 def read_faults(state_dir: Path) -> Mapping[str, str]:
     """Reasons by the UUID of a GPU or MIG device. Raises GpunodeError if the file cannot be used."""
     records = read_records(state_dir).values()
-    return {uuid: reason for record in records for uuid, reason in ledger.reasons(record).items()}
+    return {uuid: reason for record in records for uuid, reason in fault_tracker.reasons(record).items()}
 
 
 def read_records(state_dir: Path) -> dict[str, Record]:

@@ -7,13 +7,13 @@ import threading
 import time
 from typing import Any
 
-from ..core.inventory import Gpu
-from ..core.nvml import events
-from ..core.nvml.events import Xid
-from ..core.nvml.gpus import read_gpu
-from ..core.nvml.progress import Progress
-from ..core.nvml.telemetry import read_telemetry
-from ..core.nvml.vitals import Vitals, read_layout, read_vitals
+from ..module_utils.gpu.inventory import Gpu
+from ..module_utils.gpu.nvml import events
+from ..module_utils.gpu.nvml.events import Xid
+from ..module_utils.gpu.nvml.gpus import read_gpu
+from ..module_utils.gpu.nvml.progress import Progress
+from ..module_utils.gpu.nvml.telemetry import read_telemetry
+from ..module_utils.gpu.nvml.vitals import Vitals, read_layout, read_vitals
 from .checks import MEMORY_ERRORS, Checks
 from .listener import Listener
 from .reports import LoneXid, Post, Reading, Report, Silence

@@ -1,7 +1,1 @@
 """The kubelet's device plugin API, over gRPC."""
-
-import os
-
-# Python 3.9's subprocess forks, and gRPC would start its threads again in the child, which then often aborts.
-# gRPC reads this when it is imported.
-os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import grpc
 
-from ..core.errors import GpunodeError
-from ..core.nri.keys import PREFIX
-from ..core.nri.reservations import Reservation
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.nri.keys import PREFIX
+from ..module_utils.nri.reservations import Reservation
 from . import podresources_pb2 as api
 from .sockets import dial
 

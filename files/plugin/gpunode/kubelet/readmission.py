@@ -9,11 +9,11 @@ from __future__ import annotations
 import re
 import time
 
-from ..core.allocations import CHECKPOINT, checkpoint_entries, pod_cgroups
-from ..core.changeover import Claim
-from ..core.config.model import Config
-from ..core.devices import Resources
-from ..core.nri.reservations import REBOOT_GRACE_SECONDS
+from ..module_utils.kubelet.allocations import CHECKPOINT, checkpoint_entries, pod_cgroups
+from ..module_utils.nri.reservations import REBOOT_GRACE_SECONDS
+from ..module_utils.plugin_config.model import Config
+from ..module_utils.sharing.changeover import Claim
+from ..module_utils.sharing.devices import Resources
 from .sockets import listens
 
 # Static pods start before the kubelet has heard from the API server. Their UIDs have no dashes.

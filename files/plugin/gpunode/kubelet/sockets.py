@@ -12,8 +12,8 @@ from urllib.parse import quote
 
 import grpc
 
-from ..core.errors import GpunodeError
-from ..core.resources import LONGEST_SOCKET_PATH
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.sharing.resources import LONGEST_SOCKET_PATH
 
 _WORKERS = 16  # Each open stream holds one.
 _CHANNEL_OPTIONS = (

@@ -6,10 +6,10 @@ import os
 import stat
 from collections.abc import Mapping
 
-from ..core.cdi.registry import Resolved
-from ..core.errors import GpunodeError
-from ..core.nri import edits
-from ..core.nri.edits import Edits, Item, Present
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.cdi.registry import Resolved
+from ..module_utils.nri import edits
+from ..module_utils.nri.edits import Edits, Item, Present
 from . import api_pb2 as api
 
 _HOOK_FIELDS = {

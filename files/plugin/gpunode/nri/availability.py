@@ -6,14 +6,14 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from .. import report
-from ..core import allocations
-from ..core.devices import uuid_of
-from ..core.errors import GpunodeError
-from ..core.nri.identity import Unit
-from ..core.nri.refusal import DeniedError, TakenError
-from ..core.nri.reservations import Reservation
+from ..agent import report
 from ..health import quarantine, store
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.kubelet import allocations
+from ..module_utils.nri.identity import Unit
+from ..module_utils.nri.refusal import DeniedError, TakenError
+from ..module_utils.nri.reservations import Reservation
+from ..module_utils.sharing.devices import uuid_of
 from .flags import Settings
 
 _POLL_SECONDS = 0.01

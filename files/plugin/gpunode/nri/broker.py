@@ -15,14 +15,15 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from ..core import allocations, stored
-from ..core.cdi import registry
-from ..core.cdi.registry import Registry
-from ..core.errors import GpunodeError
-from ..core.files import read_text, write_atomically
-from ..core.nri import edits, identity, keys, reservations
-from ..core.nri.refusal import DeniedError, TakenError
-from ..core.nri.reservations import Reservation
+from ..module_utils.base import stored
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.base.files import read_text, write_atomically
+from ..module_utils.cdi import registry
+from ..module_utils.cdi.registry import Registry
+from ..module_utils.kubelet import allocations
+from ..module_utils.nri import edits, identity, keys, reservations
+from ..module_utils.nri.refusal import DeniedError, TakenError
+from ..module_utils.nri.reservations import Reservation
 from . import api_pb2 as api
 from .adjustment import present_in
 from .availability import Availability, taken

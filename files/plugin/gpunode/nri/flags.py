@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..core import paths
-from ..core.cdi import registry
-from ..core.config import load, options, values
-from ..core.config.options import Option
-from ..core.errors import GpunodeError
-from ..core.nri import status
-from ..core.nri.settings import Rules, namespaces
+from ..module_utils.base import paths
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.cdi import registry
+from ..module_utils.nri import status
+from ..module_utils.nri.settings import Rules, namespaces
+from ..module_utils.plugin_config import load, options, values
+from ..module_utils.plugin_config.options import Option
 
 _PROGRAM = "nri"
 _SOCKET = Path("/var/run/nri/nri.sock")

@@ -7,10 +7,10 @@ import time
 from pathlib import Path
 from typing import IO
 
-from .. import signals, systemd
-from ..core.files import version_of
-from ..core.nri import status
-from ..core.nri.status import Status
+from ..daemon import notify, signals
+from ..module_utils.base.files import version_of
+from ..module_utils.nri import status
+from ..module_utils.nri.status import Status
 from .connection import converse
 from .flags import Settings
 from .service import Service
@@ -28,7 +28,7 @@ def serve(settings: Settings) -> None:
     """Stay connected to the runtime until a signal says to stop."""
     stop_signals = signals.catch()  # The call in hand is answered first.
     service, reporter = Service(settings), _Reporter(settings.status_file)
-    watchdog = systemd.Watchdog(lambda: True)
+    watchdog = notify.Watchdog(lambda: True)
     problem, pause = f"Connecting to {settings.socket}.", _RETRY_SECONDS
 
     def go_on() -> bool:
@@ -39,7 +39,7 @@ def serve(settings: Settings) -> None:
     service.warm_up()
     go_on()
     # Not only once connected, because at boot the runtime starts after this unit.
-    systemd.notify_ready()
+    notify.notify_ready()
     while go_on():
         try:
             converse(settings, service, go_on)
@@ -78,7 +78,7 @@ class _Reporter:
         line = f"Connected to {new.runtime}; the plugin {how}" if new.connected else new.problem
         if line != self._line:
             log.log(logging.WARNING if self._line and not new.connected else logging.INFO, "%s", line)
-            systemd.notify_status(line)
+            notify.notify_status(line)
             self._line = line
 
     def _is_lost(self) -> bool:

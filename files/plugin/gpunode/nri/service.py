@@ -8,17 +8,17 @@ from typing import Callable
 
 from google.protobuf.message import DecodeError
 
-from ..core.cdi import registry
-from ..core.errors import GpunodeError
-from ..core.files import version_of
-from ..core.nri import keys, policy, runtimes
-from ..core.nri.refusal import DeniedError, MalformedError, TakenError
-from ..core.nri.status import Status
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.base.files import version_of
+from ..module_utils.cdi import registry
+from ..module_utils.nri import keys, policy, runtimes
+from ..module_utils.nri.refusal import DeniedError, MalformedError, TakenError
+from ..module_utils.nri.status import Status
 from . import adjustment, wire
 from . import api_pb2 as api
 from .broker import Broker
 from .flags import Settings
-from .roster import Roster
+from .pod_cache import Roster
 from .withholding import Withholding
 from .worker import LateError, Worker
 

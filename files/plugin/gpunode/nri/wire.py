@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..core.errors import GpunodeError
+from ..module_utils.base.errors import GpunodeError
 
 PLUGIN_SERVICE, RUNTIME_SERVICE = 1, 2  # The multiplexer's connections.
 REQUEST, RESPONSE = 1, 2

@@ -6,13 +6,13 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from ..core.config import document, load
-from ..core.errors import GpunodeError
-from ..core.files import version_of
-from ..core.nri import identity
-from ..core.nri.policy import Withheld
-from ..core.selectors import gpu_selector
 from ..health import quarantine
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.base.files import version_of
+from ..module_utils.gpu.selectors import gpu_selector
+from ..module_utils.nri import identity
+from ..module_utils.nri.policy import Withheld
+from ..module_utils.plugin_config import document, load
 from .flags import Settings
 from .worker import LateError, Worker
 

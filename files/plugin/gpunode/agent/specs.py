@@ -1,0 +1,64 @@
+"""The CDI specs as the plugin sees them. It writes none, and asks for new ones through a stamp file."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.base.files import version_of, write_atomically
+from ..module_utils.base.paths import CDI_STAMP
+from ..module_utils.cdi import coverage, registry
+from ..module_utils.gpu.numbering import NO_MINOR
+from ..module_utils.plugin_config.model import Config
+from ..module_utils.sharing.devices import Device
+
+log = logging.getLogger(__name__)
+
+Defined = Mapping[str, frozenset[str]]
+
+
+class Specs:
+    def __init__(self, config: Config) -> None:
+        self._folders = config.cdi_spec_dirs
+        self._state_dir = config.state_dir
+        self._cache: tuple[object, Defined] = (None, {})
+
+    def defined(self) -> Defined:
+        """The names that the runtime resolves now. The same object, until a file changes."""
+        versions = [(path, version_of(path)) for folder in self._folders for path in _entries(folder)]
+        cached_for, defined = self._cache
+        if versions != cached_for:
+            try:
+                defined = registry.resolvable_devices(self._folders)
+            except GpunodeError as error:
+                log.error("%s", error)
+                defined = {}
+            self._cache = (versions, defined)
+        return defined
+
+    def request_refresh(self) -> None:
+        request_refresh(self._state_dir)
+
+
+def request_refresh(state_dir: Path) -> None:
+    try:
+        write_atomically(state_dir / CDI_STAMP, f"{time.time_ns()}\n")
+    except GpunodeError as error:
+        log.warning("Cannot ask for new CDI specs. %s", error)
+
+
+def gaps(devices: Iterable[Device], config: Config, defined: Defined) -> dict[str, str]:
+    """Why the runtime could not be given a device just now, by UUID."""
+    if not config.uses_cdi:
+        return {}
+    return coverage.gaps({it.uuid: it for it in devices if it.gpu.minor != NO_MINOR}, defined)
+
+
+def _entries(folder: Path) -> list[Path]:
+    with suppress(OSError):
+        return sorted(folder.iterdir())
+    return []

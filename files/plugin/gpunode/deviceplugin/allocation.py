@@ -1,0 +1,104 @@
+"""Turns the kubelet's choice of devices into what the runtime needs to hand them over."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from ..agent.specs import Defined, gaps
+from ..agent.view import View
+from ..kubelet import deviceplugin_pb2 as api
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.cdi.device_nodes import SHARED_NODES, nodes_of
+from ..module_utils.cdi.names import plugin_device, plugin_extra
+from ..module_utils.gpu.imex import imex_channels, imex_node
+from ..module_utils.plugin_config.model import Config
+from ..module_utils.sharing.devices import Device
+
+# The toolkit takes the names of the mounts under this folder as the list of devices.
+MOUNT_FOLDER = "/var/run/nvidia-container-devices"
+
+
+def allocate(
+    resource: str, ids: Sequence[str], view: View, defined: Defined
+) -> api.ContainerAllocateResponse:
+    """One container's answer. Raises GpunodeError, naming the device, for one that it may not have."""
+    config = view.config
+    # Never by index: the kubelet replays this answer after a reboot, when an index may be another card's.
+    devices = {device.uuid: device for device in _checked(resource, ids, view, defined)}
+    response = api.ContainerAllocateResponse()
+    if not devices:
+        return response
+    features = [name for name in ("gdrcopy", "gds", "mofed") if getattr(config, name)]
+    response.envs.update({f"NVIDIA_{name.upper()}": "enabled" for name in features})
+    channels = imex_channels(config)
+    if config.uses_cdi:
+        _add_cdi(
+            response, [*map(plugin_device, devices), *_extras(channels, features, config, defined)], config
+        )
+    if config.uses_toolkit:
+        _add_for_toolkit(response, devices, channels, config)
+    return response
+
+
+def _checked(resource: str, ids: Sequence[str], view: View, defined: Defined) -> list[Device]:
+    known = view.resources.get(resource, {})
+    devices: dict[str, Device] = {}
+    for id in ids:
+        if id not in known:
+            raise GpunodeError(f"unknown device: {id}")
+        if id in devices:
+            raise GpunodeError(f"repeated device: {id}")
+        devices[id] = known[id]
+    shared = any(device.is_replica for device in devices.values())
+    if view.config.fail_requests_greater_than_one and shared and len(ids) > 1:
+        raise GpunodeError(f"maximum request size for shared resources is 1; found {len(ids)}")
+    # Not the view's word on the specs: the kubelet reuses this answer for as long as the pod lives.
+    blocked = gaps(devices.values(), view.config, defined)
+    for id, device in devices.items():
+        if reason := blocked.get(device.uuid) or view.fault(device):
+            raise GpunodeError(f"unhealthy device: {id}: {reason}")
+    return list(devices.values())
+
+
+def _extras(channels: Sequence[int], features: Sequence[str], config: Config, defined: Defined) -> list[str]:
+    """The CDI names beside the GPUs'. One that no spec defines would keep the container from starting."""
+    imex = [plugin_extra("imex-channel", str(channel)) for channel in channels]
+    for name in imex:
+        if config.imex_required and name not in defined:
+            raise GpunodeError(f"no CDI spec defines {name}, and imex.required is set")
+    return [name for name in (*imex, *(plugin_extra(kind, "all") for kind in features)) if name in defined]
+
+
+def _add_cdi(response: api.ContainerAllocateResponse, names: Sequence[str], config: Config) -> None:
+    if "cdi-cri" in config.list_strategies:
+        response.cdi_devices.extend(api.CDIDevice(name=name) for name in names)
+    if "cdi-annotations" in config.list_strategies:
+        import uuid  # Seldom needed, and slow to import.
+
+        # A key of its own, because the kubelet keeps one value per key over all of a container's resources.
+        key = f"{config.cdi_annotation_prefix}nvidia-device-plugin_{uuid.uuid4()}"
+        response.annotations[key] = ",".join(names)
+
+
+def _add_for_toolkit(
+    response: api.ContainerAllocateResponse,
+    devices: Mapping[str, Device],
+    channels: Sequence[int],
+    config: Config,
+) -> None:
+    if "envvar" in config.list_strategies:
+        response.envs["NVIDIA_VISIBLE_DEVICES"] = ",".join(devices)
+        if channels:
+            response.envs["NVIDIA_IMEX_CHANNELS"] = ",".join(map(str, channels))
+    if "volume-mounts" in config.list_strategies:
+        response.envs["NVIDIA_VISIBLE_DEVICES"] = MOUNT_FOLDER
+        for name in (*devices, *(f"imex/{channel}" for channel in channels)):
+            response.mounts.add(host_path="/dev/null", container_path=f"{MOUNT_FOLDER}/{name}")
+    if config.pass_device_specs:
+        nodes = [node for node in SHARED_NODES if Path(node).exists()]
+        nodes += [node for device in devices.values() for node in nodes_of(device)]
+        nodes += map(imex_node, channels)
+        for node in dict.fromkeys(nodes):
+            host_path = str(config.dev_root / node.lstrip("/"))
+            response.devices.add(container_path=node, host_path=host_path, permissions="rw")

@@ -1,0 +1,188 @@
+"""Turns the view, the sampled gauges and the kubelet's list of pods into series. It never calls NVML."""
+
+from __future__ import annotations
+
+import logging
+import os
+import socket
+import threading
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from prometheus_client import Metric
+from prometheus_client.registry import Collector
+
+from ...agent.summary import GpuUnit, Summary, Unit, summarize
+from ...agent.view import View
+from ...kubelet.pod_resources import Holding, PodResourcesError, annotated, list_holdings
+from ...module_utils.gpu.inventory import Telemetry
+from ...module_utils.sharing.devices import uuid_of
+
+log = logging.getLogger(__name__)
+
+Labels = dict[str, str]
+# For each UUID, how many of its IDs each (namespace, pod, container, resource) holds.
+Holders = Mapping[str, Counter[tuple[str, str, str, str]]]
+
+_MIB = 2**20
+# dcgm-exporter's name, the field of Telemetry, the divisor that gives dcgm-exporter's unit, and the help.
+_SENSORS = (
+    ("DCGM_FI_DEV_GPU_UTIL", "utilization", None, "Share of time in which a kernel ran, in percent."),
+    ("DCGM_FI_DEV_MEM_COPY_UTIL", "memory_utilization", None, "Share of time with memory busy, in percent."),
+    ("DCGM_FI_DEV_FB_USED", "memory_used", _MIB, "Memory in use, in MiB."),
+    ("DCGM_FI_DEV_FB_FREE", "memory_free", _MIB, "Free memory, in MiB."),
+    ("DCGM_FI_DEV_GPU_TEMP", "temperature", None, "Temperature, in degrees Celsius."),
+    ("DCGM_FI_DEV_POWER_USAGE", "power", None, "Power drawn, in watts."),
+)
+# Scrapes must not use up the kubelet's rate limit, which a changeover depends on.
+_PODS_FRESH_SECONDS = 1
+
+
+class GpuCollector(Collector):
+    def __init__(self, view: Callable[[], View], telemetry: Callable[[], Mapping[str, Telemetry]]) -> None:
+        self._view = view
+        self._telemetry = telemetry
+        self._node = {"Hostname": os.environ.get("NODE_NAME") or socket.gethostname()}
+        self._pods = _RecentHoldings()
+
+    def collect(self) -> Iterator[Metric]:
+        view = self._view()
+        summary = summarize(view)
+        holdings = self._pods.get(view.config.pod_resources_socket)
+        holders: Holders = defaultdict(Counter)
+        for one in (*(holdings or ()), *annotated(view.reservations)):
+            holders[uuid_of(one.device_id)][one.namespace, one.pod, one.container, one.resource] += 1
+        yield from self._sensors(summary["gpus"], holders)
+        yield from self._devices(summary["gpus"], holders)
+        yield from self._resources(summary, holdings)
+        yield from self._plugin(view, pods_known=holdings is not None)
+
+    def _sensors(self, gpus: Sequence[GpuUnit], holders: Holders) -> Iterator[Metric]:
+        telemetry = self._telemetry()
+        # A pod on a MIG device is not named here: these values are the whole GPU's.
+        rows = [
+            ({**_gpu_labels(gpu), **pod}, telemetry.get(gpu["uuid"], Telemetry()))
+            for gpu in gpus
+            for pod in [_pod_labels(*key) for key in sorted({key[:3] for key in holders[gpu["uuid"]]})]
+            or [{}]
+        ]
+        for name, field, divisor, text in _SENSORS:
+            values = [
+                (labels, value // divisor if divisor else value)
+                for labels, gauges in rows
+                if (value := getattr(gauges, field)) is not None
+            ]
+            yield self._gauge(name, text, values)
+
+    def _devices(self, gpus: Sequence[GpuUnit], holders: Holders) -> Iterator[Metric]:
+        units: list[tuple[Labels, Unit]] = []
+        for gpu in gpus:
+            units.append((_gpu_labels(gpu), gpu))
+            units.extend(
+                ({**_gpu_labels(gpu), "GPU_I_PROFILE": mig["profile"], "mig_uuid": mig["uuid"]}, mig)
+                for mig in gpu["mig_devices"]
+            )
+        yield self._gauge(
+            "gpunode_device_healthy",
+            "0 if this GPU or MIG device has a fault or is quarantined.",
+            ((labels, unit["health"] == "healthy") for labels, unit in units),
+        )
+        yield self._gauge(
+            "gpunode_device_quarantined",
+            "1 if it is quarantined.",
+            ((labels, unit["health"] == "quarantined") for labels, unit in units),
+        )
+        yield self._gauge(
+            "gpunode_device_waiting",
+            "1 if it changes its sharing or name once its pods have ended.",
+            ((labels, unit["waiting"]) for labels, unit in units),
+        )
+        yield self._gauge(
+            "gpunode_device_allocated",
+            "How many of its IDs a container holds.",
+            (
+                ({**labels, **_pod_labels(namespace, pod, container), "resource": resource}, count)
+                for labels, unit in units
+                for (namespace, pod, container, resource), count in holders[unit["uuid"]].items()
+            ),
+        )
+
+    def _resources(self, summary: Summary, holdings: Sequence[Holding] | None) -> Iterator[Metric]:
+        resources = summary["resources"]
+        yield self._gauge(
+            "gpunode_resource_capacity",
+            "The IDs that are advertised.",
+            (({"resource": name}, counts["capacity"]) for name, counts in resources.items()),
+        )
+        yield self._gauge(
+            "gpunode_resource_allocatable",
+            "The healthy IDs, free or not.",
+            (({"resource": name}, counts["allocatable"]) for name, counts in resources.items()),
+        )
+        if holdings is not None:
+            held = Counter(resource for resource, _ in {(one.resource, one.device_id) for one in holdings})
+            yield self._gauge(
+                "gpunode_resource_allocated",
+                "The IDs that pods hold.",
+                (({"resource": name}, held[name]) for name in sorted({*resources, *held})),
+            )
+
+    def _plugin(self, view: View, *, pods_known: bool) -> Iterator[Metric]:
+        unreadable = view.inventory.unreadable if view.inventory else ()
+        for name, text, value in (
+            ("gpunode_nvml_up", "0 while the plugin waits for the driver.", view.inventory is not None),
+            ("gpunode_unreadable_gpus", "The GPUs that NVML counts but cannot describe.", len(unreadable)),
+            ("gpunode_config_valid", "0 if the config file on the disk is refused.", not view.config_error),
+            ("gpunode_pod_resources_up", "0 if the kubelet does not say which pods hold GPUs.", pods_known),
+        ):
+            yield self._gauge(name, text, [({}, value)])
+        if view.obstacles:
+            yield self._gauge(
+                "gpunode_delivery_blocked",
+                "1 for each cause that keeps new containers from getting their GPUs.",
+                (({"cause": cause}, 1) for cause in sorted({it.cause for it in view.obstacles})),
+            )
+
+    def _gauge(self, name: str, text: str, values: Iterable[tuple[Labels, float]]) -> Metric:
+        metric = Metric(name, text, "gauge")
+        for labels, value in values:
+            metric.add_sample(name, {**labels, **self._node}, float(value))
+        return metric
+
+
+class _RecentHoldings:
+    def __init__(self) -> None:
+        self._mutex = threading.Lock()
+        self._holdings: list[Holding] | None = []
+        self._stale_at = 0.0
+
+    def get(self, kubelet: Path) -> list[Holding] | None:
+        """None while the kubelet does not answer."""
+        with self._mutex:
+            if time.monotonic() >= self._stale_at:
+                try:
+                    self._holdings = list_holdings(kubelet)
+                except PodResourcesError as error:
+                    if self._holdings is not None:
+                        log.warning("The metrics have no pod labels for now. %s", error)
+                    self._holdings = None
+                self._stale_at = time.monotonic() + _PODS_FRESH_SECONDS
+            return self._holdings
+
+
+def _gpu_labels(gpu: GpuUnit) -> Labels:
+    """As dcgm-exporter writes them. It too takes `device` from the index, and not from the minor number."""
+    domain, _, rest = gpu["pci_address"].upper().partition(":")
+    return {
+        "gpu": str(gpu["index"]),
+        "UUID": gpu["uuid"],
+        "pci_bus_id": f"{domain:0>8}:{rest}",
+        "device": f"nvidia{gpu['index']}",
+        "modelName": gpu["name"],
+    }
+
+
+def _pod_labels(namespace: str, pod: str, container: str) -> Labels:
+    return {"namespace": namespace, "pod": pod, "container": container}

@@ -1,0 +1,115 @@
+"""The driver's files that a container needs, and where it must find them.
+
+No hook runs ldconfig or makes links in the container. So each library is mounted under each
+of its names, in the folders that glibc searches without a cache.
+"""
+
+from __future__ import annotations
+
+import platform
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from ..base.elf import soname
+from ..base.files import read_text
+from ..base.prerequisites import MissingPrerequisiteError
+from . import graphics
+
+LIBRARY_FOLDER = f"/usr/lib/{platform.machine()}-linux-gnu"
+"""Where a container has the libraries. They are in /usr/lib64 too."""
+_CUDA = "libcuda.so.1"
+_PROGRAMS = (
+    "nvidia-smi",
+    "nvidia-debugdump",
+    "nvidia-persistenced",
+    "nvidia-cuda-mps-control",
+    "nvidia-cuda-mps-server",
+    "nvidia-imex",
+    "nvidia-imex-ctl",
+)
+# For a library's name without a version, a further name by which programs link or open it.
+_ALIASES = {
+    "libcuda.so": "libcuda.so",
+    "libnvidia-ml.so": "libnvidia-ml.so",
+    "libnvidia-opticalflow.so": "libnvidia-opticalflow.so",
+    "libnvidia-vulkan-producer.so": "libnvidia-vulkan-producer.so",
+    "libnvidia-allocator.so": "gbm/nvidia-drm_gbm.so",
+    "libGLX_nvidia.so": "libGLX_indirect.so.0",
+    "libvdpau_nvidia.so": "vdpau/libvdpau_nvidia.so.1",
+}
+# On the LD_LIBRARY_PATH of CUDA's images. Triton looks there for libcuda when `ldconfig -p` lacks it.
+_CUDA_IMAGE_FOLDER = "/usr/local/nvidia/lib64"
+
+
+def system_library_folders(root: Path) -> list[Path]:
+    """Where the distributions' packages put the driver's 64-bit libraries."""
+    multiarch = root / LIBRARY_FOLDER.lstrip("/")
+    return [multiarch, multiarch / "nvidia/current", root / "usr/lib64"]
+
+
+def driver_mounts(version: str, nvml_library: Path, root: Path) -> dict[str, Path]:
+    """The host's file for each path in the container, sorted by that path."""
+    library_folders = list(dict.fromkeys([nvml_library.parent, *system_library_folders(root)]))
+    libraries = _libraries(version, library_folders)
+    if _CUDA not in libraries:
+        raise MissingPrerequisiteError(
+            f"libcuda.so.{version} is neither in {nvml_library.parent} nor in the system's library folders, "
+            "so CUDA would fail in containers. Install the driver's CUDA library: libcuda1 on Debian, "
+            "libnvidia-compute on Ubuntu, nvidia-driver-cuda-libs on RHEL."
+        )
+    mounts = {}
+    for name, library in libraries.items():
+        names = _names(name, library, version)
+        folders = [LIBRARY_FOLDER, "/usr/lib64", *([_CUDA_IMAGE_FOLDER] if name == _CUDA else [])]
+        mounts.update({f"{folder}/{alias}": library for folder in folders for alias in names})
+    # Not PATH: a login and a systemd unit must arrive at the same spec. Where the driver has a
+    # prefix of its own, /usr/bin may hold only wrappers, which do not run in a container.
+    prefix = nvml_library.parent.parent
+    program_folders = [prefix / "bin", root / "usr/bin", root / "usr/local/bin"]
+    for name in _PROGRAMS:
+        for program in _files(program_folders, name):
+            mounts.setdefault(f"/usr/bin/{name}", program.resolve())
+    for firmware in _files(_firmware_folders(root), f"nvidia/{version}/gsp*.bin"):
+        mounts.setdefault(f"/lib/firmware/nvidia/{version}/{firmware.name}", firmware.resolve())
+    mounts.update(graphics.loader_mounts(prefix, root))
+    mounts.update(graphics.xorg_mounts(version, library_folders, root))
+    return dict(sorted(mounts.items()))
+
+
+def _libraries(version: str, folders: list[Path]) -> dict[str, Path]:
+    """This driver version's 64-bit libraries, by soname. The first folder that has one wins."""
+    libraries: dict[str, Path] = {}
+    folders = [folder / below for folder in folders for below in ("", "vdpau")]
+    for library in (*_files(folders, f"lib*.so.{version}"), *_files(folders, "libnvidia-nvvm70.so.*")):
+        if name := soname(library):
+            libraries.setdefault(name, library.resolve())
+    for library in (file for pattern in graphics.PLATFORM_LIBRARIES for file in _files(folders, pattern)):
+        if name := soname(library):
+            # The link outlasts an upgrade of this library, which may come without one of the driver.
+            link = library.with_name(name)
+            libraries.setdefault(name, link if link.is_file() else library.resolve())
+    return libraries
+
+
+def _names(name: str, library: Path, version: str) -> list[str]:
+    """The names of the library with this soname in a container, relative to a library folder."""
+    plain = f"{name.partition('.so')[0]}.so"
+    names = [name, _ALIASES.get(plain, name)]
+    if library.name.endswith(f".so.{version}"):
+        names.append(library.name)
+    if library.with_name(plain).is_symlink():
+        names.append(plain)
+    return names
+
+
+def _firmware_folders(root: Path) -> list[Path]:
+    """The kernel's own search order."""
+    custom = (read_text(root / "sys/module/firmware_class/parameters/path") or "").strip("\n/")
+    base, kernel = root / "lib/firmware", platform.release()
+    standard = [base / "updates" / kernel, base / "updates", base / kernel, base]
+    return [root / custom, *standard] if custom else standard
+
+
+def _files(folders: Iterable[Path], pattern: str) -> Iterator[Path]:
+    for folder in folders:
+        yield from filter(Path.is_file, sorted(folder.glob(pattern)))

@@ -1,0 +1,106 @@
+"""Which CDI devices a container runtime would find."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Callable
+
+from ..base.errors import GpunodeError
+from ..base.files import read_text
+from ..base.paths import GENERATED_SPECS, STATIC_SPECS
+from .device_nodes import gives_a_gpu
+from .encoding import decode
+from .schema import Spec
+
+DEFAULT = (STATIC_SPECS, GENERATED_SPECS)
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """One definition of a device. Its dictionaries are shared between callers, so do not change them."""
+
+    path: Path
+    spec: Spec
+    device: dict[str, Any]
+
+    @property
+    def nodes(self) -> frozenset[str]:
+        """The host's nodes that are its own. Those include a GPU's that its file gives to every device."""
+        return frozenset(filter(gives_a_gpu, host_nodes(self.spec))).union(host_nodes(self.device))
+
+
+@dataclass(frozen=True)
+class Registry:
+    """Devices go by their qualified names, such as nvidia.com/gpu=0."""
+
+    specs: dict[Path, Spec] = field(default_factory=dict)
+    invalid: dict[Path, str] = field(default_factory=dict)
+    devices: dict[str, Resolved] = field(default_factory=dict)
+    conflicts: dict[str, list[Path]] = field(default_factory=dict)
+    """The names that one folder defines twice. They are resolvable nowhere."""
+    overridden: dict[str, list[Path]] = field(default_factory=dict)
+    """For a resolvable name, the files of earlier folders that define it too."""
+
+
+def load(path: Path) -> Spec:
+    return decode(read_text(path) or "")
+
+
+def resolve(folders: Iterable[Path] = DEFAULT, load: Callable[[Path], Spec] = load) -> Registry:
+    """Load the folders as a runtime does: a later one overrides an earlier one."""
+    found = Registry()
+    definitions: dict[str, list[Resolved]] = {}
+    for path in (path for folder in _distinct(folders) for path in _spec_paths(folder)):
+        try:
+            spec = found.specs[path] = load(path)
+        except GpunodeError as error:  # It is invalid, or this process may not read it.
+            found.invalid[path] = str(error)
+            continue
+        for device in spec["devices"]:
+            name = f"{spec['kind']}={device['name']}"
+            definitions.setdefault(name, []).append(Resolved(path, spec, device))
+    for name, candidates in definitions.items():
+        if len(candidates) == 1:
+            found.devices[name] = candidates[0]
+            continue
+        paths = [candidate.path for candidate in candidates]
+        parents = [path.parent for path in paths]
+        if rivals := [path for path in paths if parents.count(path.parent) > 1]:
+            found.conflicts[name] = rivals
+            continue
+        found.devices[name] = candidates[-1]
+        found.overridden[name] = paths[:-1]
+    return found
+
+
+def resolvable_devices(folders: Iterable[Path] = DEFAULT) -> dict[str, frozenset[str]]:
+    """Each name that a runtime would resolve, with its own device nodes."""
+    return {name: device.nodes for name, device in resolve(folders).devices.items()}
+
+
+def host_nodes(part: Spec) -> list[str]:
+    """The host's device nodes that a spec gives to all of its devices, or that one device adds."""
+    nodes = (part.get("containerEdits") or {}).get("deviceNodes") or ()
+    return [str(node.get("hostPath") or node["path"]) for node in nodes]
+
+
+def valid_specs(folder: Path) -> dict[Path, Spec]:
+    """The specs that a runtime would load from a folder."""
+    return resolve([folder]).specs
+
+
+def _distinct(folders: Iterable[Path]) -> list[Path]:
+    """A folder that is listed twice, as /run/cdi and /var/run/cdi are, counts at its last place."""
+    last = {folder.resolve(): folder for folder in reversed(list(folders))}
+    return list(reversed(last.values()))
+
+
+def _spec_paths(folder: Path) -> list[Path]:
+    try:
+        return sorted(p for p in folder.iterdir() if p.suffix in (".json", ".yaml") and p.is_file())
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        raise GpunodeError(f"Cannot list the CDI specs in {folder}: {error.strerror}.") from error

@@ -1,0 +1,79 @@
+"""Puts specs into a folder that other programs write to as well."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..base.errors import GpunodeError
+from ..base.files import read_text, write_atomically
+from .encoding import encode, is_ours
+from .names import FILE_NAMES, GPU_KIND
+from .registry import valid_specs
+from .schema import Spec
+
+
+@dataclass(frozen=True)
+class SpecFile:
+    """Our file for one kind. A text of None means that there is no such file of ours."""
+
+    kind: str
+    path: Path
+    before: str | None
+    after: str | None
+    foreign: Path | None = None  # Another program's spec, to which ours gives way.
+
+
+def rivals(folder: Path) -> dict[Path, str]:
+    """Other programs' specs that have one of our kinds or file names, each with its kind."""
+    names = set(FILE_NAMES.values())
+    return {
+        path: spec["kind"]
+        for path, spec in valid_specs(folder).items()
+        if (not is_ours(read_text(path) or "") if path.name in names else spec["kind"] in FILE_NAMES)
+    }
+
+
+def plan(specs: Iterable[Spec], folder: Path, *, adopt: bool = False) -> list[SpecFile]:
+    """Validate every spec and work out each file's new text. Nothing is written.
+
+    With `adopt` the file of the toolkit's refresh unit, whose work we have taken over, counts as ours.
+    """
+    paths = {kind: folder / name for kind, name in FILE_NAMES.items()}
+    foreign_kinds = rivals(folder)
+    adopted = paths[GPU_KIND] if adopt and foreign_kinds.get(paths[GPU_KIND]) == GPU_KIND else None
+    if adopted:
+        del foreign_kinds[adopted]
+    files = []
+    for spec in specs:
+        kind, path = spec["kind"], paths[spec["kind"]]
+        current = read_text(path)
+        others = [other for other, its_kind in foreign_kinds.items() if its_kind == kind or other == path]
+        if others:
+            # Ours goes: beside the other file it would make the names of both unresolvable.
+            ours = is_ours(current or "") or path == adopted
+            files.append(SpecFile(kind, path, current if ours else None, None, others[0]))
+        else:
+            files.append(SpecFile(kind, path, current, encode(spec, path.name)))
+    return files
+
+
+def plan_removals(kept: Iterable[SpecFile], folder: Path) -> list[SpecFile]:
+    """Our files of the kinds that have no spec any more."""
+    kinds = {file.kind for file in kept}
+    others = ((kind, folder / name) for kind, name in FILE_NAMES.items() if kind not in kinds)
+    texts = ((kind, path, read_text(path) or "") for kind, path in others)
+    return [SpecFile(kind, path, text, None) for kind, path, text in texts if is_ours(text)]
+
+
+def apply(file: SpecFile) -> None:
+    if file.after == file.before:
+        return
+    if file.after is not None:
+        write_atomically(file.path, file.after)
+        return
+    try:
+        file.path.unlink(missing_ok=True)
+    except OSError as error:
+        raise GpunodeError(f"Cannot remove {file.path}: {error.strerror}.") from error

@@ -1,1 +1,0 @@
-"""Reading a whole node and judging it, for preflight, verify and `gpunode doctor`. Nothing here writes."""

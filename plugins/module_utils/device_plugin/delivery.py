@@ -1,0 +1,104 @@
+"""Whether what the plugin answers really brings a pod its GPUs. Where it does not, the pod starts without."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..plugin_config.model import Config
+from ..runtime.live import Live
+from ..toolkit import settings
+
+_USE_CDI = "Or have CDI on and name no strategy, so that the role picks CDI."
+_APPLY = "Run site.yml, or apply the role"
+
+
+def strategies_of(config: Config) -> list[str]:
+    """The runtime reads annotations only under CDI's own prefix. Another one is for the toolkit."""
+    prefix = config.cdi_annotation_prefix
+    if prefix.startswith(Config.cdi_annotation_prefix):
+        return list(config.list_strategies)
+    foreign = f"annotations under the cdiAnnotationPrefix {prefix}"
+    return [foreign if name == "cdi-annotations" else name for name in config.list_strategies]
+
+
+def missing_dev_root(config: Config) -> list[str]:
+    passed = config.pass_device_specs and config.uses_toolkit
+    if not passed or config.dev_root == Path("/") or (config.dev_root / "dev/nvidiactl").exists():
+        return []
+    return [
+        f"passDeviceSpecs gives pods the device nodes under {config.dev_root}, which has none, so no GPU "
+        "container could start. Remove nvidiaDriverRoot and nvidiaDevRoot: the driver is on the host."
+    ]
+
+
+def uses_cdi(strategies: Sequence[str]) -> bool:
+    return any(strategy.startswith("cdi-") for strategy in strategies)
+
+
+def obstacle(
+    strategies: Sequence[str],
+    passes_cdi_devices: bool,
+    handlers: Sequence[str],
+    takes_mounts: bool,
+    takes_variable: bool = True,
+) -> str | None:
+    """Strategies add up, so one that works is enough."""
+    if "cdi-annotations" in strategies or ("cdi-cri" in strategies and passes_cdi_devices):
+        return None
+    lead = _lead(strategies)
+    if "cdi-cri" in strategies:
+        return (
+            f"{lead}: cdi-cri needs kubelet 1.29, and containerd 1.7.2 or CRI-O 1.28. Use cdi-annotations, "
+            "or name no strategy."
+        )
+    if not any(map(_is_nvidia, handlers)):
+        return (
+            f"{lead}: the runtime has no nvidia handler. {_APPLY} container_runtime, with "
+            f"container_runtime_nvidia_handler: true. {_USE_CDI}"
+        )
+    # This strategy replaces envvar's value, so envvar beside it does not help.
+    if "volume-mounts" in strategies:
+        if not takes_mounts:
+            return (
+                f"{lead}: the toolkit ignores the mounts, or is missing. {_APPLY} container_toolkit. "
+                f"{_USE_CDI}"
+            )
+    elif not takes_variable:
+        way = "the variable" if "envvar" in strategies else "annotations"
+        return (
+            f"{lead}: the toolkit ignores {way}, or is missing. {_APPLY} container_toolkit, with "
+            f"{settings.OPT_OUT}: true. {_USE_CDI}"
+        )
+    return None
+
+
+def containerd_obstacle(strategies: Sequence[str], live: Live) -> str | None:
+    """What the running containerd lacks, whatever its config says by now."""
+    if uses_cdi(strategies):
+        lack = None if live.cdi else "CDI is off in containerd"
+    else:
+        used = [
+            options for name, options in live.handlers.items() if name in ("nvidia", live.default_runtime)
+        ]
+        programs = [Path(options["BinaryName"]).name for options in used]
+        lack = None if any(map(_is_nvidia, programs)) else "containerd's nvidia handler is not the toolkit"
+    return lack and f"{_lead(strategies)}: {lack}. {_APPLY} container_runtime."
+
+
+def cautions(strategies: Sequence[str], default_handler: str) -> list[str]:
+    if uses_cdi(strategies) or _is_nvidia(default_handler):
+        return []
+    return [
+        f"With the device list strategy {', '.join(strategies)}, a new pod starts without its GPUs unless "
+        "it has `runtimeClassName: nvidia`. Give that to every GPU pod, or set "
+        "container_runtime_nvidia_default: true."
+    ]
+
+
+def _lead(strategies: Sequence[str]) -> str:
+    return f"With the device list strategy {', '.join(strategies)}, pods would start without their GPUs"
+
+
+def _is_nvidia(name: str) -> bool:
+    return name.startswith("nvidia")

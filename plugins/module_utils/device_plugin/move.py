@@ -1,0 +1,81 @@
+"""The node's steps when its device plugin moves between the unit and a pod."""
+
+from __future__ import annotations
+
+import time
+
+from ..base.errors import GpunodeError
+from ..base.files import read_text
+from ..base.paths import PLUGIN_CONFIG, PLUGIN_STATE
+from ..base.units import BOOT_PLUGIN_UNIT, PLUGIN_UNIT
+from ..gpu.nvml import read_inventory
+from ..host import systemd
+from ..host.changes import Changes
+from ..kubelet import plugin_status
+from ..kubelet.plugin_pod import LOGS, MARK
+from ..maintenance import conflicts
+from . import install
+
+_SERVE_SECONDS, _POLL_SECONDS = 45, 0.5
+
+
+def require_fit() -> None:
+    """Refuse to end a plugin that works, where the next one would not be given the GPUs."""
+    inventory = read_inventory()
+    for gpu in (it for it in inventory.unreadable if it.counted):
+        raise GpunodeError(
+            f"{gpu} No new pod can be given all GPUs until then, so the plugin stays as it is."
+        )
+    for found in inventory.gpus:
+        if found.mig_mode == "enabled" and not found.mig_devices:
+            raise GpunodeError(
+                f"GPU {found.index} is in MIG mode with no MIG device, so a pod would not see it. Give it a "
+                "layout, turn its MIG off, or use device_plugin_mode: systemd."
+            )
+
+
+def enter(changes: Changes) -> bool:
+    """Returns whether the unit was running."""
+    unit = systemd.status(PLUGIN_UNIT)
+    if MARK not in changes.record.started:
+        changes.note("device plugin", "", "in a pod")
+        changes.own("files", [str(PLUGIN_STATE)])
+        # What the unit was started with, for the way back.
+        changes.record.started[MARK] = changes.record.started.get(PLUGIN_UNIT, "on")
+        changes.save()
+    install.turn_off(changes, unit)
+    return unit.active
+
+
+def leave(changes: Changes, *, start_unit: bool) -> None:
+    if earlier := changes.record.started.pop(MARK, None):
+        if start_unit:
+            changes.record.started[PLUGIN_UNIT] = earlier
+        changes.note("device plugin", "in a pod", "")
+        changes.save()
+    if start_unit:
+        systemd.remove_unit(changes, BOOT_PLUGIN_UNIT)
+        systemd.enable(changes, PLUGIN_UNIT, now=True)
+
+
+def restore_config(changes: Changes) -> None:
+    if (earlier := read_text(install.PREVIOUS_CONFIG)) is not None:
+        changes.write(PLUGIN_CONFIG, earlier)
+
+
+def await_service(config: str | None) -> None:
+    """A pod also runs while its plugin waits for NVML, as it does if it was given no GPUs."""
+    deadline = time.monotonic() + _SERVE_SECONDS
+    while lack := _lack(config):
+        if time.monotonic() > deadline:
+            raise GpunodeError(f"The plugin's pod runs, and {lack} See {LOGS}.")
+        time.sleep(_POLL_SECONDS)
+
+
+def _lack(config: str | None) -> str | None:
+    if config is None:
+        return None if any(conflicts.servers()) else "serves no socket."
+    status = plugin_status.read()
+    if not status.runs_with(config):
+        return "does not report that it uses the config."
+    return status.config_error or (None if status.sees_gpus else f"sees no GPU. {' '.join(status.problems)}")

@@ -1,0 +1,118 @@
+"""The MIG devices of one GPU, read with or without the privilege that the instance calls need."""
+
+from __future__ import annotations
+
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+from ...base.files import read_text
+from ..inventory import Gpu, MigDevice
+from . import mig_profiles
+from .library import dispensable, optional, text
+from .mig_profiles import Profile
+
+_MIG_MINORS = Path("/proc/driver/nvidia-caps/mig-minors")
+# The driver's table is fixed, and has thousands of lines.
+_known_minors: dict[tuple[int, int, int], tuple[int, int]] = {}
+# By GPU model and profile ID. Finding one takes a call for each profile.
+_known_suffixes: dict[tuple[str, int], str] = {}
+
+# MigDevice's fields, and NVML's attributes for them.
+_COUNTS = {
+    "multiprocessors": "multiprocessorCount",
+    "copy_engines": "sharedCopyEngineCount",
+    "decoders": "sharedDecoderCount",
+    "encoders": "sharedEncoderCount",
+    "jpeg_engines": "sharedJpegCount",
+    "ofa_engines": "sharedOfaCount",
+}
+
+
+def read_mig_devices(nvml: Any, parent: Any, gpu: Gpu) -> tuple[MigDevice, ...]:
+    """In slot order. One that NVML will not identify is left out, since no pod could be given it."""
+    slots = optional(nvml, "nvmlDeviceGetMaxMigDeviceCount", parent) or 0
+    devices = []
+    for slot in range(slots):
+        try:
+            devices.append(_device(nvml, parent, gpu, slot, slots))
+        except nvml.NVMLError as error:
+            # An empty slot, or one that was emptied between two calls.
+            if error.value not in (nvml.NVML_ERROR_NOT_FOUND, nvml.NVML_ERROR_INVALID_ARGUMENT):
+                raise
+    return tuple(filter(None, devices))
+
+
+def _device(nvml: Any, parent: Any, gpu: Gpu, slot: int, slots: int) -> MigDevice | None:
+    handle = optional(nvml, "nvmlDeviceGetMigDeviceHandleByIndex", parent, slot)
+    if handle is None:
+        return None
+    uuid = optional(nvml, "nvmlDeviceGetUUID", handle)
+    gpu_instance = optional(nvml, "nvmlDeviceGetGpuInstanceId", handle)
+    compute_instance = optional(nvml, "nvmlDeviceGetComputeInstanceId", handle)
+    if None in (uuid, gpu_instance, compute_instance):
+        return None
+    attributes = optional(nvml, "nvmlDeviceGetAttributes", handle)
+    named = mig_profiles.from_name(text(optional(nvml, "nvmlDeviceGetName", handle) or ""))
+    profile = named if attributes is None else _from_attributes(attributes, named, gpu.memory, slots)
+    if profile is None:
+        return None
+    suffix = _instance_suffix(nvml, parent, gpu.name, gpu_instance)
+    return MigDevice(
+        slot=slot,
+        uuid=text(uuid),
+        profile=str(profile if suffix is None else profile._replace(suffix=suffix)),
+        gpu_instance=gpu_instance,
+        compute_instance=compute_instance,
+        memory_mib=_memory_mib(nvml, handle) if attributes is None else attributes.memorySizeMB,
+        gpu_slices=profile.gpu_slices,
+        compute_slices=profile.compute_slices,
+        cap_minors=_cap_minors(gpu.minor, gpu_instance, compute_instance),
+        **{field: getattr(attributes, name, 0) for field, name in _COUNTS.items()},
+    )
+
+
+def _from_attributes(
+    attributes: Any, named: Profile | None, parent_memory: int | None, slots: int
+) -> Profile:
+    if parent_memory:
+        size = mig_profiles.gigabytes(attributes.memorySizeMB, parent_memory)
+    else:  # In MIG mode, the whole GPU's memory may be privileged too.
+        size = named.gigabytes if named else math.ceil(attributes.memorySizeMB / 1024)
+    slices = attributes.gpuInstanceSliceCount
+    # Short of the whole GPU, only a profile with the media extensions gets the optical flow engine.
+    has_media = attributes.sharedOfaCount > 0 and slices < slots
+    suffix = (named.suffix if named else "") or ("+me" if has_media else "")
+    return Profile(attributes.computeInstanceSliceCount, slices, size, suffix)
+
+
+def _instance_suffix(nvml: Any, parent: Any, model: str, gpu_instance: int) -> str | None:
+    """The suffix by the GPU instance's own profile. None where NVML does not tell this process."""
+    instance = dispensable(nvml, "nvmlDeviceGetGpuInstanceById", parent, gpu_instance)
+    info = None if instance is None else dispensable(nvml, "nvmlGpuInstanceGetInfo", instance)
+    if info is None:
+        return None
+    if (model, info.profileId) not in _known_suffixes:
+        for constant in range(max(mig_profiles.SUFFIXES) + 1):
+            offered = dispensable(nvml, "nvmlDeviceGetGpuInstanceProfileInfo", parent, constant)
+            if offered is not None:
+                _known_suffixes[model, offered.id] = mig_profiles.SUFFIXES.get(constant, "")
+    return _known_suffixes.get((model, info.profileId))
+
+
+def _memory_mib(nvml: Any, handle: Any) -> int:
+    info = dispensable(nvml, "nvmlDeviceGetMemoryInfo", handle)
+    return 0 if info is None else int(info.total) // 2**20
+
+
+def _cap_minors(gpu_minor: int, gpu_instance: int, compute_instance: int) -> tuple[int, int] | None:
+    key = (gpu_minor, gpu_instance, compute_instance)
+    if key not in _known_minors:
+        table = read_text(_MIG_MINORS) or ""
+        instance = f"gpu{gpu_minor}/gi{gpu_instance}"
+        outer = re.search(rf"{instance}/access (\d+)", table)
+        inner = re.search(rf"{instance}/ci{compute_instance}/access (\d+)", table)
+        if outer and inner:
+            _known_minors[key] = (int(outer[1]), int(inner[1]))
+    return _known_minors.get(key)

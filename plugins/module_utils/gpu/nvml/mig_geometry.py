@@ -1,0 +1,155 @@
+"""Reads how GPUs are cut and how they could be. Most of these calls need root."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Callable, NamedTuple
+
+from ...base.errors import GpunodeError
+from ..inventory import Gpu
+from ..mig_geometry import Compute, GpuProfile, Instance, Shape, Survey
+from . import library, mig_profiles
+from .library import optional
+from .survey import read_inventory
+
+# NVML fills a list without asking for its length. No GPU has more than 8 of anything.
+_ROOM = 64
+_MOST_PROFILES = 64
+_SHARED_ENGINES = 0
+
+
+class Live(NamedTuple):
+    """A GPU instance, with handles that last as long as the session."""
+
+    id: int
+    instance: Instance
+    handle: Any
+    compute_handles: list[Any]
+
+
+def read_survey() -> Survey:
+    inventory = read_inventory()  # It finds the GPUs that hang, which are asked nothing more.
+    shapes = {}
+    with library.session() as nvml:
+        for gpu in inventory.gpus:
+            with explained(nvml, gpu, "be read"):
+                shapes[gpu.uuid] = _shape(nvml, gpu)
+    return Survey(shapes, inventory.unreadable, inventory.forgotten, inventory.numbering_error)
+
+
+def process_ids(gpus: Sequence[Gpu]) -> dict[str, list[int]]:
+    """By the GPU's UUID, with those on its MIG devices."""
+    calls = ("nvmlDeviceGetComputeRunningProcesses", "nvmlDeviceGetGraphicsRunningProcesses")
+    found = {}
+    with library.session() as nvml:
+        for gpu in gpus:
+            with explained(nvml, gpu, "list its processes"):
+                handle = nvml.nvmlDeviceGetHandleByUUID(gpu.uuid)
+                found[gpu.uuid] = sorted(
+                    {it.pid for call in calls for it in optional(nvml, call, handle) or ()}
+                )
+    return found
+
+
+@contextmanager
+def explained(nvml: Any, gpu: Gpu, action: str) -> Iterator[None]:
+    """Turn NVML's errors into ours."""
+    try:
+        yield
+    except nvml.NVMLError as error:
+        fixes = {
+            nvml.NVML_ERROR_NO_PERMISSION: "Run as root (`become: true`).",
+            nvml.NVML_ERROR_IN_USE: (
+                f"`fuser -v /dev/nvidia{gpu.minor}` names the client. If it is a daemon, list its unit in "
+                "mig_stop_units."
+            ),
+            nvml.NVML_ERROR_INSUFFICIENT_RESOURCES: "Compare the layout with `nvidia-smi mig -lgipp`.",
+        }
+        fix = fixes.get(error.value, "Look for NVRM lines in `journalctl -k`.")
+        raise GpunodeError(f"GPU {gpu.index} could not {action}: {error}. {fix}") from error
+
+
+def live_instances(nvml: Any, handle: Any, profiles: Sequence[GpuProfile]) -> Iterator[Live]:
+    for profile in profiles:
+        for outer in _listed(nvml.nvmlDeviceGetGpuInstances, handle, profile.id, nvml.c_nvmlGpuInstance_t):
+            inner = {
+                nvml.nvmlComputeInstanceGetInfo(each).id: (Compute(kind.sliceCount, kind.id), each)
+                for kind in compute_profiles(nvml, outer)
+                for each in _listed(
+                    nvml.nvmlGpuInstanceGetComputeInstances, outer, kind.id, nvml.c_nvmlComputeInstance_t
+                )
+            }
+            info = nvml.nvmlGpuInstanceGetInfo(outer)
+            instance = Instance(
+                profile.name, info.placement.start, tuple(inner[id][0] for id in sorted(inner))
+            )
+            yield Live(info.id, instance, outer, [each for _, each in inner.values()])
+
+
+def compute_profiles(nvml: Any, gpu_instance: Any) -> list[Any]:
+    ask = nvml.nvmlGpuInstanceGetComputeInstanceProfileInfo
+    return [info for _, info in _offered(nvml, lambda constant: ask(gpu_instance, constant, _SHARED_ENGINES))]
+
+
+def _shape(nvml: Any, gpu: Gpu) -> Shape:
+    handle = nvml.nvmlDeviceGetHandleByUUID(gpu.uuid)
+    pci = nvml.nvmlDeviceGetPciInfo(handle)
+    ids = pci.pciDeviceId, pci.pciSubSystemId
+    if gpu.mig_mode is None:
+        return Shape(gpu, ids)
+    _, pending = nvml.nvmlDeviceGetMigMode(handle)
+    profiles = tuple(_profiles(nvml, handle, gpu.memory))
+    live = live_instances(nvml, handle, profiles) if gpu.mig_mode == "enabled" else ()
+    first_slots = {mig.gpu_instance: mig.slot for mig in reversed(gpu.mig_devices)}
+    ordered = sorted(live, key=lambda it: (first_slots.get(it.id, _ROOM), it.id))
+    return Shape(
+        gpu, ids, pending == nvml.NVML_DEVICE_MIG_ENABLE, profiles, tuple(it.instance for it in ordered)
+    )
+
+
+def _profiles(nvml: Any, handle: Any, memory: int | None) -> Iterator[GpuProfile]:
+    for constant, info in _offered(nvml, lambda it: nvml.nvmlDeviceGetGpuInstanceProfileInfo(handle, it)):
+        try:
+            places = _listed(
+                nvml.nvmlDeviceGetGpuInstancePossiblePlacements,
+                handle,
+                info.id,
+                nvml.c_nvmlGpuInstancePlacement_t,
+            )
+        except nvml.NVMLError_NotSupported:
+            continue
+        gigabytes = (
+            mig_profiles.gigabytes(info.memorySizeMB, memory) if memory else -(-info.memorySizeMB // 1024)
+        )
+        suffix = mig_profiles.SUFFIXES.get(constant, "")
+        yield GpuProfile(
+            name=str(mig_profiles.Profile(info.sliceCount, info.sliceCount, gigabytes, suffix)),
+            id=info.id,
+            slices=info.sliceCount,
+            most=info.instanceCount,
+            starts=tuple(place.start for place in places),
+            size=max((place.size for place in places), default=0),
+            memory_mib=info.memorySizeMB,
+            multiprocessors=info.multiprocessorCount,
+            ofa_engines=info.ofaCount,
+        )
+
+
+def _offered(nvml: Any, ask: Callable[[int], Any]) -> list[tuple[int, Any]]:
+    """Each profile once, with its constant. A driver answers Invalid Argument to those that it predates."""
+    found: dict[int, tuple[int, Any]] = {}
+    for constant in range(_MOST_PROFILES):
+        try:
+            info = ask(constant)
+        except (nvml.NVMLError_NotSupported, nvml.NVMLError_InvalidArgument):
+            continue
+        found.setdefault(info.id, (constant, info))
+    return list(found.values())
+
+
+def _listed(call: Callable[..., Any], handle: Any, profile_id: int, kind: Any) -> list[Any]:
+    items, length = (kind * _ROOM)(), ctypes.c_uint(_ROOM)
+    call(handle, profile_id, items, ctypes.byref(length))
+    return list(items[: length.value])

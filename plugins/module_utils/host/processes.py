@@ -1,0 +1,70 @@
+"""Running programs, as /proc shows them."""
+
+from __future__ import annotations
+
+import socket
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..base.errors import GpunodeError
+from ..base.files import read_text
+
+PROC = Path("/proc")
+
+
+@dataclass(frozen=True)
+class Process:
+    argv: tuple[str, ...]
+    executable: str
+    unit: str | None
+
+    def flag(self, *names: str) -> str | None:
+        """The last value given as `--name value` or `--name=value`."""
+        value = None
+        for argument, following in zip(self.argv, (*self.argv[1:], None)):
+            name, equals, joined = argument.partition("=")
+            if name in names:
+                value = joined if equals else following
+        return value
+
+
+def named(name: str, proc: Path = PROC) -> Process | None:
+    """The host's own process of this name. One inside a container, such as kind's, does not count."""
+    for folder in proc.glob("[0-9]*"):
+        try:
+            if (folder / "comm").read_bytes().strip() != name.encode():
+                continue
+            pids = [line for line in (folder / "status").read_text().splitlines() if line.startswith("NSpid")]
+            if all(len(line.split()) == 2 for line in pids):
+                return read(folder)
+        except (OSError, GpunodeError):
+            continue  # It ended while we looked.
+    return None
+
+
+def listening_on(path: str) -> Process | None:
+    pid = server_pid(path)
+    return None if pid is None else read(PROC / str(pid))
+
+
+def server_pid(path: str) -> int | None:
+    """The process that serves a Unix socket, if any does."""
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(5)
+        try:
+            connection.connect(path)
+        except OSError:
+            return None
+        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i"))
+    return int(struct.unpack("3i", credentials)[0])
+
+
+def read(folder: Path) -> Process:
+    argv = tuple((read_text(folder / "cmdline") or "").rstrip("\0").split("\0"))
+    try:
+        executable = str((folder / "exe").readlink()).removesuffix(" (deleted)")
+    except PermissionError:
+        executable = argv[0]
+    groups = (read_text(folder / "cgroup") or "").replace("\n", "/").split("/")
+    return Process(argv, executable, next((g for g in reversed(groups) if g.endswith(".service")), None))

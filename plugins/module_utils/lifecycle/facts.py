@@ -1,0 +1,122 @@
+"""Everything that the roles need to know about a node, read in one pass."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from ..base.paths import DEFAULT_HANDLER, PLUGIN_STATE, PROGRAM_HOME, STATE_FILE
+from ..base.process import search_path
+from ..base.units import NRI_UNIT
+from ..driver import modprobe_rules, modules
+from ..gpu import known_gpus, pci
+from ..gpu.inventory import UnreadableGpu
+from ..host import release, selinux
+from ..host.system import Identity, System, read_identity, read_system
+from ..host.systemd import UNIT_FOLDER
+from ..kubelet import plugin_pod
+from ..runtime import default_handler
+from ..runtime.discovery import Kubelet, Runtime, link_targets, passes_cdi_devices
+from ..runtime.distributions.detection import CHOICES, Stack, detect
+from ..toolkit import settings, version
+from . import baseline
+
+OPTIONS = {
+    "expected_gpus": {"type": "int"},
+    "runtime": {"type": "str", "choices": CHOICES, "default": "auto"},
+}
+
+
+@dataclass(frozen=True)
+class Facts:
+    bus: pci.Bus
+    system: System
+    identity: Identity
+    kubelet: Kubelet | None
+    runtime: Runtime | None
+    root: bool
+    provisioned: bool
+    """Whether the collection has changed this node before, which it does only where there are GPUs."""
+    expected_gpus: int | None
+    release: str | None = None
+    """The current release of the gpunode program."""
+    toolkit_runtime: str | None = None
+    """Where nvidia-container-runtime is."""
+    doubt: str | None = None
+    """Why the kubelet or its runtime could not be chosen."""
+    nri_installed: bool = False
+    plugin_in_pod: bool = False
+    toolkit_open: bool = False
+    """Whether there is a toolkit that accepts NVIDIA_VISIBLE_DEVICES from any container."""
+    toolkit_unsafe: bool = False
+    """Whether there is a toolkit with known container escapes, on a system where we cannot upgrade it."""
+    blocked_modules: Sequence[str] = ()
+    """What keeps the driver's modules from loading, each with its fix."""
+    outdated_system: Sequence[str] = ()
+    """What the OS is too old for, each with its fix."""
+    kubelet_link_targets: Sequence[str] = ()
+    """Where the directories of the kubelet's sockets are, once links are followed."""
+    selinux_enforcing: bool = False
+    missing_gpus: Sequence[UnreadableGpu] = ()
+    """Those that the node remembers, and that are not on the PCI bus."""
+    nvidia_default: bool = False
+    """Whether the collection has made nvidia the default handler."""
+    nvidia_default_relied_on: bool = False
+
+    @property
+    def gpu_node(self) -> bool:
+        """False for a host that has no GPU, never had one and is not expected to."""
+        if self.bus.gpus:
+            return True
+        return self.provisioned if self.expected_gpus is None else self.expected_gpus > 0
+
+    @property
+    def skip_reason(self) -> str | None:
+        if self.gpu_node:
+            return None
+        if self.bus.passed_through:
+            return "all its NVIDIA GPUs are set aside for virtual machines"
+        return "no NVIDIA GPU on the PCI bus"
+
+    def as_dict(self) -> dict[str, Any]:
+        return {
+            **asdict(self),
+            "gpu_node": self.gpu_node,
+            "skip_reason": self.skip_reason,
+            "installable": self.system.installable,
+            "passes_cdi_devices": passes_cdi_devices(self.kubelet, self.runtime),
+        }
+
+
+def gather(expected_gpus: int | None, runtime: str = "auto") -> Facts:
+    root = os.geteuid() == 0
+    stack = detect(runtime) if root else Stack()
+    toolkit = shutil.which("nvidia-container-runtime", path=search_path())
+    system = read_system()
+    return Facts(
+        bus=pci.scan(),
+        system=system,
+        identity=read_identity(),
+        kubelet=stack.kubelet,
+        runtime=stack.runtime,
+        doubt=stack.doubt,
+        root=root,
+        provisioned=STATE_FILE.exists(),
+        expected_gpus=expected_gpus,
+        release=release.current(PROGRAM_HOME),
+        nri_installed=(UNIT_FOLDER / NRI_UNIT).exists(),
+        plugin_in_pod=root and plugin_pod.is_marked(),
+        toolkit_runtime=toolkit,
+        toolkit_open=bool(toolkit and root) and settings.accepts().variable,
+        toolkit_unsafe=bool(toolkit) and not system.installable and version.has_escapes(version.installed()),
+        blocked_modules=modprobe_rules.problems(modules.ESSENTIAL) if root else (),
+        outdated_system=baseline.read_problems() if system.systemd and not system.installable else (),
+        kubelet_link_targets=link_targets(stack.kubelet) if stack.kubelet else (),
+        nvidia_default=root and DEFAULT_HANDLER.exists(),
+        nvidia_default_relied_on=root and default_handler.is_relied_on(),
+        missing_gpus=known_gpus.off_the_bus(PLUGIN_STATE),
+        selinux_enforcing=root and selinux.enforcing(),
+    )

@@ -1,0 +1,109 @@
+"""What stands between a node and being provisioned. Each problem names its fix."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ...base.words import some
+from ...host.system import ARCHITECTURES
+from ...runtime.discovery import SOCKETS
+from ..chain import Findings, at
+from ..facts import Facts
+
+
+def problems(facts: Facts) -> list[str]:
+    if not facts.gpu_node:
+        return []
+    if not facts.root:
+        return ["The play does not run as root here. Set `become: true`."]
+    return [
+        *(() if _only_lacks_known_gpus(facts) else _gpu_problems(facts)),
+        *_system_problems(facts),
+        *facts.blocked_modules,
+        *_runtime_problems(facts),
+    ]
+
+
+def by_link(facts: Facts) -> Findings:
+    """The same problems. Those of the OS keep the driver from the node."""
+    hardware, system = set(_gpu_problems(facts)), {*_system_problems(facts), *facts.blocked_modules}
+    links = {**at("runtime", _runtime_problems(facts)), **at("module", system), **at("pci", hardware)}
+    excused = hardware if _only_lacks_known_gpus(facts) else ()
+    return {problem: links.get(problem, "pci") for problem in (*excused, *problems(facts))}
+
+
+def can_try(facts: Facts) -> dict[str, bool]:
+    """Whether a dry run of the driver, and one of the roles that need the runtime, would mean anything."""
+    sound = facts.gpu_node and facts.root and not any(_system_problems(facts))
+    return {"driver": sound and bool(facts.bus.gpus), "runtime": sound and not any(_runtime_problems(facts))}
+
+
+def _only_lacks_known_gpus(facts: Facts) -> bool:
+    """The GPUs that are left can still be managed then. It is verification that fails the node."""
+    found = len(facts.bus.gpus)
+    return 0 < found < (facts.expected_gpus or 0) <= found + len(facts.missing_gpus)
+
+
+def _gpu_problems(facts: Facts) -> Iterator[str]:
+    found, lent = len(facts.bus.gpus), facts.bus.passed_through
+    held = some([f"{gpu.address} ({gpu.driver})" for gpu in lent])
+    rebind = (
+        f"These GPUs are held for virtual machines: {held}. Free them with `driverctl unset-override ADDRESS`"
+    )
+    if facts.expected_gpus is not None and found != facts.expected_gpus:
+        fix = (
+            rebind
+            if lent and found < facts.expected_gpus
+            else "Look for a failed GPU with `lspci -d 10de:` and `dmesg`"
+        )
+        yield (
+            f"The PCI bus has {found} NVIDIA GPUs, and gpunode_expected_gpus is {facts.expected_gpus}. "
+            f"{fix}, or correct the variable."
+        )
+    elif lent and facts.expected_gpus is None:
+        yield (
+            f"{rebind}, or confirm that they stay there with `gpunode_expected_gpus: {found}` for this host."
+        )
+    elif not found:
+        cards = [f"{it.known.uuid} at {it.known.pci_address}" for it in facts.missing_gpus if it.known]
+        names = f" It remembers {some(cards)}." if cards else ""
+        yield (
+            f"This node had NVIDIA GPUs, and the PCI bus now has none.{names} Look for the cause with "
+            "`dmesg`. If they were removed on purpose, set `gpunode_expected_gpus: 0` for this host."
+        )
+
+
+def _system_problems(facts: Facts) -> Iterator[str]:
+    """No distribution is refused here. The driver's role says whether it has or can get a driver."""
+    system = facts.system
+    yield from facts.outdated_system
+    if system.architecture not in ARCHITECTURES:
+        yield f"The architecture is {system.architecture}. Use an x86_64 or aarch64 machine."
+    if not system.systemd:
+        yield "systemd is not running, and the device plugin needs it. Boot the node with systemd."
+
+
+def _runtime_problems(facts: Facts) -> Iterator[str]:
+    """Whether its release can do what the variables ask is for the runtime's own backend to say."""
+    kubelet, runtime = facts.kubelet, facts.runtime
+    if facts.doubt:
+        yield facts.doubt
+    elif kubelet is None:
+        yield (
+            "No kubelet, k3s, RKE2, k0s or MicroK8s is installed. Install one. For a machine that gets its "
+            "kubelet later, set gpunode_runtime to containerd or crio."
+        )
+    elif runtime is None:
+        yield (
+            f"No container runtime answers on {kubelet.runtime_socket}, the kubelet's endpoint. "
+            "Install containerd or CRI-O, and start it."
+        )
+    elif runtime.name not in SOCKETS or not (
+        runtime.distribution or runtime.unit == f"{runtime.name}.service"
+    ):
+        yield (
+            f"The kubelet uses {runtime.executable}, run by {runtime.unit or 'no systemd unit'}. "
+            "Use containerd.service, crio.service, or the containerd of k3s, RKE2, k0s or MicroK8s."
+        )
+    elif runtime.version is None and runtime.running:
+        yield f"{runtime.executable} does not tell its version. See what its `--version` prints."

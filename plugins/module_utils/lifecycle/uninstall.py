@@ -1,0 +1,196 @@
+"""Each role's record, undone. It shrinks as that goes on, so the next run finishes a killed one."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from ..base import paths
+from ..base.errors import GpunodeError
+from ..base.files import read_text, write_atomically
+from ..base.paths import GENERATED_SPECS
+from ..base.process import run, search_path
+from ..base.units import PLUGIN_UNIT
+from ..base.words import some
+from ..cdi import install
+from ..cdi.names import FILE_NAMES, GPU_KIND
+from ..device_plugin import selinux
+from ..driver import catalog, journal, kernels, loading, modprobe, modules, services
+from ..host import state, systemd
+from ..host.changes import Changes
+from ..host.system import read_identity, read_system
+from ..maintenance import clients
+from ..mig import traces
+from ..mig import unit as mig_unit
+from ..packages import managers
+from ..packages.dnf.locks import PLUGIN
+from ..runtime import reload_risk, untried
+from ..toolkit import settings
+from . import unused_packages, upgrade
+
+DRIVER, TOOLKIT = "nvidia_driver", "container_toolkit"
+# What uses a thing goes before it.
+_ORDER = (
+    "node_labels",
+    "nri_plugin",
+    "device_plugin",
+    "container_runtime",
+    "cdi",
+    "mig",
+    TOOLKIT,
+    DRIVER,
+    "node_tools",
+)
+_CACHE = Path("/var/cache/gpunode")
+
+
+def require_idle(socket: str | None, with_driver: bool) -> None:
+    """A process on the host needs only the driver."""
+    if users := [it.name for it in loading.users(socket) if it.pod or with_driver]:
+        raise GpunodeError(
+            f"The GPUs are in use by {some(users)}. Let those end, or set uninstall_drain: true."
+        )
+
+
+def require_safe_reload(with_driver: bool) -> None:
+    """Pods do not count here: they are drained, or refused for using a GPU at all."""
+    records = [it for role, it in state.load(paths.STATE_FILE).items() if with_driver or role != DRIVER]
+    if any(it.packages or _has_units(it) for it in records):
+        reload_risk.require_none(but_pods=True)
+
+
+def stop_plugin(changes: Changes, socket: str | None, with_driver: bool) -> None:
+    """A pod may have been admitted since the first look."""
+    if not systemd.status(PLUGIN_UNIT).active:
+        return
+    changes.note(PLUGIN_UNIT, "active", "inactive")
+    if not changes.check_mode:
+        run(["systemctl", "stop", PLUGIN_UNIT], timeout=120)
+        try:
+            require_idle(socket, with_driver)
+        except GpunodeError:
+            systemd.restart(PLUGIN_UNIT)
+            raise
+
+
+def remove(
+    check_mode: bool, with_driver: bool, toolkit_config: str | None, socket: str | None
+) -> Iterator[Changes]:
+    """`toolkit_config` is the text that the toolkit's config had."""
+    records = state.load(paths.STATE_FILE)
+    staying = None if with_driver else records.get(DRIVER)
+    for role in (it for it in _ORDER if it in records and (with_driver or it != DRIVER)):
+        changes = Changes(role, check_mode)
+        installed_by_us = bool(changes.record.packages)
+        selinux.restore(changes)
+        if role == install.ROLE and install.in_place(changes):
+            install.remove(changes)
+        elif role == traces.ROLE and paths.MIG_LAYOUT.exists():
+            mig_unit.withdraw(changes)
+        elif role == DRIVER and any(map(catalog.holds_modules, changes.record.packages)):
+            _unload(changes, socket)
+        for path in map(Path, list(changes.record.files)):
+            if path.parent == systemd.UNIT_FOLDER:
+                systemd.remove_unit(changes, path.name)
+        if changes.record.packages or changes.record.holds:
+            unused_packages.remove(changes, managers.native(read_system()), [PLUGIN] if staying else [])
+        if role == TOOLKIT:
+            _restore_toolkit(changes, toolkit_config)
+            _sweep_toolkit(changes, installed_by_us)
+        # An IMEX that stays cannot start without its peers.
+        peers = [str(services.IMEX_NODES)] * (role == DRIVER and systemd.status(clients.IMEX).exists)
+        _remove_files(changes, [*(staying.files if staying else ()), *peers])
+        _prune(changes, paths.PLUGIN_CONFIG.parent)
+        _prune(changes, paths.OBSTACLES.parent)
+        if role == DRIVER:
+            modprobe.ensure_initramfs(changes, kernels.needing_driver(read_system().kernel), [])
+        yield changes
+
+
+def forget(changes: Changes, with_driver: bool) -> None:
+    """The last step. The record of a driver that stays is what lets site.yml go on managing it."""
+    records = state.load(paths.STATE_FILE)
+    kept = {role: it for role, it in records.items() if role == DRIVER and it.files and not with_driver}
+    if kept != records:
+        changes.note(str(paths.STATE_FILE), "\n".join(records), "\n".join(kept))
+    if changes.check_mode:
+        return
+    # The CDI units write the plugin's directory too, also on a node that never ran the plugin.
+    for folder in (_CACHE, paths.PLUGIN_STATE):
+        shutil.rmtree(folder, ignore_errors=True)
+    upgrade.FILE.unlink(missing_ok=True)
+    untried.forget()
+    if not kept:
+        paths.STATE_FILE.unlink(missing_ok=True)
+        with suppress(OSError):
+            paths.STATE_FILE.parent.rmdir()
+    elif kept != records:
+        state.save(paths.STATE_FILE, kept)
+
+
+def _unload(changes: Changes, socket: str | None) -> None:
+    if not modules.loaded():
+        return
+    changes.note("loaded kernel modules", str(modules.loaded()), "")
+    if changes.check_mode:
+        return
+    notes = journal.load(read_identity().boot_id)
+    if stuck := loading.release(changes, notes, socket, "Removing the driver"):
+        changes.warnings.append(f"The module {stuck} is in use, and stays loaded until the next boot.")
+    for unit in (it for it in clients.DRIVER_DAEMONS if systemd.status(it).enablement == "enabled"):
+        systemd.disable(changes, unit)
+
+
+def _restore_toolkit(changes: Changes, text: str | None) -> None:
+    now, installed = read_text(settings.CONFIG), shutil.which("nvidia-ctk", path=search_path())
+    if now is None or text is None:
+        return
+    if settings.Record.read().created and not installed:
+        changes.remove(settings.CONFIG)
+        _prune(changes, settings.CONFIG.parent)
+    elif now != text:
+        changes.note(str(settings.CONFIG), now, text)
+        if not changes.check_mode:
+            write_atomically(settings.CONFIG, text)
+
+
+def _sweep_toolkit(changes: Changes, installed_by_us: bool) -> None:
+    """Its own unit wrote a spec when we gave it back, and that names hooks which are gone."""
+    if installed_by_us and not shutil.which("nvidia-ctk", path=search_path()):
+        changes.remove(GENERATED_SPECS / FILE_NAMES[GPU_KIND])
+        _prune(changes, Path("/etc/nvidia-container-toolkit"))
+
+
+def _remove_files(changes: Changes, shared: Collection[str]) -> None:
+    has_units = _has_units(changes.record)
+    for path in (Path(name) for name in list(changes.record.files) if name not in shared):
+        if path.is_symlink() or path.exists():
+            # No content is shown, as a signing key may be among them.
+            changes.note(str(path), "(ours)", "")
+            if not changes.check_mode:
+                _delete(path)
+        changes.disown(path)
+        if "gpunode" in path.parent.name or path.parent.name.endswith((".service.d", "signing")):
+            _prune(changes, path.parent)
+    if has_units:
+        systemd.reload(changes)
+
+
+def _has_units(record: state.Record) -> bool:
+    return any(systemd.UNIT_FOLDER in Path(name).parents for name in record.files)
+
+
+def _delete(path: Path) -> None:
+    """The only folders are these two. A damaged record cannot have another one emptied."""
+    if path in (paths.PROGRAM_HOME, paths.PLUGIN_STATE) and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink()
+
+
+def _prune(changes: Changes, folder: Path) -> None:
+    if not changes.check_mode:
+        with suppress(OSError):
+            folder.rmdir()

@@ -1,0 +1,57 @@
+"""How a MIG change has the running device plugin let go of the GPUs, while it goes on serving the others.
+
+The change writes a file that names its GPUs, and holds a lock for as long as it lasts. The plugin takes those
+GPUs out of service, and then closes NVML. A change that is killed loses its lock, and the plugin resumes.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ..base import folder_locks, stored
+from ..base.files import write_atomically
+
+FILE = "mig-change.json"  # In the plugin's state directory.
+_PATIENCE_SECONDS = 20  # The plugin's wait for an XID takes up to five.
+
+
+def plugin_obeys(state_dir: Path) -> bool:
+    """Whether a plugin runs that can be asked. That of an older release cannot."""
+    return folder_locks.is_held(state_dir, folder_locks.PLUGIN_OBEYS)
+
+
+def answer(uuids: Collection[str]) -> int:
+    """The lock that the plugin holds while these GPUs are out of service and NVML is closed."""
+    return folder_locks.ANSWER_RANGE + zlib.crc32(" ".join(sorted(uuids)).encode())
+
+
+@contextmanager
+def requested(state_dir: Path, uuids: Collection[str]) -> Iterator[bool]:
+    """Keep the plugin off these GPUs for the block. Yields whether it has closed NVML."""
+    if not plugin_obeys(state_dir):
+        yield False
+        return
+    lock = folder_locks.hold(state_dir, folder_locks.CHANGE_RUNS)
+    try:
+        write_atomically(state_dir / FILE, stored.render({"gpus": sorted(uuids)}))
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while not (closed := folder_locks.is_held(state_dir, answer(uuids))) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        yield closed
+    finally:
+        (state_dir / FILE).unlink(missing_ok=True)
+        os.close(lock)
+
+
+def changing(state_dir: Path) -> frozenset[str]:
+    """The UUIDs of the GPUs that a running change has asked for."""
+    if not ((state_dir / FILE).exists() and folder_locks.is_held(state_dir, folder_locks.CHANGE_RUNS)):
+        return frozenset()
+    return (
+        stored.read(state_dir / FILE, lambda it: frozenset(map(str, it["gpus"])), "Delete it.") or frozenset()
+    )

@@ -1,0 +1,138 @@
+"""The stored MIG layout, and the unit that restores it at boot."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from ..base.entry import Result
+from ..base.errors import GpunodeError
+from ..base.paths import MIG_LAYOUT
+from ..base.units import MIG_UNIT
+from ..base.words import some
+from ..gpu.nvml import read_inventory
+from ..host import systemd
+from ..host.changes import Changes
+from . import restore, selection, store
+from .change import Outcome
+from .daemons import Daemons
+from .install import Declared, Request
+from .model import Target
+from .traces import NOTHING_DECLARED
+
+
+class _Stored(Declared):
+    def __init__(self, request: Request, changes: Changes) -> None:
+        super().__init__(request)
+        self._changes = changes
+
+    def layout(self, outcome: Outcome) -> list[Target]:
+        """What is to be stored, which takes in the GPUs that are missing."""
+        postponed = selection.postponed(self._request.rules, outcome.survey, self.stored)
+        return sorted([*outcome.targets, *postponed], key=lambda target: target.pci_address)
+
+    def keep(self, outcome: Outcome) -> None:
+        if layout := self.layout(outcome):
+            self._changes.write(MIG_LAYOUT, store.text_of(layout), summary="(the new layout)")
+            # The GPUs have it now, so a unit that fails to start must not bring the old one back.
+            self._changes.keep_writes()
+
+
+def ensure(changes: Changes, request: Request, unit: str | None) -> Result:
+    """Stores the layout once the GPUs have it, or wait for a reboot. Without a unit it is only tried."""
+    change = _Stored(request, changes)
+    if systemd.status(MIG_UNIT).enablement.startswith("masked"):
+        raise GpunodeError(
+            f"{MIG_UNIT} is masked. Run `systemctl unmask {MIG_UNIT}`, or declare no MIG layout."
+        )
+    outcome = change.apply(changes.check_mode)
+    if outcome and not change.layout(outcome):
+        _remove(changes)
+    elif unit:
+        _keep(changes, change, outcome, unit)
+    result, own = change.result(outcome, changes.check_mode), changes.result()
+    # A reboot would end the jobs on every GPU, and not only on those that change.
+    gpus = [shape.gpu for shape in outcome.survey.shapes.values()] if outcome and outcome.pending else []
+    objections = change.busy(gpus)
+    if objections:
+        objections = [
+            "A reboot would end the work on the other GPUs.",
+            *objections,
+            "Drain the node and play again.",
+        ]
+    return {
+        **result,
+        "changed": result["changed"] or own["changed"],
+        "diff": [*result["diff"], *own["diff"]],
+        "reboot_objections": objections,
+    }
+
+
+def refuse_withdrawal(stored_layout: Path = MIG_LAYOUT) -> None:
+    """Refuse to forget a layout that has MIG on. Its devices would be gone after the next boot."""
+    if cut := [target.pci_address for target in store.load(stored_layout) if target.wish.enabled]:
+        raise GpunodeError(
+            f"No MIG layout is declared any more, but the node's stored one has MIG on for {some(cut)}. "
+            "Nothing was changed. To turn MIG off, play once with `-e mig_layout=all-disabled`; upgrade.yml "
+            "evicts those GPUs' pods first. To keep MIG, declare the layout again. To leave it to another "
+            f"tool, delete {MIG_LAYOUT} on the node."
+        )
+
+
+def withdraw(changes: Changes) -> Result:
+    """Remove the stored layout and its unit. The GPUs stay as they are."""
+    if MIG_LAYOUT.exists() and _may_have_mig_on():
+        changes.warnings.append(
+            "No MIG layout is declared any more. The GPUs keep their MIG devices until the next boot, and an "
+            "A100 or A30 its MIG mode beyond it. To turn MIG off, play once with `mig_layout: all-disabled`."
+        )
+    _remove(changes)
+    daemons = Daemons()
+    for unit in daemons.stopped():
+        changes.note(unit, "inactive", "active")
+    if not changes.check_mode:
+        changes.warnings += daemons.resume(wait=True)
+    return changes.result(**NOTHING_DECLARED)
+
+
+def problems() -> list[str]:
+    """Where the node departs from its stored layout, now or after the next boot."""
+    try:
+        stored = store.load(MIG_LAYOUT)
+        if not stored:
+            return []
+        found = restore.differences(stored)
+    except GpunodeError as error:
+        return [str(error)]
+    if systemd.status(MIG_UNIT).enablement != "enabled":
+        found.append(
+            f"The MIG layout will not be restored at the next boot: {MIG_UNIT} is not enabled. Run site.yml."
+        )
+    return found
+
+
+def _may_have_mig_on() -> bool:
+    """The stored layout has a mode that waits for a reboot, and NVML the GPUs that earlier layouts cut."""
+    try:
+        return any(target.wish.enabled for target in store.load(MIG_LAYOUT)) or any(
+            gpu.mig_mode == "enabled" for gpu in read_inventory().gpus
+        )
+    except GpunodeError:
+        return True
+
+
+def _keep(changes: Changes, change: _Stored, outcome: Outcome | None, unit: str) -> None:
+    if outcome is None or (changes.check_mode and any(step.differs for step in outcome.steps)):
+        changes.note(str(MIG_LAYOUT), "", "(the new layout)")
+    elif changes.check_mode:
+        change.keep(outcome)
+    # While a mode is pending, the unit would fail.
+    waits = bool(outcome and outcome.pending)
+    systemd.ensure_unit(changes, MIG_UNIT, unit, [], triggered=waits)
+    if waits and systemd.status(MIG_UNIT).enablement != "enabled":
+        changes.note(MIG_UNIT, "disabled", "enabled")
+        systemd.enable(changes, MIG_UNIT)
+
+
+def _remove(changes: Changes) -> None:
+    systemd.remove_unit(changes, MIG_UNIT)
+    changes.remove(MIG_LAYOUT)

@@ -1,0 +1,156 @@
+"""apt, behind the contract of packages.model."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+from ...base.errors import GpunodeError
+from ...base.files import HEADER
+from ...base.process import run
+from ...host.changes import Changes
+from ..model import Family, Order, Package, upstream
+from ..repository import Repository
+from . import commands, headers, kernels, newest, probe
+from . import repository as flat
+
+
+class Apt:
+    def installed(self) -> dict[str, Package]:
+        return commands.installed()
+
+    def command(self, action: str, names: Sequence[str]) -> str:
+        verb = "purge --allow-change-held-packages" if action == "remove" else action
+        return f"apt-get {verb} {' '.join(names)}"
+
+    def require_sound(self, present: Mapping[str, Package], ours: Collection[str]) -> None:
+        """apt would try another's broken package again, and fail our install with it."""
+        broken = [name for name, package in present.items() if not (package.configured or name in ours)]
+        if broken and not commands.at_work():
+            raise GpunodeError(
+                f"dpkg has left {', '.join(broken)} half installed, so no install can succeed. "
+                "Settle that first, with `dpkg --configure -a` or by removing it."
+            )
+
+    def add_repository(self, changes: Changes, repository: Repository) -> bool:
+        return flat.ensure(changes, repository)
+
+    def refresh(self) -> str:
+        return commands.update()
+
+    def offered(self, names: Sequence[str], repository: Repository | None) -> dict[str, set[str]]:
+        found = commands.offered(names, repository.url if repository else None)
+        return {name: set(map(upstream, versions)) for name, versions in found.items()}
+
+    def preview(self, names: Sequence[str], repository: Repository | None) -> dict[str, set[str]] | None:
+        probe.require_readable(repository.url if repository else None, flat.APT)
+        # The node's own lists may be stale, and only a real run may renew them.
+        return flat.preview(repository, names) if repository else None
+
+    def pin(self, changes: Changes, family: Family, version: str) -> None:
+        text = HEADER + commands.pin(family, version)
+        changes.write(flat.APT / f"preferences.d/gpunode-{family.name}.pref", text)
+
+    def download(self, changes: Changes, order: Order) -> list[Path]:
+        self._recover(changes, order.removable)
+        packages, plan = self._resolve(changes, order)
+        commands.install(packages, *commands.DESPITE_HOLDS, "--download-only")
+        folder = commands.archives()
+        return [
+            file
+            for name, version in plan.versions.items()
+            for file in folder.glob(f"{name}_{version.replace(':', '%3a')}_*.deb")
+        ]
+
+    def unpack(self, file: Path, folder: Path) -> None:
+        run(["dpkg-deb", "--extract", str(file), str(folder)], timeout=600)
+
+    def install(self, changes: Changes, order: Order) -> None:
+        self._recover(changes, order.removable)
+        self._apply(changes, *self._resolve(changes, order))
+
+    def add(self, changes: Changes, names: Sequence[str]) -> None:
+        self._recover(changes, frozenset())
+        arguments = kernels.completed(names, "--no-remove")
+        changes.own("packages", commands.plan(arguments, "--no-remove").new)
+        commands.install(arguments, "--no-remove")
+
+    def remove(self, changes: Changes, names: Sequence[str]) -> None:
+        commands.purge(names)
+        changes.forget(names)
+
+    def blocked(self, names: Sequence[str]) -> set[str]:
+        said = run(["dpkg", "--no-act", "--purge", "--force-hold", *names], check=False, timeout=300).stderr
+        return set(re.findall(r"dependency problems prevent removal of ([^\s:]+)", said))
+
+    def release(self, changes: Changes, names: Sequence[str]) -> None:
+        present = commands.installed()
+        commands.mark("unhold", [name for name in names if name in present and name in changes.record.holds])
+        changes.forget(names)
+
+    def hold(self, changes: Changes, family: Family, names: Sequence[str]) -> None:
+        commands.mark("hold", names)
+
+    def build_tools(self, changes: Changes, kernels: Sequence[str], *, fresh: bool) -> list[str]:
+        return headers.lacking(changes, kernels, fresh=fresh)
+
+    def _recover(self, changes: Changes, removable: frozenset[str]) -> None:
+        """Get past a dpkg that was killed at our packages. What goes here, the install brings again."""
+        commands.finish_interrupted()
+        ours = {*changes.record.packages, *changes.record.holds}
+        if all(package.configured for name, package in commands.installed().items() if name in ours):
+            return
+        commands.remove_torn(ours)
+        try:
+            commands.plan([], *commands.DESPITE_HOLDS)
+        except GpunodeError:
+            # With dependencies unmet, apt takes no names. Under the pin, this completes the family.
+            plan = self._check(changes, ["--fix-broken"], removable.union(ours))
+            self._apply(changes, ["--fix-broken"], plan)
+
+    def _resolve(self, changes: Changes, order: Order) -> tuple[list[str], commands.Plan]:
+        """apt's arguments for an order, and what it would do with them."""
+        present = commands.installed()
+        source = order.family.repository.url if order.family.repository else None
+        arguments = [name for name in order.others if name not in present or not present[name].configured]
+        for name, offered in commands.offered(order.members, source).items():
+            # A later revision of the same version would restart the daemons under running jobs.
+            known = [*([present[name].version] if name in present else []), *offered]
+            exact = next((version for version in known if upstream(version) == order.version), None)
+            if exact is None:
+                raise GpunodeError(f"{name} {order.version} is not on offer. Check the node's repositories.")
+            arguments.append(f"{name}={exact}")
+        arguments += kernels.unfinished(changes.record.packages, present)
+        arguments = kernels.completed(newest.fitting(arguments, order.renewed), *commands.DESPITE_HOLDS)
+        return arguments, self._check(changes, arguments, order.removable)
+
+    def _check(self, changes: Changes, arguments: Sequence[str], removable: frozenset[str]) -> commands.Plan:
+        plan, present = commands.plan(arguments, *commands.DESPITE_HOLDS), commands.installed()
+        if casualties := sorted(set(plan.removed) - removable):
+            raise GpunodeError(
+                f"For this install, apt would remove {', '.join(casualties)}. "
+                f"If they are not needed, run `{self.command('remove', casualties)}` first."
+            )
+        touched = [name for name in (*plan.versions, *plan.removed) if name not in changes.record.holds]
+        if theirs := [name for name in touched if name in present and present[name].held]:
+            raise GpunodeError(
+                f"{', '.join(theirs)} must change, and someone else has held them. "
+                f"Run `apt-mark unhold {' '.join(theirs)}` if they may."
+            )
+        return plan
+
+    def _apply(self, changes: Changes, arguments: Sequence[str], plan: commands.Plan) -> None:
+        changes.own("packages", plan.new)
+        held = [
+            name
+            for name, found in commands.installed().items()
+            if found.held and name in changes.record.holds
+        ]
+        commands.mark("unhold", held)
+        try:
+            commands.install(arguments, *(() if plan.removed else ("--no-remove",)))
+        finally:
+            present = commands.installed()
+            commands.mark("hold", [name for name in held if name in present])
+        changes.forget(set(plan.removed) - set(present))

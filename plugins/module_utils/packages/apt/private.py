@@ -1,0 +1,55 @@
+"""apt with other sources than the machine's, and its answer to what an order takes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from ...base.errors import GpunodeError
+from ...base.process import last_lines, run
+from ..model import Order, upstream
+from . import commands, newest
+
+_MAIN = Path("/etc/apt/apt.conf")
+
+
+def use(folder: Path, sources: str, more: Mapping[str, str]) -> None:
+    """From here on, every apt of this process sees only these sources. Its lists are in the folder."""
+    (folder / "lists/partial").mkdir(parents=True, exist_ok=True)
+    (folder / "sources.list").write_text(sources)
+    settings = {
+        "Dir::Etc::sourcelist": f"{folder}/sources.list",
+        "Dir::Etc::sourceparts": "/dev/null",
+        "Dir::State::lists": f"{folder}/lists",
+        "Dir::Cache::pkgcache": "",
+        "Dir::Cache::srcpkgcache": "",
+        "APT::Sandbox::User": "root",
+        "Acquire::Languages": "none",
+        "APT::Default-Release": "",
+        "Dir::Log::Planner": "",
+        **more,
+    }
+    # The machine's hooks would go to the network, or take these lists for its own.
+    hooks = ("Pre-Invoke", "Post-Invoke", "Post-Invoke-Success", "Post-Invoke-Stats")
+    text = "".join(f'{name} "{value}";\n' for name, value in settings.items())
+    # apt reads APT_CONFIG first and its main file last, so ours outlasts the machine's own settings.
+    theirs = f'#include "{_MAIN}";\n' if _MAIN.is_file() and "Dir" not in more else ""
+    (folder / "first.conf").write_text(f'{text}Dir::Etc::main "{folder}/last.conf";\n')
+    (folder / "last.conf").write_text(theirs + text + "".join(f"#clear APT::Update::{it};\n" for it in hooks))
+    os.environ["APT_CONFIG"] = f"{folder}/first.conf"
+    done = run(["apt-get", "update", "--error-on=any"], check=False, timeout=1800)
+    if done.returncode != 0:
+        raise GpunodeError(f"apt cannot read a repository:\n{last_lines(done.stderr, 8)}")
+
+
+def arguments(order: Order, folder: Path) -> list[str]:
+    """For `apt-get install`, with a pin in place of the machine's."""
+    (folder / "pin").write_text(commands.pin(order.family, order.version))
+    exact = [
+        f"{name}={version}"
+        for name, offered in commands.offered(order.members).items()
+        for version in [it for it in offered if upstream(it) == order.version][:1]
+    ]
+    pins = [f"--option=Dir::Etc::Preferences={folder}/pin", "--option=Dir::Etc::PreferencesParts=/dev/null"]
+    return newest.fitting([*pins, *exact, *order.others], order.renewed)

@@ -1,0 +1,119 @@
+"""Telling dnf about a repository."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from ...base.errors import GpunodeError
+from ...base.files import HEADER, read_text
+from ...base.process import run
+from ...host.changes import Changes
+from ...host.system import System
+from .. import keys
+from ..repository import Repository, fetch_key, strangers, trusts
+from . import config
+
+
+def ensure(changes: Changes, repository: Repository, system: System) -> bool:
+    """Returns whether that took a new source or key. Ours gives way to any other for the same URL."""
+    name = f"gpunode-{repository.name}"
+    source = config.repository_folders()[0] / f"{name}.repo"
+    key_file = config.ETC / f"pki/rpm-gpg/RPM-GPG-KEY-{name}"
+    ca_file = config.ETC / f"pki/tls/certs/{name}.crt"
+    serving = config.serving(repository.url, system)
+    if theirs := {other: settings for other, settings in serving.items() if other != name}:
+        _require_keys(repository, theirs)
+        changes.remove(source)
+        changes.remove(key_file)
+        changes.remove(ca_file)
+        return False
+    # A key is kept only for the URL that it came from.
+    has_key = name in serving and _trusted(repository, read_text(key_file) or "")
+    if not has_key:
+        key = fetch_key(repository)
+        if earlier := read_text(key_file):
+            _require_withdrawn(repository, earlier)
+            if not changes.check_mode:
+                # dnf keeps its own copy of the key there, and an index that it has checked with that.
+                for folder in config.cache().glob(f"{name}-*/"):
+                    shutil.rmtree(folder, ignore_errors=True)
+        changes.write(key_file, key.armoured, summary=key.summary)
+    settings = {
+        "name": f"NVIDIA {repository.name}",
+        "baseurl": repository.url,
+        "enabled": 1,
+        "gpgkey": f"file://{key_file}",
+        "gpgcheck": int(not repository.unsigned_rpms),
+        "repo_gpgcheck": int(repository.unsigned_rpms),
+        # No module stream hides a branch. The locks choose the version.
+        "module_hotfixes": 1,
+        "skip_if_unavailable": 1,
+    }
+    if repository.ca:
+        changes.write(ca_file, repository.ca, summary="the mirror's certificate authority")
+        settings["sslcacert"] = ca_file
+    else:
+        changes.remove(ca_file)
+    lines = "".join(f"{option}={value}\n" for option, value in settings.items())
+    return changes.write(source, f"{HEADER}[{name}]\n{lines}") or not has_key
+
+
+def _require_keys(repository: Repository, sources: Mapping[str, Mapping[str, str]]) -> None:
+    """Refuse another's entry that checks signatures and has no key to check them with."""
+    for name, own in sources.items():
+        settings = {**config.main(), **own}
+        places = config.words(settings.get("gpgkey", ""))
+        files = [
+            Path(it.removeprefix("file://")) for it in places if it.startswith("file://") and "$" not in it
+        ]
+        if len(files) < len(places) or any(map(Path.exists, files)):
+            continue
+        checks_index, checks_rpms = (
+            config.is_on(settings, it, default=False) for it in ("repo_gpgcheck", "gpgcheck")
+        )
+        if checks_index or (checks_rpms and not _imported(repository)):
+            raise GpunodeError(
+                f"The repository [{name}] in {config.repository_folders()[0]} names {repository.url}, "
+                "and has no key to check it with. Remove the entry, and the play sets the repository up with "
+                f"its key. Or give it gpgkey={repository.key_url}."
+            )
+
+
+def _imported(repository: Repository) -> bool:
+    """Whether rpm may have the key for the admin's entry. An unlisted mirror key may be any of rpm's."""
+    if repository.mirror and not repository.mirror.fingerprints:
+        return True
+    accepted = (repository.vendor_fingerprint, *(repository.mirror.fingerprints if repository.mirror else ()))
+    return bool(_in_rpm(accepted))
+
+
+def _in_rpm(fingerprints: Sequence[str]) -> dict[str, str]:
+    """For each of these keys that rpm has imported, the name under which it lists it."""
+    names = run(["rpm", "--query", "gpg-pubkey"], check=False).stdout.split()
+    return {it: name for it in fingerprints for name in names if f"{it[-8:]}-" in name.upper()}
+
+
+def _require_withdrawn(repository: Repository, earlier: str) -> None:
+    """Refuse while rpm has an untrusted key from our earlier key file. It accepts any package signed by it.
+
+    The key is not erased, since the admin's other repositories may depend on it.
+    """
+    try:
+        unknown = strangers(repository, keys.fingerprints(keys.dearmour(earlier)))
+    except ValueError:
+        return
+    if imported := _in_rpm(unknown):
+        raise GpunodeError(
+            f"rpm still trusts the key {', '.join(imported)}, which an earlier run took for NVIDIA's "
+            f"packages. Remove it with `rpm --erase {' '.join(imported.values())}`. If it is your mirror's, "
+            "you can add it to gpunode_mirror_fingerprints instead."
+        )
+
+
+def _trusted(repository: Repository, armoured: str) -> bool:
+    with suppress(ValueError):
+        return trusts(repository, keys.dearmour(armoured))
+    return False

@@ -1,0 +1,161 @@
+"""The settings in a v1 config file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from ..base.errors import GpunodeError
+from ..sharing.devices import GPU_RESOURCE, MIG_PREFIX
+from . import document, values
+from .document import FileError, Node
+from .keys import refuse_wrappers, section
+from .model import Pattern, Slicing
+from .options import OPTIONS, Setting
+
+_T = TypeVar("_T")
+_IN_FILE: dict[Any, Callable[[str], Any]] = {
+    values.boolean: values.file_boolean,
+    values.duration: values.file_duration,
+}
+_SLICING = "sharing.timeSlicing"
+
+
+def settings_in(text: str, name: str) -> dict[str, Setting]:
+    """What the file sets, by field of Config. Only a file with no content gives nothing at all."""
+    document.check_size(len(text.encode("utf-8", "replace")), name)
+    try:
+        return _settings(document.parse(text))
+    except FileError as error:
+        raise GpunodeError(f"{name}, {error}") from error
+
+
+def _settings(root: Node) -> dict[str, Setting]:
+    if root.value is None:
+        return {}
+    refuse_wrappers(root)
+    _check_version(root)
+    nodes = dict(_flatten(root, ""))
+    if "sharing.mps" in nodes:
+        raise FileError(
+            nodes["sharing.mps"].line,
+            "sharing.mps is not supported yet: nothing here runs the MPS daemon that enforces the shares. "
+            f"Remove it. {_SLICING} shares GPUs too, but with no limit on memory or compute.",
+        )
+    settings = {}
+    for option in OPTIONS:
+        if node := nodes.get(option.key):
+            take = _list if option.is_list else _scalar
+            value = take(node, option.key, _IN_FILE.get(option.convert, option.convert))
+            settings[option.field] = Setting(value, option.key)
+    names = [GPU_RESOURCE]
+    for field, key in (("gpu_patterns", "resources.gpus"), ("mig_patterns", "resources.mig")):
+        patterns = tuple(_patterns(nodes.get(key), key))
+        settings[field] = Setting(patterns, key)
+        names += [pattern.name for pattern in patterns]
+    return {**settings, **_sharing(nodes, names)}
+
+
+def _check_version(root: Node) -> None:
+    """First of all, since the keys of another version would only be called unknown."""
+    for key, node in root.value.items() if isinstance(root.value, dict) else ():
+        if key.lower() == "version" and node.value:
+            _scalar(node, "version", values.version)
+
+
+def _flatten(node: Node, path: str) -> Iterator[tuple[str, Node]]:
+    for key, child in section(node, path).items():
+        full = f"{path}.{key}" if path else key
+        if full in ("flags", "flags.plugin", "flags.gfd", "resources", "sharing", _SLICING, "imex"):
+            yield from _flatten(child, full)
+        else:
+            yield full, child
+
+
+def _patterns(node: Node | None, key: str) -> Iterator[Pattern]:
+    for name, entry in _entries(node, key, required=("pattern", "name")):
+        yield Pattern(
+            _scalar(entry["pattern"], f"{name}.pattern", values.pattern),
+            _scalar(entry["name"], f"{name}.name", values.resource_name),
+        )
+
+
+def _sharing(nodes: dict[str, Node], names: Sequence[str]) -> dict[str, Setting]:
+    key = f"{_SLICING}.resources"
+    entries = _entries(nodes.get(key), key, required=("name", "replicas"))
+    slicing = tuple(_slicing(entry, name, names) for name, entry in entries)
+    settings = {"slicing": Setting(slicing, key)}
+    for field, switch in (
+        ("rename_by_default", f"{_SLICING}.renameByDefault"),
+        ("fail_requests_greater_than_one", f"{_SLICING}.failRequestsGreaterThanOne"),
+    ):
+        if switch in nodes and _scalar(nodes[switch], switch, values.file_boolean):
+            if not slicing:
+                raise FileError(nodes[switch].line, f"{switch} is on, but nothing is shared. Add {key}.")
+            settings[field] = Setting(True, switch)
+    return settings
+
+
+def _slicing(entry: dict[str, Node], key: str, names: Sequence[str]) -> Slicing:
+    name = _scalar(entry["name"], f"{key}.name", values.resource_name)
+    if name not in names and not name.startswith(MIG_PREFIX):
+        raise FileError(
+            entry["name"].line,
+            f"{key}.name is {name}, which no node has. Name the resource to share: {GPU_RESOURCE}, "
+            f"{MIG_PREFIX}PROFILE, or a name from `resources`. A name for its replicas goes in `rename`.",
+        )
+    rename = entry.get("rename")
+    return Slicing(
+        name,
+        _scalar(entry["replicas"], f"{key}.replicas", values.positive),
+        _scalar(rename, f"{key}.rename", values.resource_name) if rename and rename.value != "" else None,
+        _devices(entry["devices"], f"{key}.devices") if "devices" in entry else None,
+    )
+
+
+def _devices(node: Node, key: str) -> int | tuple[str, ...] | None:
+    if isinstance(node.value, str):
+        return _scalar(node, key, values.device_count)
+    selectors = _list(node, key, values.devices)
+    if not selectors:
+        raise FileError(node.line, f"{key} is empty. List some devices, or write `all`.")
+    return selectors
+
+
+def _entries(node: Node | None, key: str, required: Sequence[str]) -> Iterator[tuple[str, dict[str, Node]]]:
+    if node is None:
+        return
+    if not isinstance(node.value, list):
+        raise FileError(node.line, f"{key} must be a list. Start each entry with `- `.")
+    for position, item in enumerate(node.value):
+        entry = section(item, f"{key}[]")
+        for name in required:
+            if name not in entry:
+                raise FileError(item.line, f"{key}[{position}] needs a value for {name}.")
+        yield f"{key}[{position}]", entry
+
+
+def _scalar(node: Node, key: str, convert: Callable[[str], _T]) -> _T:
+    return _convert(node, key, convert, _text(node, key))
+
+
+def _list(node: Node, key: str, convert: Callable[[list[str]], _T]) -> _T:
+    items = node.value if isinstance(node.value, list) else [node]
+    for item in node.value if isinstance(node.value, list) else ():
+        if item.value is None or (isinstance(item.value, str) and not item.value.strip()):
+            raise FileError(item.line, f"{key} {values.EMPTY_ENTRY}")
+    return _convert(node, key, convert, [_text(item, key) for item in items if item.value is not None])
+
+
+def _text(node: Node, key: str) -> str:
+    if not isinstance(node.value, str):
+        found = "a list" if isinstance(node.value, list) else "keys"
+        raise FileError(node.line, f"{key} has {found} where one value belongs. Check the indentation.")
+    return node.value.strip()
+
+
+def _convert(node: Node, key: str, convert: Callable[[Any], _T], given: str | list[str]) -> _T:
+    try:
+        return convert(given)
+    except values.BadValueError as error:
+        raise FileError(node.line, f"{key} {error}") from error

@@ -1,1 +1,0 @@
-"""Taking off a node what its state file lists, and nothing else."""

@@ -1,0 +1,151 @@
+"""The containerd daemon under systemd."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from ...base.errors import GpunodeError
+from ...base.files import read_text
+from ...base.paths import CONTAINERD_CONFIG
+from ...base.process import last_lines, run
+from ...base.words import some
+from ...host import systemd
+from ...host.processes import Process
+from .. import service, untried
+from ..cri import client, wire
+from ..live import Features, Live
+from .binary import Binary
+from .live import ask
+
+_ANSWER_SECONDS = 60
+# ListPodSandboxRequest(filter=(state=(state=SANDBOX_READY))).
+_READY = b"\x0a\x02\x12\x00"
+# Only such lines are quoted: at level info, containerd logs its whole config, passwords included.
+# k0s puts each of containerd's lines into the `msg` of one of its own.
+_COMPLAINT = re.compile(
+    r'level=(error|fatal)|level=warning.*failed to load plugin|(^|msg=")(containerd|panic): '
+)
+
+
+class Daemon:
+    def __init__(
+        self, unit: str, config: str, binary: Binary, address: str | None = None, ctr: Sequence[str] = ()
+    ) -> None:
+        """The unit may be that of a distribution which runs containerd. `ctr` is then its command for ctr."""
+        self.unit = unit
+        self._config = config
+        self._binary = binary
+        self._ctr_command = list(ctr)
+        self._properties = service.properties(unit, "containerd", "MainPID")
+        self.id = self._properties["Id"]
+        self.stopped = self._properties["ActiveState"] == "inactive"
+        argv = (read_text(Path(f"/proc/{self._properties['MainPID']}/cmdline")) or "").split("\0")
+        # The main process may also be a wrapper, whose flags mean something else.
+        own = Path(argv[0]).name == Path(binary.path).name
+        self._process = Process(tuple(argv), binary.path, unit) if own else None
+        flagged = self._process and self._process.flag("--address", "-address", "-a")
+        self._address = address or flagged or binary.address(config)
+
+    def check_config_path(self) -> None:
+        if not self._process:
+            return
+        loaded = self._process.flag("--config", "-config", "-c") or CONTAINERD_CONFIG
+        if Path("/", loaded).resolve() != Path(self._config).resolve():
+            raise GpunodeError(f"{self.unit} reads {loaded}, not {self._config}. Set `path` to that file.")
+
+    def _ctr(self) -> list[str]:
+        return self._ctr_command or [self._binary.ctr()]
+
+    def check_restart_is_safe(self) -> None:
+        self._ctr()
+        if self._properties["KillMode"] not in ("process", "none"):
+            raise GpunodeError(
+                f"{self.unit} has KillMode={self._properties['KillMode']}, so a restart would kill the "
+                "running containers. Nothing was changed. "
+                f"Set KillMode=process with `systemctl edit {self.unit}`."
+            )
+
+    def check_unused(self, handlers: Sequence[str]) -> None:
+        """A pod outlives its handler, but none of its containers can start again."""
+        try:
+            ready = client.call(self._address, "ListPodSandbox", _READY) if handlers else b""
+        except OSError:
+            return  # The restart may be what brings it back.
+        users = (pod for pod in wire.fields(ready, 1) if wire.text(pod, 7) in handlers)
+        names = [
+            f"{wire.text(each, 3)}/{wire.text(each, 1)}" for pod in users for each in wire.fields(pod, 2)
+        ]
+        if names:
+            raise GpunodeError(
+                f"The new config has no handler {' or '.join(handlers)}, so the containers of these pods "
+                f"could not restart: {some(sorted(names))}. Nothing was changed. Drain the node or delete "
+                "those pods, and run again."
+            )
+
+    def started_at(self) -> float | None:
+        return untried.started_at(self._address)
+
+    def live(self) -> Live | None:
+        return ask(self._address)
+
+    def serves_cri(self) -> bool:
+        try:
+            return self._fault(Features(cri=True)) is None
+        except GpunodeError:
+            return False
+
+    def restart(self, needed: Features) -> str | None:
+        """Restart the unit and wait for it. Returns what is wrong with it, or None."""
+        since = time.time()
+        try:
+            fault = self._restart(needed)
+        except (GpunodeError, OSError) as error:
+            fault = str(error)
+        return f"{fault}\n{self._complaints(since)}".strip() if fault else None
+
+    def _restart(self, needed: Features) -> str | None:
+        service.restart(self.unit)
+        started, deadline = self._state(), time.monotonic() + _ANSWER_SECONDS
+        while True:
+            try:
+                return self._fault(needed)
+            except GpunodeError:
+                if started["ActiveState"] != "active" or self._state() != started:
+                    return "It ended soon after its start."
+                if time.monotonic() >= deadline:
+                    raise
+                time.sleep(0.5)
+
+    def _state(self) -> dict[str, str]:
+        return systemd.properties(self.unit, "InvocationID", "ActiveState", "SubState", "MainPID")
+
+    def _fault(self, needed: Features) -> str | None:
+        """Raises until the daemon answers. By then its plugins have loaded or failed for good."""
+        listing = run([*self._ctr(), "--address", self._address, "plugins", "ls"]).stdout
+        rows = [line.split() for line in listing.splitlines()]
+        states = {f"{row[0]}.{row[1]}": row[-1] for row in rows if len(row) > 2}
+        plugins = [name for name in states if name.startswith("io.containerd.cri.")]
+        plugins += ["io.containerd.grpc.v1.cri", *["io.containerd.nri.v1.nri"] * bool(needed.nri_socket)]
+        failed = [name for name in plugins if states.get(name) != "ok"]
+        if not needed.cri:
+            return None
+        if failed:
+            return f"These plugins did not load: {', '.join(failed)}."
+        live = self.live()
+        if live is None:
+            raise GpunodeError(f"CRI does not answer on {self._address}.")
+        lacking = needed.lacking(live)
+        return f"It runs with {' and '.join(lacking)}." if lacking else None
+
+    def _output(self, since: float) -> str:
+        return service.journal_since(self.unit, since)
+
+    def _complaints(self, since: float) -> str:
+        try:
+            journal = self._output(since)
+        except GpunodeError as error:
+            return str(error)
+        return last_lines("\n".join(filter(_COMPLAINT.search, journal.splitlines())), 8)

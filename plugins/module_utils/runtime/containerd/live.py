@@ -1,0 +1,53 @@
+"""Asks the running daemon what it has in effect."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ...base.errors import GpunodeError
+from ...base.files import read_text
+from ...host.processes import PROC, server_pid
+from ..config_files import is_missing
+from ..cri import client
+from ..live import Live, handlers_in_use
+from . import sockets
+
+# The handler's options that decide whether a pod starts, with their defaults.
+_OPTIONS = {"BinaryName": "", "SystemdCgroup": False}
+
+
+def essentials(handler: Mapping[str, Any]) -> dict[str, Any]:
+    """A handler's BinaryName and SystemdCgroup. The shim also takes kubespray's `systemdCgroup`."""
+    options = {name.lower(): value for name, value in (handler.get("options") or {}).items()}
+    return {name: options.get(name.lower(), default) for name, default in _OPTIONS.items()}
+
+
+def ask(address: str) -> Live | None:
+    """None unless CRI answers."""
+    config = client.config(address)
+    if config is None:
+        return None
+    table = config.get("containerd") or {}
+    default, handlers = table.get("defaultRuntimeName", ""), table.get("runtimes") or {}
+    programs = {name: essentials(handlers[name])["BinaryName"] for name in handlers_in_use(default, handlers)}
+    switch, search_path = config.get("enableCDI"), _search_path(address)
+    return Live(
+        # From 2.4 CDI is always on, and has no switch. 1.6 has neither the switch nor the directories.
+        cdi="cdiSpecDirs" in config if switch is None else bool(switch),
+        spec_dirs=config.get("cdiSpecDirs") or [],
+        default_runtime=default,
+        handlers={name: essentials(handler) for name, handler in handlers.items()},
+        sockets=sockets.served_beside(address),
+        untyped=[name for name in programs if handlers[name].get("runtimeType") == ""],
+        missing_programs={name: it for name, it in programs.items() if is_missing(it, search_path)},
+    )
+
+
+def _search_path(address: str) -> str | None:
+    """The daemon's PATH, which its shims inherit. Only root may read it."""
+    try:
+        environment = read_text(PROC / str(server_pid(address)) / "environ") or ""
+    except GpunodeError:
+        return None
+    return dict(item.partition("=")[::2] for item in environment.split("\0")).get("PATH")

@@ -1,0 +1,73 @@
+"""The CRI-O daemon under systemd.
+
+For its runtime settings it is restarted. A reload does not apply the NRI settings, forgets the handlers that
+flags gave, and leaves the CDI folders in the live config as they were, so that nothing can confirm it.
+"""
+
+from __future__ import annotations
+
+import time
+
+from ...base.errors import GpunodeError
+from ...base.process import last_lines
+from ...host import unit_command
+from .. import service, untried
+from ..discovery import SOCKETS
+from ..live import Features, Live
+from . import flags, restart_safety, status
+
+_ANSWER_SECONDS = 60
+
+
+class Daemon:
+    def __init__(self, unit: str, address: str | None = None) -> None:
+        self.unit = unit
+        self._properties = service.properties(unit, "CRI-O", "ControlGroup")
+        self.id = self._properties["Id"]
+        self.stopped = self._properties["ActiveState"] == "inactive"
+        self.flags = flags.of_command(unit_command.read(unit))
+        self.address = address or self.flags.get("listen", [SOCKETS["crio"]])[-1]
+
+    def status(self) -> status.Status | None:
+        return status.ask(self.address)
+
+    def started_at(self) -> float | None:
+        return untried.started_at(self.address)
+
+    def serves_cri(self) -> bool:
+        return self.status() is not None
+
+    def check_restart_is_safe(self, then: Live, default_root: str) -> None:
+        mode, cgroup = self._properties["KillMode"], self._properties["ControlGroup"]
+        if cgroup and mode not in ("process", "none") and (count := restart_safety.monitors_in(cgroup)):
+            raise GpunodeError(
+                f"{self.unit} has KillMode={mode} and holds {count} container monitor(s), so a restart would "
+                "cut running containers off from their output and exit codes. Nothing was changed. "
+                f"Drain the node, or set KillMode=process with `systemctl edit {self.unit}`."
+            )
+        if now := self.status():
+            restart_safety.check_handlers(now.run_root, now.live, then, default_root)
+
+    def restart(self, needed: Features) -> str | None:
+        """Restart the unit and wait for it. Returns what is wrong with it, or None."""
+        since = time.time()
+        try:
+            service.restart(self.unit)
+            lacking = needed.lacking(self._await_answer()) if needed.cri else []
+            fault = f"It runs with {' and '.join(lacking)}." if lacking else None
+        except GpunodeError as error:
+            fault = str(error)
+        return f"{fault}\n{self._complaints(since)}".strip() if fault else None
+
+    def _await_answer(self) -> Live:
+        deadline = time.monotonic() + _ANSWER_SECONDS
+        while not (answer := self.status()):
+            if time.monotonic() >= deadline:
+                raise GpunodeError(f"It does not answer on {self.address}.")
+            time.sleep(0.5)
+        return answer.live
+
+    def _complaints(self, since: float) -> str:
+        lines = service.journal_since(self.unit, since, check=False).splitlines()
+        marks = ("level=fatal", "is being ignored due to", "panic: ")
+        return last_lines("\n".join(line for line in lines if any(mark in line for mark in marks)), 8)

@@ -1,0 +1,40 @@
+"""A runtime's program, and the systemd unit that runs it."""
+
+from __future__ import annotations
+
+import shutil
+
+from ..base.errors import GpunodeError
+from ..base.process import run, search_path
+from ..host import systemd
+
+_START_SECONDS = 300
+
+
+def find_program(executable: str | None, usual: str) -> str | None:
+    """The named binary, which has to exist, or else the usual one on PATH, if there is one."""
+    found = shutil.which(executable or usual, path=search_path())
+    if executable and not found:
+        raise GpunodeError(f"{executable} is not a program on the node. Correct the option `executable`.")
+    return found
+
+
+def properties(unit: str, runtime: str, *more: str) -> dict[str, str]:
+    """Id, ActiveState, KillMode and more, of a unit that has to be there."""
+    found = systemd.properties(unit, "Id", "LoadState", "ActiveState", "KillMode", *more)
+    if found["LoadState"] != "loaded":
+        raise GpunodeError(
+            f"The systemd unit {unit} is {found['LoadState']}. Set `service` to the unit that runs {runtime}."
+        )
+    return found
+
+
+def restart(unit: str) -> None:
+    # A daemon that crashed in a loop may have used up its start limit.
+    run(["systemctl", "reset-failed", "--", unit], check=False)
+    run(["systemctl", "restart", "--", unit], timeout=_START_SECONDS)
+
+
+def journal_since(unit: str, since: float, *, check: bool = True) -> str:
+    argv = ["journalctl", f"--unit={unit}", f"--since=@{since:.6f}", "--output=cat", "--all"]
+    return run(argv, check=check).stdout

@@ -1,1 +1,0 @@
-"""What the nodes' sides of containerd and CRI-O share."""

@@ -1,0 +1,86 @@
+"""Turns the kubelet's request into a question for one of the two policies."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from ...gpu.inventory import Link
+from ..devices import Device
+from . import exact, heuristic
+from .spread import spread
+
+# Upstream's scores divided by ten, which changes no choice and lets each fit a byte.
+_PCIE_SCORES = {50: 1, 40: 2, 30: 3, 20: 4, 10: 5, 0: 6}
+_NVLINK_SCORE = 10
+_MOST_NVLINKS = 18
+
+
+class Chooser:
+    """The preferences for one resource. It never changes, so threads can share it."""
+
+    def __init__(self, devices: Mapping[str, Device], links: Sequence[Link], policy: str) -> None:
+        self._uuids = {name: device.uuid for name, device in devices.items()}
+        self._totals = Counter(self._uuids.values())
+        self._names = set(devices)
+        self._parts = {name for name, device in devices.items() if device.is_replica or device.mig}
+        self._cards = {each.uuid: each.gpu.uuid for each in devices.values() if each.mig and each.is_replica}
+        self._packed = policy == "packed"
+        self._scores: dict[tuple[str, str], int] = {}
+        for link in links:
+            one, other = link.uuids
+            self._scores[one, other] = self._scores[other, one] = _score(link)
+
+    def choose(self, available: Sequence[str], required: Sequence[str], size: int) -> list[str]:
+        """Distinct IDs, the required ones first: `size` of them, or as many as there are.
+
+        No request is refused, because the kubelet would reject the pod for it.
+        """
+        if size <= 0:
+            return []
+        chosen = list(dict.fromkeys(required))[:size]
+        wanted = size - len(chosen)
+        if not wanted:
+            return chosen
+        held = [name for name in chosen if name in self._uuids]
+        # An offer can have thousands of replicas, and for those this is the only pass over all of it.
+        busy = self._names.difference(available)
+        busy.update(held)
+        free = (name for name in available if name in self._uuids and name not in busy)
+        if wanted >= len(self._names) - len(busy):
+            # Allocate refuses an unknown ID, so those are the last resort.
+            return list(dict.fromkeys([*chosen, *free, *available]))[:size]
+        if self._parts <= busy and self._parts.isdisjoint(held):
+            return chosen + self._align(held, list(dict.fromkeys(free)), wanted)
+        order = spread(
+            self._totals, self._count(busy), self._count(held), self._cards, wanted, packed=self._packed
+        )
+        return chosen + self._first_of_each(order, free)
+
+    def _count(self, names: Iterable[str]) -> Counter[str]:
+        return Counter(map(self._uuids.__getitem__, names))
+
+    def _first_of_each(self, order: Sequence[str], free: Iterator[str]) -> list[str]:
+        """A free ID for each UUID in `order`, reading no more of the offer than that takes."""
+        found: dict[str, dict[str, None]] = {uuid: {} for uuid in self._totals}
+        for uuid, count in Counter(order).items():
+            while len(found[uuid]) < count:
+                name = next(free)
+                found[self._uuids[name]][name] = None
+        names = {uuid: iter(each) for uuid, each in found.items()}
+        return [next(names[uuid]) for uuid in order]
+
+    def _align(self, held: list[str], free: list[str], wanted: int) -> list[str]:
+        size = len(held) + wanted
+        if size == 1:
+            return free[:1]
+        names = held + free
+        uuids = [self._uuids[name] for name in names]
+        scores = [[self._scores.get((one, other), 0) for other in uuids] for one in uuids]
+        search = exact if len(names) <= exact.MOST_GPUS else heuristic
+        return [names[gpu] for gpu in search.best_group(scores, len(held), size) if gpu >= len(held)]
+
+
+def _score(link: Link) -> int:
+    pcie = 0 if link.pcie_level is None else _PCIE_SCORES.get(link.pcie_level, 0)
+    return pcie + _NVLINK_SCORE * min(link.nvlinks, _MOST_NVLINKS)

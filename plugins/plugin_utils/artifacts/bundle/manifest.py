@@ -1,0 +1,96 @@
+"""The bundle's format."""
+
+from __future__ import annotations
+
+import json
+import posixpath
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from ....module_utils.base.errors import GpunodeError
+
+NAME, SIGNATURE, BILL = "manifest.json", "manifest.json.sig", "sbom.cdx.json"
+OWN_IMAGES = "plugin"
+FORMAT, VERSION = "gpunode.k8s/bundle", 1
+
+
+@dataclass(frozen=True)
+class Entry:
+    sha256: str
+    size: int
+    origin: str
+    name: str = ""
+    """That of a package, with its version. Other files have neither."""
+    version: str = ""
+
+
+@dataclass(frozen=True)
+class Platform:
+    """The targets with one OS and architecture. They share a repository."""
+
+    os: str
+    architecture: str
+    kernels: list[str]
+    pythons: list[str]
+    drivers: list[dict[str, str]]
+    toolkits: list[str]
+
+    @property
+    def folder(self) -> str:
+        return f"packages/{self.os}-{self.architecture}"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    release: str
+    """Of the collection that built it."""
+    platforms: list[Platform] = field(default_factory=list)
+    files: dict[str, Entry] = field(default_factory=dict)
+
+    def below(self, folder: str) -> dict[str, Entry]:
+        """By their paths from there."""
+        start = f"{folder}/"
+        return {path.removeprefix(start): it for path, it in self.files.items() if path.startswith(start)}
+
+    def encode(self) -> bytes:
+        """It has no date, so that the same content gives the same bytes."""
+        fields = {"format": FORMAT, "version": VERSION, **asdict(self)}
+        fields["files"] = {
+            path: {key: value for key, value in asdict(entry).items() if value != ""}
+            for path, entry in sorted(self.files.items())
+        }
+        return f"{json.dumps(fields, indent=1)}\n".encode()
+
+
+def wheels_folder(python: str, architecture: str) -> str:
+    return f"wheels/{python}-{architecture}"
+
+
+def decode(data: bytes, bundle: object) -> Manifest:
+    try:
+        fields: Mapping[str, Any] = json.loads(data)
+        if fields["format"] != FORMAT:
+            raise ValueError(f"its format is {fields['format']!r}")
+        if fields["version"] != VERSION:
+            raise GpunodeError(
+                f"{bundle} has manifest version {fields['version']!r}, and this release reads {VERSION}. Use "
+                "the collection in the bundle's own folder controller/, or a later one."
+            )
+        files = {path: Entry(**entry) for path, entry in fields["files"].items()}
+        found = Manifest(fields["release"], [Platform(**it) for it in fields["platforms"]], files)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise GpunodeError(
+            f"The manifest of {bundle} is damaged ({error!r}). Copy the bundle again."
+        ) from error
+    for path in files:
+        require_inside(path, bundle)
+    return found
+
+
+def require_inside(path: str, bundle: object) -> None:
+    if path != posixpath.normpath(path) or path.split("/")[0] in ("", ".", ".."):
+        raise GpunodeError(
+            f"{bundle} has the member {path!r}, which escapes its folder. bundle.yml never writes that: find "
+            "out where the file came from."
+        )

@@ -1,0 +1,163 @@
+"""A bundle in use: checked, unpacked once on the controller, and asked for a node's part."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import re
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ....module_utils.base.digests import sha256
+from ....module_utils.base.errors import GpunodeError
+from ....module_utils.base.files import read_text, version_of, write_atomically
+from ....module_utils.base.locks import exclusive
+from ....module_utils.base.packing import pack
+from ....module_utils.host import space
+from ....module_utils.host.system import System
+from ....module_utils.packages.offline_repository import POOL
+from . import archive, manifest, signature
+from .manifest import Manifest, Platform
+
+_WAIT_SECONDS = 7200
+
+
+@dataclass(frozen=True)
+class Bundle:
+    path: Path
+    folder: Path
+    manifest: Manifest
+
+    def platform(self, system: System) -> Platform:
+        os, platforms = system.package_os, self.manifest.platforms
+        same_os = [it for it in platforms if it.os == os]
+        found = next((it for it in same_os if it.architecture == system.architecture), None)
+        if found is None:
+            raise self._misfit(
+                "another architecture" if same_os else "another OS",
+                [f"{it.os} on {it.architecture}" for it in platforms],
+                f"{os} on {system.architecture}",
+            )
+        if system.python_version not in found.pythons:
+            raise self._misfit("another Python", found.pythons, system.python_version)
+        return found
+
+    def stock(self, system: System) -> str:
+        """For `packages.stock.opened` on the node."""
+        platform = self.platform(system)
+        files = self.manifest.below(platform.folder)
+        items = [
+            {
+                "file": Path(path).name,
+                **{key: getattr(it, key) for key in ("name", "version", "size", "sha256")},
+            }
+            for path, it in files.items()
+            if it.name
+        ]
+        index = {
+            path: base64.b64encode((self.folder / platform.folder / path).read_bytes()).decode()
+            for path, it in files.items()
+            if not it.name
+        }
+        stock: Mapping[str, Any] = {"drivers": platform.drivers, "kernels": platform.kernels}
+        return pack({**stock, "items": items, "index": index})
+
+    def package(self, system: System, file: str) -> Path:
+        path = f"{self.platform(system).folder}/{POOL}/{file}"
+        if path not in self.manifest.files:
+            raise GpunodeError(f"The node asks for {file!r}, which {self.path} does not have.")
+        return self.folder / path
+
+    def wheels(self, system: System) -> Path:
+        self.platform(system)
+        return self.folder / manifest.wheels_folder(system.python_version, system.architecture)
+
+    @property
+    def images(self) -> list[Path]:
+        return [self.folder / "images" / name for name in self.manifest.below("images")]
+
+    def own_image(self, file: str) -> Path:
+        if file not in self.manifest.below(manifest.OWN_IMAGES):
+            raise GpunodeError(
+                f"{self.path} lacks this release's image of the plugin. Use the collection in the bundle's "
+                "own folder controller/, or build it again with bundle_plugin_image."
+            )
+        return self.folder / manifest.OWN_IMAGES / file
+
+    def _misfit(self, what: str, offered: list[str], needed: str) -> GpunodeError:
+        return GpunodeError(
+            f"{self.path} is for {what}: {', '.join(offered)}. This node has {needed}. "
+            "Build it with a target for that."
+        )
+
+
+def parse_sha256(text: str | None) -> str | None:
+    """The value of gpunode_bundle_sha256 as plain lower-case digits."""
+    if not text:
+        return None
+    digest = text.strip().lower().removeprefix("sha256:")
+    if not re.fullmatch("[0-9a-f]{64}", digest):
+        raise GpunodeError(
+            "gpunode_bundle_sha256 is no SHA-256. Give the 64 hexadecimal digits that bundle.yml printed."
+        )
+    return digest
+
+
+def load(path: Path, signers: Path | None, digest: str | None, cache: Path) -> Bundle:
+    """Open a bundle whose origin `signers` or `digest` proves. Where both are given, both have to."""
+    if not (signers or digest):
+        raise GpunodeError(
+            f"Nothing shows who built {path}, and its packages would be installed as root. Set "
+            "gpunode_bundle_sha256 to the SHA-256 that bundle.yml printed, or gpunode_bundle_signers to a "
+            "file with the public key that signed it."
+        )
+    try:
+        head = archive.head(path)
+        if signers:
+            signature.verify(head, signers, path)
+        folder = cache / "bundles" / hashlib.sha256(bytes(path.resolve())).hexdigest()[:16]
+        # The other nodes' workers wait here for the first one.
+        with exclusive(folder.with_suffix(".lock"), _WAIT_SECONDS, "Another play", "Let it end."):
+            stamp = f"{hashlib.sha256(head.manifest).hexdigest()} {version_of(path)}\n"
+            if digest:
+                _require_digest(path, digest, folder.with_suffix(".sha256"), stamp)
+            listed = manifest.decode(head.manifest, path)
+            _unpack(path, listed, folder, stamp)
+    except OSError as error:
+        raise GpunodeError(
+            f"Cannot use the bundle: {error.filename or cache}: {error.strerror}. Check gpunode_bundle and "
+            "node_tools_cache_dir."
+        ) from error
+    return Bundle(path, folder, listed)
+
+
+def _require_digest(path: Path, digest: str, marker: Path, stamp: str) -> None:
+    """Check the file's SHA-256. The marker spares each later task from reading gigabytes again."""
+    if read_text(marker) == f"{digest} {stamp}":
+        return
+    if sha256(path) != digest:
+        raise GpunodeError(
+            f"{path} does not have the SHA-256 in gpunode_bundle_sha256, so it is another bundle, or was "
+            "altered or truncated. Copy it again, or take the value from the build that made this file."
+        )
+    write_atomically(marker, f"{digest} {stamp}")
+
+
+def _unpack(path: Path, listed: Manifest, folder: Path, stamp: str) -> None:
+    marker = folder.with_suffix(".checked")
+    sizes = ((version_of(folder / name) or (0, 0, -1))[2] == it.size for name, it in listed.files.items())
+    if read_text(marker) == stamp and all(sizes):
+        return
+    marker.unlink(missing_ok=True)
+    shutil.rmtree(folder, ignore_errors=True)
+    space.require([(folder, path.stat().st_size)], 0)
+    folder.mkdir(mode=0o700)
+    try:
+        archive.check(path, listed, folder)
+    except GpunodeError:
+        shutil.rmtree(folder)
+        raise
+    write_atomically(marker, stamp)

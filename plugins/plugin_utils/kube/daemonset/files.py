@@ -1,0 +1,49 @@
+"""The objects as files, for a GitOps tool to apply."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+import yaml
+
+from ....module_utils.base.entry import diff_entry
+from ....module_utils.base.errors import GpunodeError
+from ....module_utils.base.files import read_text, write_atomically
+from . import objects
+from .variant import Variant
+
+_HEADER = "# Rendered by gpunode.k8s. Edits are overwritten.\n"
+
+
+def render(
+    folder: Path, key: str, variant: Variant, unused: Collection[str], dry_run: bool
+) -> Iterator[dict[str, str]]:
+    """Write one key's file, and remove ours for the `unused` keys. Yields the diff."""
+    path = _path(folder, key)
+    # YAML does not know Ansible's own kind of text.
+    plain = json.loads(json.dumps([objects.config_map(key, variant), objects.daemon_set(key, variant)]))
+    text = _HEADER + yaml.safe_dump_all(plain, explicit_start=True)
+    before = read_text(path)
+    if before is not None and not before.startswith(_HEADER):
+        raise GpunodeError(f"{path} was not rendered by gpunode.k8s. Move it away.")
+    if before != text:
+        yield diff_entry(str(path), before or "", text)
+        if not dry_run:
+            write_atomically(path, text)
+    for old in sorted(_path(folder, it) for it in unused if it != key):
+        if (before := read_text(old) or "").startswith(_HEADER):
+            yield diff_entry(str(old), before, "")
+            if not dry_run:
+                old.unlink()
+
+
+def differs(folder: Path, key: str, variant: Variant) -> bool:
+    """Whether the key has a file already, for another variant."""
+    text = read_text(_path(folder, key))
+    return text is not None and variant.digest not in text
+
+
+def _path(folder: Path, key: str) -> Path:
+    return folder / f"{objects.name_of(objects.DAEMON_SET, key)}.yaml"

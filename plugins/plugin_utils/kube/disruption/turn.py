@@ -1,0 +1,94 @@
+"""A host's turn to be out of service: it waits for a slot, and keeps that until it is healthy again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from ....module_utils.base.errors import GpunodeError
+from ....module_utils.runtime.rollout import RESTART_FAILED
+from ...framework.action import ControllerAction
+from .. import access, host
+from ..client.api import Cluster, Node
+from . import health, limit, slots
+from .slots import NodeKind
+
+_TIMEOUT = "gpunode_reboot_timeout"
+_RECOVERY_SECONDS = 600
+
+
+def kind_of(action: ControllerAction) -> NodeKind:
+    """A node counts as busy unless the cluster says otherwise."""
+    facts = access.facts_of(action)
+    if not facts:
+        return NodeKind.BUSY
+    if not (facts.get("kubelet") and access.joined(action)):
+        return NodeKind.UNJOINED
+    if access.is_server(action):
+        return NodeKind.SERVER
+    with suppress(GpunodeError):
+        cluster, node = host.locate(action, patience=0)
+        if any(f"node-role.kubernetes.io/{role}" in node.labels for role in ("control-plane", "etcd")):
+            return NodeKind.SERVER
+        if not health.has_workloads(cluster, node.name):
+            return NodeKind.EMPTY
+    return NodeKind.BUSY
+
+
+def recovery_seconds(action: ControllerAction) -> int:
+    return min(_RECOVERY_SECONDS, int(action.values_of([_TIMEOUT]).get(_TIMEOUT, _RECOVERY_SECONDS)))
+
+
+@contextmanager
+def take(action: ControllerAction, kind: NodeKind) -> Iterator[slots.Slot]:
+    """The turn of a server lasts until its own API server answers again."""
+    hosts = len(action.task_vars.get("ansible_play_hosts_all") or ())
+    most = limit.count(action.values_of([limit.VARIABLE]).get(limit.VARIABLE, 1), hosts)
+    name = action.task_vars["inventory_hostname"]
+    if kind is NodeKind.EMPTY:
+        with slots.hold(name, kind, most, action.renew_lock) as slot:
+            # It may have waited for a server, and got that one's pods.
+            if (kind := kind_of(action)) is NodeKind.EMPTY:
+                yield slot
+                return
+    with slots.hold(name, kind, most, action.renew_lock) as slot:
+        own_api = _own_api(action) if kind is NodeKind.SERVER else None
+        yield slot
+        if own_api:
+            own_api.wait(recovery_seconds(action), action.renew_lock)
+
+
+def _own_api(action: ControllerAction) -> health.Health | None:
+    """The play's kubeconfig may lead to another server. A read through this one needs its etcd member too."""
+    with suppress(GpunodeError):
+        cluster = access.through(action, action.task_vars["inventory_hostname"])
+        name = action.values_of(["gpunode_node_name"]).get("gpunode_node_name")
+        return health.Health(cluster, host.find_node(action, cluster, name, 0).name, ready=False)
+    return None
+
+
+@contextmanager
+def restarting(action: ControllerAction, restarts: bool) -> Iterator[None]:
+    """Wraps a restart of the node's runtime. That needs no drain, and so no cluster."""
+    if not restarts or action.check_mode:
+        yield
+        return
+    kind = kind_of(action)
+    with take(action, kind) as slot:
+        found = _locate(action) if kind is not NodeKind.UNJOINED and access.facts_of(action) else None
+        before = health.Health.read(*found) if found else None
+        slot.disrupted = True
+        try:
+            yield
+        except GpunodeError as error:
+            # Any other is a refusal, which comes before the restart.
+            slot.disrupted = RESTART_FAILED in str(error)
+            raise
+        if before:
+            before.wait(recovery_seconds(action), action.renew_lock)
+
+
+def _locate(action: ControllerAction) -> tuple[Cluster, Node] | None:
+    with suppress(GpunodeError):
+        return host.locate(action, patience=0)
+    return None

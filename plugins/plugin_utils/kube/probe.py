@@ -1,0 +1,31 @@
+"""Preflight's test that the API server answers and accepts the credentials."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from ...module_utils.base.errors import GpunodeError
+from ..framework import run_memory
+from . import listing, lookup
+from .client.api import Cluster, ForbiddenError, UnavailableError
+
+_PATIENCE_SECONDS = 10
+
+
+def check(cluster: Cluster, task: str, node_name: str) -> None:
+    """Ask for the cluster's size. A run asks that only once, and needs it later to decide how to read nodes.
+
+    The hosts of a `task` share a failure too, or each would wait for the same timeout in turn.
+    """
+    with run_memory.entry("probe", cluster.identity, task) as failure:
+        if not failure:
+            try:
+                lookup.patiently(partial(listing.size, cluster), _PATIENCE_SECONDS)
+            except GpunodeError as error:
+                failure.update(kind=type(error).__name__, message=str(error))
+    if failure.get("kind") == ForbiddenError.__name__:
+        # A user who may not list nodes gets by, if the host's own can be read by its name.
+        cluster.node(node_name)
+    elif failure:
+        unavailable = failure["kind"] == UnavailableError.__name__
+        raise (UnavailableError if unavailable else GpunodeError)(failure["message"])

@@ -1,0 +1,183 @@
+"""Decides what our drop-in has to hold, given everything else that CRI-O reads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ....module_utils.base.errors import GpunodeError
+from ....module_utils.runtime.crio.files import DROP_IN, Files
+from ....module_utils.runtime.crio.flags import Flags
+from ....module_utils.runtime.live import SPEC_DIR, Features, reads_our_specs
+from ..containerd import concerns
+from ..options import Wanted
+from ..toml_document import Table
+from . import drop_in, validation
+from .drop_in import HANDLER
+from .effective import Config, Release, built_in_handler, load
+
+# 1.24 has CDI, but cannot read specs of cdiVersion 0.5.0.
+_SINCE = {"cdi": (1, 25), "nri": (1, 26)}
+# With these a copy of a handler would run another program than its runtime_path.
+_NOT_COPIED = ("inherit_default_runtime", "platform_runtime_paths")
+
+
+@dataclass(frozen=True)
+class Node:
+    """What a plan depends on."""
+
+    files: Files
+    flags: Flags
+    release: Release
+    on_path: Mapping[str, str | None]
+
+    def config(self, ours: str | None) -> Config:
+        return load(self.files.with_ours(ours), self.flags, self.release)
+
+    @property
+    def ours(self) -> str | None:
+        return self.files.texts.get(self.files.ours)
+
+
+@dataclass(frozen=True)
+class Plan:
+    text: str | None
+    """What our drop-in is to hold. None for no file."""
+    before: Config
+    after: Config
+    needed: Features
+    warnings: list[str]
+
+
+def plan(node: Node, wanted: Wanted) -> Plan:
+    held = drop_in.read(node.files.ours, node.ours)
+    theirs = node.config(None)
+    values = {feature: value for feature, value in held.items() if not wanted.takes_back(feature)}
+    warnings = []
+    if wanted.present:
+        _check_release(node.release, wanted)
+        fresh = _additions(node, theirs, _with_kept(wanted, values))
+        values = {k: v for k, v in {**values, **fresh}.items() if v is not None}
+    if theirs.default_runtime == HANDLER not in theirs.handlers and "nvidia_runtime" in {*held} - {*values}:
+        values["nvidia_runtime"] = held["nvidia_runtime"]
+        origin = theirs.origins["default_runtime"]
+        warnings.append(f"The handler {HANDLER} stays, because {origin} makes it the default runtime.")
+    text = drop_in.render(values)
+    after = node.config(text)
+    needed = Features(cri=True)
+    if wanted.present:
+        _check_result(after, wanted)
+        if node.config(node.ours).default_runtime != HANDLER:
+            concerns.require_safe_default(wanted, _our_program(after))
+        for fault in validation.faults(after, node.on_path):
+            raise GpunodeError(fault)
+        warnings += _concerns(after, wanted)
+        needed = _needed(after, wanted)
+    return Plan(text, node.config(node.ours), after, needed, warnings)
+
+
+def _check_release(release: Release, wanted: Wanted) -> None:
+    for feature, since in _SINCE.items():
+        if getattr(wanted, feature) and release < since:
+            raise GpunodeError(
+                f"{feature.upper()} needs CRI-O {since[0]}.{since[1]} or later, and this is "
+                f"{release[0]}.{release[1]}. Upgrade CRI-O, or do without {feature.upper()}."
+            )
+
+
+def _with_kept(wanted: Wanted, kept: Mapping[str, Any]) -> Wanted:
+    """What stays without being asked for is a copy too, and CRI-O does not start with a stale monitor."""
+    if "cdi" in kept:
+        wanted = replace(wanted, cdi=True)
+    if "nvidia_runtime" in kept and not wanted.handler:
+        program = kept["nvidia_runtime"].get("runtime_path")
+        wanted = replace(wanted, nvidia_runtime=True, nvidia_binary=program)
+    return wanted
+
+
+def _additions(node: Node, theirs: Config, wanted: Wanted) -> dict[str, Any]:
+    """For each feature that is asked for, our value, or None where the others' config already gives it."""
+    values: dict[str, Any] = {}
+    if wanted.cdi:
+        folders = theirs.values["cdi_spec_dirs"]
+        values["cdi"] = None if reads_our_specs(folders) else [*folders, SPEC_DIR]
+    if wanted.nri:
+        values["nri"] = None if theirs.values["enable_nri"] else True
+    if wanted.nri_validator and node.release >= (1, 34):
+        # Any setting there is the admin's: the validator is on, or has rules that are not to take effect.
+        values["nri_validator"] = None if any(theirs.values["nri_validator"].values()) else True
+    if wanted.handler:
+        own = HANDLER in theirs.handlers
+        values["nvidia_runtime"] = None if own else _handler(node, theirs, wanted.nvidia_binary)
+    if wanted.nvidia_default:
+        values["nvidia_default"] = None if theirs.default_runtime == HANDLER else HANDLER
+    return values
+
+
+def _handler(node: Node, theirs: Config, binary: str | None) -> Table:
+    """A copy of the handler that ordinary pods get, so that its monitor and its state folder are theirs."""
+    names = [theirs.default_runtime, built_in_handler(node.release), "crun", "runc"]
+    usable = [n for n in names if n in theirs.handlers and theirs.handlers[n].get("runtime_type") != "vm"]
+    if not usable:
+        raise GpunodeError(
+            f"CRI-O has no crun or runc handler to copy. Write the handler {HANDLER} yourself."
+        )
+    model = theirs.handlers[usable[0]]
+    program = binary or model.get("runtime_path") or node.on_path.get(usable[0])
+    if not program:
+        raise GpunodeError(
+            f"The handler {HANDLER} is to be a plain copy of {usable[0]}, whose program is not known. "
+            f"Set runtime_path under [crio.runtime.runtimes.{usable[0]}]."
+        )
+    copied = {key: value for key, value in model.items() if key not in _NOT_COPIED}
+    return {**copied, "runtime_path": program, "runtime_type": model.get("runtime_type") or "oci"}
+
+
+def _check_result(after: Config, wanted: Wanted) -> None:
+    values = after.values
+    overridden = {
+        "cdi_spec_dirs": wanted.cdi and not reads_our_specs(values["cdi_spec_dirs"]) and f"add {SPEC_DIR}",
+        "enable_nri": wanted.nri and not values["enable_nri"] and "set it to true",
+        "default_runtime": wanted.nvidia_default
+        and after.default_runtime != HANDLER
+        and f"set it to {HANDLER}",
+    }
+    for key, fix in overridden.items():
+        if fix:
+            raise GpunodeError(
+                f"{key} cannot be set in {DROP_IN}, because {after.origins[key]} is read later and "
+                f"overrides it. Remove the setting there, or {fix}."
+            )
+    if wanted.nri and values["nri_disable_connections"]:
+        raise GpunodeError(
+            f"No NRI plugin can connect, because {after.origins['nri_disable_connections']} sets "
+            "nri_disable_connections. Remove the setting there."
+        )
+
+
+def _our_program(config: Config) -> str | None:
+    return config.as_live().handlers.get(HANDLER, {}).get("runtime_path")
+
+
+def _needed(after: Config, wanted: Wanted) -> Features:
+    program = _our_program(after)
+    return Features(
+        cri=True,
+        cdi=bool(wanted.cdi),
+        nri_socket=after.values["nri_listen"] if wanted.nri else None,
+        handlers={HANDLER: {"runtime_path": program} if program else {}} if wanted.handler else {},
+        default_runtime=HANDLER if wanted.nvidia_default else None,
+    )
+
+
+def _concerns(after: Config, wanted: Wanted) -> Iterator[str]:
+    program = _our_program(after)
+    if wanted.handler and wanted.nvidia_binary and program != wanted.nvidia_binary:
+        yield concerns.other_binary(program or HANDLER, wanted.nvidia_binary)
+    program = after.handlers[after.default_runtime].get("runtime_path", "")
+    if "nvidia-container-runtime" in program and not wanted.nvidia_default:
+        yield (
+            f"CRI-O's default runtime, {after.default_runtime}, is NVIDIA's. It can expose GPUs to pods that "
+            "request none, through NVIDIA_VISIBLE_DEVICES. Unless you need that, change default_runtime."
+        )

@@ -1,0 +1,75 @@
+"""The files beside the generated config, and which of them the distribution reads."""
+
+from __future__ import annotations
+
+import posixpath
+from dataclasses import dataclass, replace
+
+from ....module_utils.base.errors import GpunodeError
+from ....module_utils.runtime.containerd.snapshot import Snapshot
+from ..containerd.release import Release
+from .template import Template
+
+_TEMPLATES = ("config-v3.toml.tmpl", "config.toml.tmpl")
+_DROP_INS = ("config-v3.toml.d/99-gpunode.toml", "config.toml.d/99-gpunode.toml")
+
+
+def _beside(config: str, names: tuple[str, ...]) -> list[str]:
+    return [posixpath.join(posixpath.dirname(config), name) for name in names]
+
+
+def _pattern(drop_in: str) -> str:
+    return f"{posixpath.dirname(drop_in)}/*.toml"
+
+
+def paths(config: str) -> list[str]:
+    """What a survey has to read."""
+    return _beside(config, (*_TEMPLATES, *_DROP_INS))
+
+
+@dataclass(frozen=True)
+class Layout:
+    snapshot: Snapshot
+    release: Release
+
+    @property
+    def template(self) -> Template:
+        """The one in use, or else the one to make. With containerd 2, the v3 one shadows the other."""
+        new, old = (Template(p, self.snapshot.texts[p]) for p in _beside(self.snapshot.root, _TEMPLATES))
+        if self.release.major < 2 or (new.text is None and old.text is not None):
+            return old
+        if new.is_ours and old.text is not None:
+            raise GpunodeError(
+                f"{old.path} is ignored, because gpunode.k8s made {new.path} before it. "
+                f"Delete {new.path}, restart the service and run again."
+            )
+        return new
+
+    @property
+    def drop_ins(self) -> list[str]:
+        """Our drop-ins that exist."""
+        return [p for p in _beside(self.snapshot.root, _DROP_INS) if self.snapshot.texts[p] is not None]
+
+    @property
+    def drop_in(self) -> str | None:
+        """The one to use. On 1.x an import would replace the whole CRI table.
+
+        A block stays in its template, as deleting a template of version 2 changes the imported folder.
+        """
+        if self.release.major < 2 or self.template.block:
+            return None
+        imported = (p for p in _beside(self.snapshot.root, _DROP_INS) if _pattern(p) in self.snapshot.matches)
+        generated = self.snapshot.texts[self.snapshot.root] or ""
+        return next((p for p in imported if f"/{p.split('/')[-2]}/*.toml" in generated), None)
+
+    def loaded(self, config: str, drop_in: str | None = None) -> Snapshot:
+        """The files that containerd would find, given the texts of the config and of our drop-in."""
+        matches = {
+            pattern: [path for path in found if path not in self.drop_ins]
+            for pattern, found in self.snapshot.matches.items()
+        }
+        texts = {**self.snapshot.texts, self.snapshot.root: config}
+        if drop_in and (path := self.drop_in):
+            texts[path] = drop_in
+            matches[_pattern(path)] = sorted([*matches[_pattern(path)], path])
+        return replace(self.snapshot, texts=texts, matches=matches)

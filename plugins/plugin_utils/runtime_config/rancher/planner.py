@@ -1,0 +1,183 @@
+"""Decides which files give k3s or RKE2 the wanted config. Pure: texts in, texts out.
+
+containerd's planner works out the settings, on the config that the next start would render. They then go
+into a file that the start reads, and that planner has to find nothing left to do in the result.
+"""
+
+from __future__ import annotations
+
+import posixpath
+from dataclasses import dataclass, replace
+
+import tomllib
+
+from ....module_utils.base.errors import GpunodeError
+from ....module_utils.runtime.change import Change
+from ....module_utils.runtime.distributions.rancher.startup import Startup
+from .. import options as runtime_options
+from ..containerd import planner
+from ..containerd.config_file import ConfigFile, Edit
+from ..containerd.effective import Config, Settings
+from ..containerd.loader import load
+from ..contract import Wanted
+from ..toml_document import dotted
+from . import rendering, tables
+from .layout import Layout
+from .template import Template
+
+_LEGACY = "or set gpunode_cdi_enabled: false for the legacy mode"
+
+
+@dataclass(frozen=True)
+class Plan:
+    changes: list[Change]
+    result: planner.Plan
+    """For the config after the next start. It has no changes of its own."""
+    finds_toolkit: bool
+    """Whether the distribution writes the handler `nvidia` itself."""
+    edited: list[str]
+    files: list[str]
+
+
+def plan(name: str, layout: Layout, startup: Startup, wanted: Wanted) -> Plan:
+    """`name` is the distribution's, for messages."""
+    snapshot, release, template = layout.snapshot, layout.release, layout.template
+    toolkit = _toolkit(startup, wanted)
+    _check_handler_table(name, template, toolkit)
+    options = _options(name, template, startup, toolkit) if wanted.default else None
+    text = rendering.starting_point(template, snapshot.root, snapshot.texts[snapshot.root])
+    default = "nvidia" if options else startup.default_runtime
+    text = rendering.predict(text, template, release, toolkit, default)
+    goal = _goal(layout, wanted)
+    if goal.cdi and release.major < 2:
+        _check_old_cdi(name, layout, text)
+    edits = _edits(planner.plan(layout.loaded(text), release, goal, partial=True), layout)
+    texts: dict[str, str | None] = {**dict.fromkeys(layout.drop_ins), startup.options_file: options}
+    if path := layout.drop_in:
+        texts[path] = tables.for_drop_in(edits, tomllib.loads(text).get("version"))
+        loaded = layout.loaded(text, texts[path])
+    else:
+        _check_no_table_repeats(name, template, text, edits)
+        block = tables.for_template(edits, template)
+        if block or template.block:
+            texts[template.path] = template.with_block(block)
+        loaded = layout.loaded(f"{text}\n{tables.plain(edits)}")
+    try:
+        result = planner.plan(loaded, release, goal, partial=snapshot.texts[snapshot.root] is None)
+    except GpunodeError as error:
+        if snapshot.root not in str(error):
+            raise
+        raise GpunodeError(
+            f"{error} {name} writes that file at each start, so make the change in "
+            f"{template.path} and restart {name}."
+        ) from error
+    for change in result.changes:
+        raise GpunodeError(f"{change.path} overrides what {name} needs for GPUs. {_advice(edits)} there.")
+    return Plan(
+        changes=[Change(p, snapshot.texts[p], new) for p, new in texts.items() if new != snapshot.texts[p]],
+        result=result,
+        finds_toolkit=bool(toolkit) and template.renders("ExtraRuntimes"),
+        edited=[template.path] if edits and not layout.drop_in else [],
+        files=[path for path, new in texts.items() if new and path != template.path],
+    )
+
+
+def as_it_stands(name: str, layout: Layout, startup: Startup) -> Settings:
+    """What the next start gives with the files that are there."""
+    default = layout.snapshot.texts[startup.options_file] is not None
+    kept = Wanted(False, ".nri" in _ours(layout), None, startup.toolkit_runtime, default)
+    return plan(name, layout, startup, kept).result.after
+
+
+def _ours(layout: Layout) -> str:
+    return layout.template.block + "".join(layout.snapshot.texts[path] or "" for path in layout.drop_ins)
+
+
+def _toolkit(startup: Startup, wanted: Wanted) -> str | None:
+    """The NVIDIA runtime that the next start finds. In check mode it may not be installed yet."""
+    coming = wanted.handler_binary
+    in_reach = coming and posixpath.dirname(coming) in map(posixpath.normpath, startup.search_path)
+    return startup.toolkit_runtime or (coming if in_reach else None)
+
+
+def _goal(layout: Layout, wanted: Wanted) -> runtime_options.Wanted:
+    """Our files are written from scratch, so what is to stay in them has to be asked for again."""
+    ours = _ours(layout) if wanted.present else ""
+    stays = wanted.handler is None and ".runtimes.nvidia]" in ours
+    return runtime_options.Wanted(
+        cdi=wanted.cdi or "enable_cdi" in ours or "cdi_spec_dirs" in ours or None,
+        nri=wanted.nri or None,
+        nvidia_runtime=wanted.handler or stays or None,
+        nvidia_binary=wanted.handler_binary,
+        nvidia_default=wanted.default or None,
+        nri_validator=bool(wanted.nri),
+    )
+
+
+def _edits(draft: planner.Plan, layout: Layout) -> list[Edit]:
+    edits = []
+    for change in draft.changes:
+        for edit in ConfigFile(change.path, change.after, layout.release).edits:
+            if edit.key[0] != "plugins":
+                path = layout.template.path if change.path == layout.snapshot.root else change.path
+                raise GpunodeError(f"{_advice([edit])} in {path}, restart the service and run again.")
+            edits.append(edit)
+    return edits
+
+
+def _advice(edits: list[Edit]) -> str:
+    return "Set " + " and ".join(
+        tables.plain([replace(edit, key=edit.key[-1:])]).strip()
+        + (f" under [{dotted(edit.key[:-1])}]" if edit.key[1:] else "")
+        for edit in edits
+        if not isinstance(edit.value, dict)
+    )
+
+
+def _options(name: str, template: Template, startup: Startup, toolkit: str | None) -> str | None:
+    """Our drop-in for config.yaml, which makes nvidia the default."""
+    if startup.default_runtime == "nvidia" or not template.renders("DefaultRuntime"):
+        return None
+    if not toolkit:
+        raise GpunodeError(
+            f"{name} does not start with nvidia as its default runtime unless it finds "
+            f"nvidia-container-runtime on its PATH, {':'.join(startup.search_path)}. "
+            "Install the toolkit there, or set container_runtime_nvidia_default: false."
+        )
+    if startup.overruled_by:
+        raise GpunodeError(
+            f"{startup.overruled_by} would overrule {startup.options_file}. "
+            "Remove it, or set container_runtime_nvidia_default: false."
+        )
+    return f"{tables.NOTICE}default-runtime: nvidia\n"
+
+
+def _check_handler_table(name: str, template: Template, toolkit: str | None) -> None:
+    if toolkit and template.renders("ExtraRuntimes") and template.names_nvidia(always=True):
+        raise GpunodeError(
+            f"{template.path} has a table for the handler nvidia. {name} writes that table too once it finds "
+            f"{toolkit}, and containerd does not start with both. Delete yours from the template."
+        )
+
+
+def _check_old_cdi(name: str, layout: Layout, text: str) -> None:
+    """containerd 1.7 has CDI off, and the switch lies in a table that the base has opened and closed."""
+    release = layout.release
+    is_on = Config(load(layout.loaded(text), release), release).settings().cdi
+    if release < (1, 7) or (layout.template.extends_base and not is_on):
+        raise GpunodeError(
+            f"This {name} brings containerd {release}, whose CDI cannot be turned on by extending its "
+            f"template. Upgrade to {name} 1.31.6, 1.32.2 or later, {_LEGACY}."
+        )
+
+
+def _check_no_table_repeats(name: str, template: Template, text: str, edits: list[Edit]) -> None:
+    for edit in edits:
+        try:
+            tomllib.loads(f"{text}\n{tables.plain([edit])}")
+        except tomllib.TOMLDecodeError as error:
+            raise GpunodeError(
+                f"{template.path} has a table that needs another value, and TOML allows a table only once. "
+                f"{_advice([edit])} there, restart {name} and run again"
+                f"{f', {_LEGACY}' if edit.feature == 'cdi' else ''}."
+            ) from error

@@ -1,1 +1,0 @@
-"""One backend for each container runtime or distribution that node_runtime can configure."""

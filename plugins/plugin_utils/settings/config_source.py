@@ -1,0 +1,41 @@
+"""The user's whole config for the plugin, from a file or from a ConfigMap."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from ...module_utils.base.errors import GpunodeError
+from ..framework.action import ControllerAction
+from ..kube import host, rounds
+from . import user_files
+from .plugin_config import Source
+
+_FILE, _MAP = "device_plugin_config_file", "device_plugin_config_map"
+# NVIDIA's Helm chart and operator choose a node's entry by it.
+_LABEL = "nvidia.com/device-plugin.config"
+
+
+def read(action: ControllerAction, values: Mapping[str, Any]) -> Source | None:
+    if values[_FILE] and values[_MAP]:
+        raise GpunodeError(f"Both {_FILE} and {_MAP} are set. Remove one of them.")
+    if values[_FILE]:
+        return user_files.read(action, _FILE, values[_FILE])
+    if not values[_MAP]:
+        return None
+    if not (match := re.fullmatch(r"([a-z0-9-]+)/([a-z0-9.-]+)(?:/([\w.-]+))?", values[_MAP].strip())):
+        raise GpunodeError(f"{_MAP} is {values[_MAP]!r}. Give NAMESPACE/NAME, or NAMESPACE/NAME/KEY.")
+    (namespace, name, key), shared = match.groups(), rounds.join(action)
+    cluster, node = host.locate(action, shared)
+    found = rounds.get(shared, cluster, f"/api/v1/namespaces/{namespace}/configmaps", name)
+    if found is None:
+        raise GpunodeError(f"{_MAP} names {namespace}/{name}, which the cluster does not have. Correct it.")
+    entries = found.get("data") or {}
+    key = node.labels.get(_LABEL) or key or (next(iter(entries)) if len(entries) == 1 else "default")
+    if key not in entries:
+        raise GpunodeError(
+            f"The ConfigMap {namespace}/{name} has no entry {key} for node {node.name}. Add one of "
+            f"{', '.join(entries) or 'its keys'} to {_MAP}, or to the node's label {_LABEL}."
+        )
+    return Source(f"The entry {key} of the ConfigMap {namespace}/{name}", entries[key])

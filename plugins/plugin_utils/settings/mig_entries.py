@@ -1,0 +1,163 @@
+"""The syntax of mig_layout and of nvidia-mig-parted's v1 config."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from ...module_utils.base.errors import GpunodeError
+from ...module_utils.gpu.nvml import mig_profiles
+from ...module_utils.gpu.selectors import GPU_FORMS, gpu_selector
+from ...module_utils.mig.model import Rule, Wish
+from ...module_utils.plugin_config import document, values
+from ...module_utils.plugin_config.document import FileError, Node
+from ...module_utils.plugin_config.values import shown
+from .plugin_config import Source
+
+_NVIDIA = 0x10DE
+_PCI_ID = r"0[xX][0-9a-fA-F]{1,8}|[1-9][0-9]{0,9}"
+
+
+def own_layout(source: Source) -> list[Rule]:
+    with _parsed(source) as root:
+        return [_own_entry(entry) for entry in _items(root, "the layout")]
+
+
+def parted_configs(source: Source) -> dict[str, list[Rule]]:
+    """Each config's rules. As for nvidia-mig-parted, a mistake in any of them counts."""
+    with _parsed(source) as root:
+        if isinstance(root.value, dict) and "apiVersion" in root.value:
+            raise FileError(
+                root.line, "this is a Kubernetes object. Give the config that is under its `data`."
+            )
+        top = _section(root, "the config", required=("version", "mig-configs"))
+        if _text(top["version"], "version") != "v1":
+            raise FileError(top["version"].line, "version must be v1.")
+        configs = top["mig-configs"]
+        if not (isinstance(configs.value, dict) and configs.value):
+            raise FileError(configs.line, "mig-configs must map at least one name to a list of entries.")
+        return {
+            name: [_parted_entry(entry) for entry in _items(entries, f"the config {shown(name)}")]
+            for name, entries in configs.value.items()
+        }
+
+
+@contextmanager
+def _parsed(source: Source) -> Iterator[Node]:
+    document.check_size(len(source.text.encode("utf-8", "replace")), source.name)
+    try:
+        yield document.parse(source.text)
+    except FileError as error:
+        where = f", {error}" if source.has_lines else f": {str(error).partition(': ')[2]}"
+        raise GpunodeError(f"{source.name}{where}") from error
+
+
+def _own_entry(node: Node) -> Rule:
+    entry = _section(node, "an entry", optional=("gpus", "enabled", "profiles"))
+    if not entry.keys() & {"enabled", "profiles"}:
+        raise FileError(node.line, "an entry needs `profiles`, or `enabled`.")
+    enabled = "enabled" not in entry or _boolean(entry["enabled"], "enabled")
+    gpus = _gpus(entry["gpus"], "gpus", GPU_FORMS) if "gpus" in entry else None
+    return Rule(_wish(enabled, entry.get("profiles"), "profiles"), gpus)
+
+
+def _parted_entry(node: Node) -> Rule:
+    entry = _section(node, "an entry", ("devices", "mig-enabled"), ("device-filter", "mig-devices"))
+    enabled = _boolean(entry["mig-enabled"], "mig-enabled")
+    if enabled and "mig-devices" not in entry:
+        raise FileError(node.line, "mig-enabled is true, so mig-devices is needed. `{}` sets the mode alone.")
+    wish = _wish(enabled, entry.get("mig-devices"), "mig-devices")
+    gpus = _gpus(entry["devices"], "devices", "an index")
+    return Rule(wish, gpus, _models(entry.get("device-filter")), tolerant=True)
+
+
+def _wish(enabled: bool, node: Node | None, key: str) -> Wish:
+    if node is None or (node.value is None and not enabled):
+        return Wish(enabled)
+    if not isinstance(node.value, dict):
+        raise FileError(
+            node.line, f"{key} must map profiles to counts, such as {{1g.10gb: 7}}, or be `{{}}`."
+        )
+    devices: Counter[str] = Counter()
+    for name, count in node.value.items():
+        profile = mig_profiles.parse(name)
+        if profile is None or not 0 < profile.compute_slices <= profile.gpu_slices:
+            raise FileError(
+                count.line, f"{shown(name)} is no MIG profile. Those read 1g.10gb, 1g.10gb+me or 1c.3g.40gb."
+            )
+        if not re.fullmatch(r"[0-9]{1,2}", text := _text(count, name)):
+            raise FileError(count.line, f"the count of {name} must be from 0 to 99, but is {shown(text)}.")
+        devices[str(profile)] += int(text)
+    if node.value and not enabled:
+        raise FileError(node.line, f"{key} lists devices for GPUs whose MIG is off. Remove one of the two.")
+    return Wish(enabled, dict(sorted((+devices).items())))
+
+
+def _gpus(node: Node, key: str, forms: str) -> tuple[str, ...] | None:
+    if node.value == "all":
+        return None
+    if not isinstance(node.value, list):
+        raise FileError(node.line, f"{key} must be `all` or a list, such as [0, 1].")
+    selectors = []
+    for item in node.value:
+        selector = gpu_selector(text := _text(item, f"each of {key}"))
+        if selector is None:
+            quotes = " Put an address in quotes." if re.fullmatch(r"[0-9]+\.[0-9]", text) else ""
+            raise FileError(item.line, f"{key} has {shown(text)}. Give {forms}.{quotes}")
+        selectors.append(selector)
+    return tuple(selectors)
+
+
+def _models(node: Node | None) -> tuple[tuple[int, ...], ...]:
+    """An ID that YAML has read as a number arrives in decimal."""
+    if node is None or node.value in (None, ""):
+        return ()
+    models = []
+    for item in node.value if isinstance(node.value, list) else [node]:
+        text = _text(item, "device-filter")
+        valid = re.fullmatch(f"({_PCI_ID})(:({_PCI_ID}))?", text)
+        ids = tuple(int(part, 0) for part in text.split(":")) if valid else ()
+        if not ids or ids[0] & 0xFFFF != _NVIDIA:
+            raise FileError(
+                item.line,
+                f"device-filter has {shown(text)}. Give the device ID and then NVIDIA's, as in 0x233010DE, "
+                "and optionally a colon and the same for the subsystem.",
+            )
+        models.append(ids)
+    return tuple(models)
+
+
+def _section(
+    node: Node, what: str, required: Sequence[str] = (), optional: Sequence[str] = ()
+) -> dict[str, Node]:
+    keys = ", ".join([*required, *optional])
+    if not isinstance(node.value, dict):
+        raise FileError(node.line, f"{what} must be a mapping with the keys {keys}.")
+    for key, child in node.value.items():
+        if key not in (*required, *optional):
+            raise FileError(child.line, f"{what} has the unknown key {shown(key)}. Its keys are {keys}.")
+    for key in required:
+        if key not in node.value:
+            raise FileError(node.line, f"{what} lacks the key {key}. Add it.")
+    return node.value
+
+
+def _items(node: Node, what: str) -> list[Node]:
+    if not (isinstance(node.value, list) and node.value):
+        raise FileError(node.line, f"{what} must be a list of at least one entry. Start each with `- `.")
+    return node.value
+
+
+def _text(node: Node, what: str) -> str:
+    if not (isinstance(node.value, str) and node.value):
+        raise FileError(node.line, f"{what} needs one plain value.")
+    return node.value
+
+
+def _boolean(node: Node, key: str) -> bool:
+    try:
+        return values.file_boolean(_text(node, key))
+    except values.BadValueError as error:
+        raise FileError(node.line, f"{key} {error}") from error
