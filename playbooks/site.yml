@@ -32,7 +32,5 @@
       tags: [verify]
   post_tasks:
     - name: Release the node's lock
-      gpunode.k8s.node_lock:
-        state: released
-      when: not ansible_check_mode
+      gpunode.k8s.release_lock:
       tags: [always]

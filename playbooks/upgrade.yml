@@ -46,7 +46,5 @@
   gather_facts: false
   tasks:
     - name: Release the node's lock
-      gpunode.k8s.node_lock:
-        state: released
-      when: not ansible_check_mode
+      gpunode.k8s.release_lock:
       tags: [always]

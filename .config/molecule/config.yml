@@ -16,7 +16,6 @@ ansible:
       pipelining: true
   env:
     ANSIBLE_COLLECTIONS_PATH: ${MOLECULE_PROJECT_DIRECTORY}/collections
-    ANSIBLE_CALLBACK_PLUGINS: ${MOLECULE_PROJECT_DIRECTORY}/tests/lab/callbacks
   executor:
     backend: ansible-playbook
     args:

@@ -10,8 +10,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
-from ..module_utils.base.entry import Result, diff_entry
+from ..module_utils.base.entry import Result
 from ..module_utils.base.errors import GpunodeError
+from ..module_utils.base.report import diff_entry
 from ..module_utils.host.system import ARCHITECTURES
 from ..module_utils.packages.repository import MIRROR_OPTIONS, Mirror
 from ..plugin_utils.artifacts.bundle import build

@@ -5,8 +5,9 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, ClassVar
 
-from ..module_utils.base.entry import Result, diff_entry
+from ..module_utils.base.entry import Result
 from ..module_utils.base.errors import GpunodeError
+from ..module_utils.base.report import diff_entry
 from ..module_utils.labels.names import PRESENT
 from ..plugin_utils.framework.action import ControllerAction
 from ..plugin_utils.kube import access, host, labelling, lookup, rounds

@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 
 from ansible.utils.display import Display
 
+from ..module_utils.base.components import PLUGIN_UNIT
 from ..module_utils.base.entry import Result
 from ..module_utils.base.errors import GpunodeError
-from ..module_utils.base.units import PLUGIN_UNIT
 from ..plugin_utils.framework.action import ControllerAction
 from ..plugin_utils.kube import access, host
 from ..plugin_utils.kube.disruption import health, turn

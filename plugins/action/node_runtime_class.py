@@ -8,8 +8,9 @@ from typing import Any, ClassVar
 
 from ansible.module_utils.parsing.convert_bool import boolean
 
-from ..module_utils.base.entry import Result, diff_entry
+from ..module_utils.base.entry import Result
 from ..module_utils.base.errors import GpunodeError
+from ..module_utils.base.report import diff_entry
 from ..plugin_utils.framework import run_memory
 from ..plugin_utils.framework.action import ControllerAction
 from ..plugin_utils.kube import access, host, lookup, rounds

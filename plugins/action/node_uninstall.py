@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from ..module_utils.base.entry import Result, diff_entry
+from ..module_utils.base.entry import Result
 from ..module_utils.base.errors import GpunodeError
 from ..module_utils.base.packing import pack, unpack
+from ..module_utils.base.report import diff_entry
 from ..module_utils.base.words import some
 from ..module_utils.toolkit.settings import Record
 from ..plugin_utils.artifacts.image.build import REPOSITORY

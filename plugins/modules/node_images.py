@@ -86,7 +86,7 @@ def work(module: AnsibleModule) -> Result:
             archives = list(map(Archive.from_json, unpack(params["archives"])))
         else:
             paths = [Path(path).expanduser() for path in params["src"]]
-            archives = sources.read(paths, _CACHE, changes.warnings, remember=not module.check_mode)
+            archives = sources.read(paths, _CACHE, changes.report.warnings, remember=not module.check_mode)
         sync = Sync(changes, stores.find(params["runtime"]))
         # Not earlier: finding the store can end the module, for the controller to run it again with PyYAML.
         for copy in params["arrived"].values():

@@ -123,11 +123,11 @@ def work(module: AnsibleModule) -> Result:
     if params["deploy"] is not False:
         if obstacle := _obstacle(params):
             raise GpunodeError(obstacle)
-        changes.warnings += delivery.cautions(params["strategies"], params["default_handler"])
+        changes.report.warnings += delivery.cautions(params["strategies"], params["default_handler"])
     if not module.check_mode or install.can_check(params["release"]):
-        changes.warnings += install.check_config(params["config"], params["origin"])
+        changes.report.warnings += install.check_config(params["config"], params["origin"])
     else:
-        changes.warnings.append(
+        changes.warn(
             "The plugin's config is well-formed. It is checked against the GPUs only once the node has the "
             "driver and this release of the program."
         )

@@ -73,7 +73,7 @@ def work(module: AnsibleModule) -> Result:
         move.restore_config(changes)
     elif step == "left":
         move.leave(changes, start_unit=module.params["start_unit"])
-    return {"changed": changes.pending, "had_unit": had_unit, "changes": changes.result()["diff"]}
+    return {"changed": changes.pending, "had_unit": had_unit, "changes": changes.report.diff}
 
 
 def main() -> None:

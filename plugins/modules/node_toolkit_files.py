@@ -177,7 +177,7 @@ def work(module: AnsibleModule) -> Result:
         closing.schedule(changes, closing.Closing.parse(unpack(params["closing"])))
     version, undelivered, system = None, list[str](), read_system()
     if not system.installable:
-        changes.warnings += packages.check_foreign(system, params["version"], params["exposed"])
+        changes.report.warnings += packages.check_foreign(system, params["version"], params["exposed"])
     elif params["install"]:
         mirror = Mirror.parse(params["mirror_url"], params["mirror_fingerprints"], params["mirror_ca"])
         with offline_repository.opened(
@@ -190,12 +190,14 @@ def work(module: AnsibleModule) -> Result:
         if changes.check_mode and changes.pending and (obstacles := packages.storage_problems(system)):
             raise GpunodeError("\n".join(obstacles))
     else:
-        changes.warnings += packages.check_age(managers.for_system(system).installed(), params["exposed"])
+        changes.report.warnings += packages.check_age(
+            managers.for_system(system).installed(), params["exposed"]
+        )
     done = changes.result()
     return {
         "changed": done["changed"] or bool(params["edit"]),
         "version": version,
-        "reloads_systemd": changes.reloads_systemd,
+        "reloads_systemd": changes.report.reloads_systemd,
         "undelivered": undelivered,
         "changes": done["diff"],
         "notices": done["warnings"],

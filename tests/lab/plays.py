@@ -43,7 +43,10 @@ class Outcome:
 def unlocked(folder: Path, python: str | Path = sys.executable) -> dict[str, str]:
     """Variables for a play on this machine's scratch files, which must not take this machine's node lock."""
     wrapper = folder / "unlocked-python"
-    wrapper.write_text(f'#!/bin/sh\nunset GPUNODE_RUN\nexec {shlex.quote(str(python))} "$@"\n')
+    start = f'exec {shlex.quote(str(python))} "$@"'
+    if os.geteuid() == 0:  # No other user takes it.
+        start = f'exec unshare --mount sh -c {shlex.quote(f"mount -t tmpfs run /run && {start}")} sh "$@"'
+    wrapper.write_text(f"#!/bin/sh\n{start}\n")
     wrapper.chmod(0o755)
     return {"ansible_python_interpreter": str(wrapper)}
 
@@ -55,7 +58,6 @@ def _environment() -> dict[str, str]:
         **inherited,
         "ANSIBLE_NOCOLOR": "1",
         "ANSIBLE_COLLECTIONS_PATH": str(CHECKOUT / "collections"),
-        "ANSIBLE_CALLBACK_PLUGINS": str(Path(__file__).with_name("callbacks")),
     }
 
 

@@ -60,7 +60,7 @@ def test_a_second_run_is_light_changes_nothing_and_ends_with_the_table(play, hgx
     assert outcome.row("NODE") == "NODE GPUS DRIVER RUNTIME ADVERTISED VERDICT"
     assert outcome.row("hgx").startswith(f"hgx 8 x {hgx.profile.gpus[0].name} 595.91.07 containerd 1.7.")
     assert outcome.row("hgx").endswith(" 8/8 ok")
-    assert "Skipping cpu: no NVIDIA GPU on the PCI bus." in outcome.text
+    assert "cpu: This host is skipped: no NVIDIA GPU on the PCI bus." in outcome.text
 
 
 def test_check_mode_on_a_provisioned_node_predicts_no_change(play):

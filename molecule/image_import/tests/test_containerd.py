@@ -31,7 +31,7 @@ def summary(results):
 
 def test_the_role_serves_a_node_without_gpus_and_leaves_it_one(play, nodes):
     assert {"lab.test/workload-glibc:1", "lab.test/workload:1"} <= pinned(nodes[0])
-    assert "Skipping cpu" in play.role("preflight", "cpu").text
+    assert "cpu: This host is skipped" in play.role("preflight", "cpu").text
 
 
 def test_pods_run_from_every_kind_of_archive_and_a_second_import_transfers_nothing(

@@ -101,7 +101,7 @@ def test_a_node_that_lost_all_its_gpus_is_not_skipped(lab, play):
     play.role("node_tools", "spark")
     spark.run(f"rm -r /var/lib/gpusim/sys/bus/pci/devices/{spark.profile.gpus[0].pci_address}")
     assert "This node had NVIDIA GPUs" in play.role("preflight", "spark", fails=True).text
-    assert "Skipping spark" in play.role("preflight", "spark", gpunode_expected_gpus=0).text
+    assert "spark: This host is skipped" in play.role("preflight", "spark", gpunode_expected_gpus=0).text
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 # How the problem begins by which a plugin reports that it has no metrics.
@@ -22,6 +22,22 @@ class GpunodeError(Exception):
     def __str__(self) -> str:
         # It may quote a program that names its proxy or a repository.
         return without_url_credentials(super().__str__())
+
+    @property
+    def problems(self) -> list[str]:
+        return [str(self)]
+
+
+class ProblemsError(GpunodeError):
+    """Several failures that the admin should see together, a line each."""
+
+    def __init__(self, problems: Iterable[str]) -> None:
+        self._problems = [without_url_credentials(it) for it in dict.fromkeys(problems)]
+        super().__init__("\n".join(self._problems))
+
+    @property
+    def problems(self) -> list[str]:
+        return self._problems
 
 
 @contextmanager

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ..base import paths
+from ..base.components import CDI_REFRESH_UNIT, CDI_TRIGGER_UNIT, CDI_UNIT, DEVICES_UNIT
 from ..base.entry import Result
 from ..base.errors import GpunodeError
 from ..base.files import read_text
 from ..base.paths import GENERATED_SPECS
 from ..base.process import run
-from ..base.units import CDI_REFRESH_UNIT, CDI_TRIGGER_UNIT, CDI_UNIT, DEVICES_UNIT
 from ..host import systemd
 from ..host.changes import Changes
 from . import settings, spec_files, toolkit_unit

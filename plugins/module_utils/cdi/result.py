@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ..base.entry import Result, diff_entry
+from ..base.entry import Result
 from ..base.prerequisites import MissingPrerequisiteError
+from ..base.report import diff_entry
 from ..plugin_config.load import installed_config
 from .generator import Outcome, generate
 from .names import EXTRA_FILE_NAMES

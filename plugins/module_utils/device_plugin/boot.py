@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..base.units import BOOT_PLUGIN_UNIT, PLUGIN_READY_UNIT
+from ..base.components import BOOT_PLUGIN_UNIT, PLUGIN_READY_UNIT
 from ..host import systemd
 from ..host.changes import Changes
 

@@ -8,12 +8,12 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..base.components import PLUGIN_UNIT
 from ..base.errors import GpunodeError
 from ..base.files import read_text, write_atomically
 from ..base.paths import PLUGIN_CONFIG, PLUGIN_STATE, PROGRAM_HOME, PROGRAM_LINK
 from ..base.prerequisites import MissingPrerequisiteError
 from ..base.process import last_lines, run
-from ..base.units import PLUGIN_UNIT
 from ..gpu.nvml import read_inventory
 from ..host import release, systemd
 from ..host.changes import Changes

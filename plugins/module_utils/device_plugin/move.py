@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import time
 
+from ..base.components import BOOT_PLUGIN_UNIT, PLUGIN_UNIT
 from ..base.errors import GpunodeError
 from ..base.files import read_text
 from ..base.paths import PLUGIN_CONFIG, PLUGIN_STATE
-from ..base.units import BOOT_PLUGIN_UNIT, PLUGIN_UNIT
 from ..gpu.nvml import read_inventory
 from ..host import systemd
 from ..host.changes import Changes

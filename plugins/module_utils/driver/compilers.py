@@ -49,7 +49,7 @@ def lacking(
     offered = manager.offered([*own, *default], None)
     for name, kernel in own.items():
         if not (offered[name] or enterprise):
-            changes.warnings.append(
+            changes.warn(
                 f"Kernel {kernel} was built with {name}, which is not on offer. The default compiler is "
                 "tried in its place."
             )

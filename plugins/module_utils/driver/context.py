@@ -49,7 +49,7 @@ class Situation:
         self.node = node = survey.read(system, self.manager)
         self.journal = journal.load(read_identity().boot_id)
         self.plan = plan.make(node, request, self.journal, changes.record.packages, self.manager.command)
-        changes.warnings += self.plan.warnings
+        changes.report.warnings += self.plan.warnings
         choice = self.plan.choice
         self.outcome = Outcome(
             problems=list(self.plan.problems),
@@ -65,7 +65,7 @@ class Situation:
         self.options = modprobe.options_text(request.module_options, renamed, self.defaults.options)
         self.blacklist = bool(choice or node.squatters or modprobe.BLACKLIST.exists())
         if not self.reload:
-            changes.warnings += self.defaults.deferred
+            changes.report.warnings += self.defaults.deferred
 
     @property
     def unenrolled(self) -> Signing | None:
@@ -133,7 +133,7 @@ class Situation:
             )
 
     def conclude(self) -> Outcome:
-        self.outcome.reloads_systemd = self.changes.reloads_systemd
+        self.outcome.reloads_systemd = self.changes.report.reloads_systemd
         if (old := self.plan.current) and self.plan.switching:
             self.outcome.replaces = {"version": old.version, **vars(old.kind)}
         if self.packages:

@@ -38,7 +38,7 @@ def ensure(
         case = look(dry=True)
         if preview(case).problems or case.outcome.undelivered or not case.changes.pending:
             return case.changes, case.outcome
-        if case.changes.reloads_systemd:
+        if case.changes.report.reloads_systemd:
             # Staging may install build tools, so here it is left until the node has been drained.
             if stage_only and reload_risk.exposed():
                 case = look(dry=False)
@@ -65,7 +65,7 @@ def _perform(case: Situation) -> None:
         case.outcome.stops.append(secure_boot.enrolment_steps(case.unenrolled))
         return
     _stage(case)
-    with telling(case.changes.warnings):
+    with telling(case.changes.report.warnings):
         _switch(case)
 
 

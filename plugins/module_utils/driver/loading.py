@@ -81,7 +81,7 @@ def resume(changes: Changes, journal: Journal) -> None:
     """Start again what `release` stopped, in this run or in a killed one."""
     due = clients.AFTER_LOAD if journal.unproven else ()
     again = [unit for unit in due if systemd.status(unit).enablement == "enabled"]
-    changes.warnings += _Clients(changes, journal).start(again=again)
+    changes.report.warnings += _Clients(changes, journal).start(again=again)
 
 
 def evict() -> str | None:
@@ -105,5 +105,5 @@ def load(changes: Changes, journal: Journal, names: list[str]) -> None:
         with suppress(GpunodeError):
             modules.load(name)
         if modules.absent([name]):
-            changes.warnings.append(f"The module {name} does not load again. Rebuild it for this driver.")
+            changes.warn(f"The module {name} does not load again. Rebuild it for this driver.")
     journal.unloaded = []

@@ -85,9 +85,7 @@ def _loading(case: Situation) -> None:
         if in_use:
             outcome.reboot = nouveau_reason(module)
         else:
-            changes.warnings.append(
-                f"{module} holds a GPU. It is idle, so the role nvidia_driver unloads it."
-            )
+            changes.warn(f"{module} holds a GPU. It is idle, so the role nvidia_driver unloads it.")
     purpose = case.reload or services.imex_disturbance(changes, case.request)
     objection = case.busy(purpose) if purpose else None
     outcome.needs_idle = bool(purpose or outcome.reboot or case.journal.unproven)

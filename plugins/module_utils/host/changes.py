@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-from ..base.entry import diff_entry
 from ..base.files import read_text, write_atomically
 from ..base.paths import STATE_FILE
+from ..base.report import Report
 from . import state
 
 Kind = Literal["files", "edited", "packages", "holds"]
@@ -19,23 +20,33 @@ class Changes:
 
     def __init__(self, role: str, check_mode: bool, state_file: Path = STATE_FILE) -> None:
         self.check_mode = check_mode
-        self.warnings: list[str] = []
-        self.reloads_systemd = False
-        """Whether a change includes a reload of systemd, by us or by a package's script."""
-        self._state_file = state_file
-        self._records = state.load(state_file)
-        self.record = self._records.setdefault(role, state.Record())
-        self._diffs: list[dict[str, str]] = []
+        self.report = Report()
+        self._role, self._state_file = role, state_file
         self._replaced: dict[Path, str | None] = {}
+
+    @cached_property
+    def _records(self) -> dict[str, state.Record]:
+        return state.load(self._state_file)
+
+    @property
+    def record(self) -> state.Record:
+        return self._records.setdefault(self._role, state.Record())
 
     @property
     def pending(self) -> bool:
         """Whether any change has been noted."""
-        return bool(self._diffs)
+        return self.report.changed
 
     def note(self, subject: str, before: str, after: str) -> None:
         """Report a change that the caller makes."""
-        self._diffs.append(diff_entry(subject, _as_lines(before), _as_lines(after)))
+        self.report.note(subject, before, after)
+
+    def did(self, words: str) -> None:
+        """Report a change in words, such as "containerd restarted"."""
+        self.report.did(words)
+
+    def warn(self, *warnings: str) -> None:
+        self.report.warnings += warnings
 
     def own(self, kind: Kind, names: Iterable[str]) -> bool:
         """Record things as ours. Call it first, so that a killed run leaves nothing unrecorded."""
@@ -47,7 +58,9 @@ class Changes:
         return bool(new)
 
     def save(self) -> None:
-        if not self.check_mode:
+        if self.check_mode:
+            self.report.unrecorded = True
+        else:
             state.save(self._state_file, self._records)
 
     def disown(self, path: Path) -> None:
@@ -110,10 +123,3 @@ class Changes:
             else:
                 write_atomically(path, before)
         self._replaced.clear()
-
-    def result(self, **values: Any) -> dict[str, Any]:
-        return {"changed": bool(self._diffs), "diff": self._diffs, "warnings": self.warnings, **values}
-
-
-def _as_lines(text: str) -> str:
-    return text if not text or text.endswith("\n") else f"{text}\n"

@@ -74,7 +74,7 @@ def plan_reload(changes: Changes) -> None:
 
     A dry run only notes it: preflight judges those, as it knows whether the node is drained first.
     """
-    changes.reloads_systemd = True
+    changes.report.reloads_systemd = True
     if not changes.check_mode:
         reload_risk.require_none()
 

@@ -121,7 +121,7 @@ class Containerd:
         # Earlier ones see the label only after a restart, if at all.
         honoured = self._release >= (1, 7, 10) or (1, 6, 25) <= self._release < (1, 7)
         if wanted and not honoured:
-            changes.warnings.append(
+            changes.warn(
                 f"containerd {self._runtime.version} does not pin images, so the kubelet may remove them. "
                 "Upgrade it to 1.7.10 or later."
             )

@@ -59,7 +59,7 @@ class Pins:
         if not differs and self._live(names):
             return True
         if {"runtimes", "default-runtime"}.intersection(self._daemon.flags):
-            changes.warnings.append(
+            changes.warn(
                 f"CRI-O takes the pins in {self._path} at its next restart. A reload would lose the runtime "
                 f"handlers that the flags of {self._daemon.unit} give it."
             )

@@ -96,7 +96,7 @@ class Dormant:
         self, changes: Changes, new: Mapping[str, str], wanted: Collection[str], ours: Collection[str]
     ) -> None:
         then = " It pins none." if self._distribution == "microk8s" and wanted else ""
-        changes.warnings.append(
+        changes.warn(
             f"{self._distribution} is not running, so only {self._folder.path} is changed, which it imports "
             f"when it starts.{then} Play again then, to have its own store checked and the archives removed."
         )

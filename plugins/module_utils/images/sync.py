@@ -121,7 +121,7 @@ class Sync:
         self._store.clean(self._changes)
         held = {name: found for name in unwanted if (found := self._store.find(name))}
         staying = {name: why for name, image in held.items() if (why := _why_it_stays(name, image, unwanted))}
-        self._changes.warnings += [f"{name} stays, as {why}." for name, why in staying.items()]
+        self._changes.report.warnings += [f"{name} stays, as {why}." for name, why in staying.items()]
         unwanted = [name for name in unwanted if name not in staying]
         held = {name: image for name, image in held.items() if name in unwanted}
         if busy := [

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from ..base import stored
+from ..base.components import DEVICES_UNIT
 from ..base.files import write_atomically
-from ..base.units import DEVICES_UNIT
 
 # Whose pods an obstacle affects: those of a plugin with a CDI strategy, of one without, or of any.
 CDI, TOOLKIT, ANY = "cdi", "toolkit", "any"

@@ -6,28 +6,24 @@ import os
 import shutil
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
+from ..base.components import NRI_UNIT
 from ..base.paths import DEFAULT_HANDLER, PLUGIN_STATE, PROGRAM_HOME, STATE_FILE
 from ..base.process import search_path
-from ..base.units import NRI_UNIT
 from ..driver import modprobe_rules, modules
 from ..gpu import known_gpus, pci
 from ..gpu.inventory import UnreadableGpu
 from ..host import release, selinux
 from ..host.system import Identity, System, read_identity, read_system
 from ..host.systemd import UNIT_FOLDER
-from ..kubelet import plugin_pod
+from ..kubelet import kubeconfig, plugin_pod
 from ..runtime import default_handler
 from ..runtime.discovery import Kubelet, Runtime, link_targets, passes_cdi_devices
-from ..runtime.distributions.detection import CHOICES, Stack, detect
+from ..runtime.distributions.detection import Stack, detect
 from ..toolkit import settings, version
 from . import baseline
-
-OPTIONS = {
-    "expected_gpus": {"type": "int"},
-    "runtime": {"type": "str", "choices": CHOICES, "default": "auto"},
-}
 
 
 @dataclass(frozen=True)
@@ -81,13 +77,17 @@ class Facts:
             return "all its NVIDIA GPUs are set aside for virtual machines"
         return "no NVIDIA GPU on the PCI bus"
 
+    @property
+    def passes_cdi_devices(self) -> bool:
+        return passes_cdi_devices(self.kubelet, self.runtime)
+
     def as_dict(self) -> dict[str, Any]:
         return {
             **asdict(self),
             "gpu_node": self.gpu_node,
             "skip_reason": self.skip_reason,
             "installable": self.system.installable,
-            "passes_cdi_devices": passes_cdi_devices(self.kubelet, self.runtime),
+            "passes_cdi_devices": self.passes_cdi_devices,
         }
 
 
@@ -120,3 +120,10 @@ def gather(expected_gpus: int | None, runtime: str = "auto") -> Facts:
         missing_gpus=known_gpus.off_the_bus(PLUGIN_STATE),
         selinux_enforcing=root and selinux.enforcing(),
     )
+
+
+def admin_kubeconfig() -> tuple[Path, str]:
+    """The path and the text of a server's admin kubeconfig."""
+    kubelet = detect("auto").kubelet if os.geteuid() == 0 else None
+    path = kubeconfig.find(kubelet.admin_kubeconfig if kubelet else None)
+    return path, path.read_text(encoding="utf-8-sig", errors="replace")

@@ -8,11 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..base import paths
+from ..base.components import PLUGIN_UNIT
 from ..base.errors import GpunodeError
 from ..base.files import read_text, write_atomically
 from ..base.paths import GENERATED_SPECS
 from ..base.process import run, search_path
-from ..base.units import PLUGIN_UNIT
 from ..base.words import some
 from ..cdi import install
 from ..cdi.names import FILE_NAMES, GPU_KIND
@@ -138,7 +138,7 @@ def _unload(changes: Changes, socket: str | None) -> None:
         return
     notes = journal.load(read_identity().boot_id)
     if stuck := loading.release(changes, notes, socket, "Removing the driver"):
-        changes.warnings.append(f"The module {stuck} is in use, and stays loaded until the next boot.")
+        changes.warn(f"The module {stuck} is in use, and stays loaded until the next boot.")
     for unit in (it for it in clients.DRIVER_DAEMONS if systemd.status(it).enablement == "enabled"):
         systemd.disable(changes, unit)
 

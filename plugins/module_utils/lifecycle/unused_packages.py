@@ -27,7 +27,7 @@ def remove(changes: Changes, manager: Manager, spared: Collection[str]) -> None:
     while going and (needed := manager.blocked(going).intersection(going)):
         going = [name for name in going if name not in needed]
     if staying := sorted(set(ours) - set(going)):
-        changes.warnings.append(f"These packages stay, as the node now relies on them: {', '.join(staying)}.")
+        changes.warn(f"These packages stay, as the node now relies on them: {', '.join(staying)}.")
     if going or record.holds:
         changes.note("packages and holds", "\n".join(sorted({*going, *record.holds})), "")
     if not changes.check_mode:

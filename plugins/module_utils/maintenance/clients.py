@@ -8,9 +8,16 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
+from ..base.components import (
+    CDI_REFRESH_UNIT,
+    CDI_TRIGGER_UNIT,
+    CDI_UNIT,
+    DEVICES_UNIT,
+    MIG_UNIT,
+    PLUGIN_UNIT,
+)
 from ..base.errors import GpunodeError
 from ..base.process import run
-from ..base.units import CDI_REFRESH_UNIT, CDI_TRIGGER_UNIT, CDI_UNIT, DEVICES_UNIT, MIG_UNIT, PLUGIN_UNIT
 from ..host import systemd
 
 PERSISTENCED = "nvidia-persistenced.service"

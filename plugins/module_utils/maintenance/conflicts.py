@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from ..base.components import BOOT_PLUGIN_UNIT, PLUGIN_UNIT
 from ..base.errors import GpunodeError
 from ..base.files import read_text
 from ..base.paths import KUBELET_SOCKET
-from ..base.units import BOOT_PLUGIN_UNIT, PLUGIN_UNIT
 from ..host import processes
 from ..kubelet import plugin_pod
 

@@ -9,7 +9,6 @@ refused from then on, as what it knows of the node is out of date.
 from __future__ import annotations
 
 import fcntl
-import json
 import os
 import time
 from collections.abc import Iterator
@@ -22,8 +21,6 @@ from ..base import stored
 from ..base.errors import GpunodeError
 
 FILE = Path("/run/gpunode-play.lock")
-# The environment variable in which the controller sends a Request.
-VARIABLE = "GPUNODE_RUN"
 SILENCE_SECONDS = 120
 # A module outlives its killed run, and may be building a driver.
 _ORPHAN_SECONDS = 1800
@@ -51,14 +48,6 @@ class Request:
     run: Run
     ended: Run | None = None
     """A holder whose process the controller has found to be gone."""
-
-    def encode(self) -> str:
-        return json.dumps(asdict(self))
-
-    @classmethod
-    def decode(cls, text: str) -> Request:
-        fields = json.loads(text)
-        return cls(Run(**fields["run"]), fields["ended"] and Run(**fields["ended"]))
 
 
 @dataclass(frozen=True)
@@ -94,6 +83,11 @@ def held(request: Request, path: Path = FILE) -> Iterator[None]:
         finally:
             with suppress(OSError):  # It would hide the work's own result.
                 _write(file, record)
+
+
+def holder(path: Path = FILE) -> Run | None:
+    """The run that last took the lock."""
+    return _read(path).holder
 
 
 def release(run: Run, path: Path = FILE) -> None:

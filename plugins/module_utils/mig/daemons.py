@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..base import stored
+from ..base.components import CDI_REFRESH_UNIT, CDI_UNIT, MIG_UNIT, PLUGIN_UNIT
 from ..base.errors import GpunodeError
 from ..base.files import write_atomically
 from ..base.paths import MIG_STOPPED_UNITS, PROGRAM_LINK
 from ..base.process import run
-from ..base.units import CDI_REFRESH_UNIT, CDI_UNIT, MIG_UNIT, PLUGIN_UNIT
 from ..maintenance import clients
 
 # NVIDIA's own let a change through. Ours wait for their turn.

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..base.entry import Result, diff_entry
+from ..base.entry import Result
 from ..base.errors import GpunodeError
 from ..base.paths import MIG_LAYOUT
 from ..base.prerequisites import MissingPrerequisiteError
 from ..base.process import run
+from ..base.report import diff_entry
 from ..gpu.inventory import Gpu
 from ..gpu.mig_geometry import Survey, count_devices
 from ..kubelet import devices, plugin_pod

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from ..base.components import MIG_UNIT
 from ..base.entry import Result
 from ..base.errors import GpunodeError
 from ..base.paths import MIG_LAYOUT, MIG_STOPPED_UNITS, STATE_FILE
-from ..base.units import MIG_UNIT
 from ..host import state
 from ..host.systemd import UNIT_FOLDER
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from ..base.components import MIG_UNIT
 from ..base.entry import Result
 from ..base.errors import GpunodeError
 from ..base.paths import MIG_LAYOUT
-from ..base.units import MIG_UNIT
 from ..base.words import some
 from ..gpu.nvml import read_inventory
 from ..host import systemd
@@ -81,7 +81,7 @@ def refuse_withdrawal(stored_layout: Path = MIG_LAYOUT) -> None:
 def withdraw(changes: Changes) -> Result:
     """Remove the stored layout and its unit. The GPUs stay as they are."""
     if MIG_LAYOUT.exists() and _may_have_mig_on():
-        changes.warnings.append(
+        changes.warn(
             "No MIG layout is declared any more. The GPUs keep their MIG devices until the next boot, and an "
             "A100 or A30 its MIG mode beyond it. To turn MIG off, play once with `mig_layout: all-disabled`."
         )
@@ -90,7 +90,7 @@ def withdraw(changes: Changes) -> Result:
     for unit in daemons.stopped():
         changes.note(unit, "inactive", "active")
     if not changes.check_mode:
-        changes.warnings += daemons.resume(wait=True)
+        changes.report.warnings += daemons.resume(wait=True)
     return changes.result(**NOTHING_DECLARED)
 
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..base import paths, stored
+from ..base.components import NRI_UNIT
 from ..base.errors import GpunodeError
 from ..base.files import HEADER, write_atomically
-from ..base.units import NRI_UNIT
 from ..base.words import some
 from ..host import systemd
 from ..host.changes import Changes
@@ -75,7 +75,7 @@ def ensure(changes: Changes, unit: str, release: str, words: Sequence[str], *, r
 
 def remove(changes: Changes) -> None:
     if systemd.status(NRI_UNIT).exists:
-        changes.warnings.append(
+        changes.warn(
             "Without the NRI plugin, nvidia.cdi.k8s.io annotations have no effect. Containers that have "
             "devices through them lose those at their next restart: give such pods an nvidia.com/gpu limit."
         )

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from ..base import stored
+from ..base.components import TOOLKIT_UNIT
 from ..base.errors import GpunodeError
 from ..base.files import HEADER, read_text, write_atomically
 from ..base.paths import PROGRAM_HOME, STATE_FILE
-from ..base.units import TOOLKIT_UNIT
 from ..base.words import some
 from ..host import systemd
 from ..host.changes import Changes

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..base.components import PLUGIN_UNIT
 from ..base.errors import GpunodeError
 from ..base.paths import KUBELET_SOCKET, PLUGIN_CONFIG
-from ..base.units import PLUGIN_UNIT
 from ..base.words import some
 from ..host import systemd
 from ..host.processes import PROC, server_pid

@@ -101,7 +101,7 @@ def ensure(
     found = present.get(_PACKAGES[0])
     ours = _PACKAGES[0] in (*changes.record.packages, *changes.record.holds)
     if found and not ours and not wanted:
-        changes.warnings += check_age(present, exposed)
+        changes.report.warnings += check_age(present, exposed)
         return found.upstream, []
     if not isinstance(origin, Stock):
         return family.ensure(changes, manager, packages_for(system, origin), wanted), []

@@ -11,26 +11,6 @@ from pathlib import Path
 
 from ...module_utils.maintenance.lock import Run
 
-# These change nothing on a node, so they run beside another run's changes.
-READ_ONLY_MODULES = frozenset(
-    {
-        "cdi_info",
-        "node_check",
-        "node_devices",
-        "node_facts",
-        "node_gpu_users",
-        "node_kubeconfig_file",
-        "node_reservations",
-        "nvml_info",
-    }
-)
-
-
-def is_needed_by(module: str) -> bool:
-    """Whether the module with this qualified name may change a node."""
-    collection, _, name = module.rpartition(".")
-    return collection == "gpunode.k8s" and name not in READ_ONLY_MODULES
-
 
 def this_run() -> Run:
     """The run that this task is part of. Ansible forks a worker for each task from the run's process."""

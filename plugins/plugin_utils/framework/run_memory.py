@@ -1,65 +1,60 @@
-"""What the tasks of one Ansible run tell each other without a file, a fact or a result.
+"""What the tasks of one Ansible run tell each other without a fact or a result.
 
-Ansible loads an action, and so this file, before it forks a process for each host and task. They all inherit
-the anonymous mappings below, which end with the run.
+Each entry is a file in the run's own temporary directory. Some hold credentials, and a run that is killed
+leaves that directory behind. So they are encrypted with a key that is only in memory: Ansible loads an action,
+and so this file, before it forks a process for each host and task, and they all inherit the key.
 """
 
 from __future__ import annotations
 
 import fcntl
-import hashlib
-import json
-import mmap
+import hmac
+import os
+import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from ansible import constants
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-# Only the pages that are written take memory. A zero byte ends each text, and neither holds one.
-_VALUES = mmap.mmap(-1, 256 * 2**20)
-# A line for each place in _VALUES: the key's digest, the start and the end. A value that grows moves.
-_PLACES = mmap.mmap(-1, 16 * 2**20)
+_KEY = os.urandom(32)
+_NONCE_BYTES = 12
 
 
 @contextmanager
 def entry(*key: object) -> Iterator[dict[str, Any]]:
     """A dictionary that one process has at a time. The next finds it as this one leaves it."""
-    digest = hashlib.sha256(json.dumps(key).encode()).hexdigest()
-    with _lock(digest):
-        start, end = _place(digest)
-        value: dict[str, Any] = json.loads(_VALUES[start:end].partition(b"\0")[0] or b"{}")
+    path = _path(key)
+    # The kernel frees such a lock when its holder is killed.
+    with path.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        value: dict[str, Any] = read(*key) or {}
         try:
             yield value
         finally:
-            text = json.dumps(value).encode() + b"\0"
-            if len(text) > end - start:
-                start = _allot(digest, 2 * len(text))
-            _VALUES[start : start + len(text)] = text
+            write(value, *key)
 
 
-def _place(digest: str) -> tuple[int, int]:
-    with _lock("places"):
-        at = _PLACES.rfind(digest.encode(), 0, _PLACES.find(b"\0", 0))
-        if at < 0:
-            return 0, 0
-        _, start, end = _PLACES[at : _PLACES.find(b"\n", at)].split()
-    return int(start), int(end)
+def read(*key: object) -> Any:
+    """The value as it was last written, or None."""
+    try:
+        sealed = _path(key).read_bytes()
+    except FileNotFoundError:
+        return None
+    # Only this run can have written what its key opens.
+    return pickle.loads(AESGCM(_KEY).decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], None))
 
 
-def _allot(digest: str, size: int) -> int:
-    with _lock("places"):
-        used = _PLACES.find(b"\0", 0)
-        start = int(_PLACES[_PLACES.rfind(b" ", 0, used) : used]) if used else 0
-        line = f"{digest} {start} {start + size}\n".encode()
-        _PLACES[used : used + len(line)] = line
-    return start
+def write(value: object, *key: object) -> None:
+    """For a value that has only one writer at a time."""
+    path, nonce = _path(key), os.urandom(_NONCE_BYTES)
+    staged = path.with_suffix(".new")
+    staged.write_bytes(nonce + AESGCM(_KEY).encrypt(nonce, pickle.dumps(value), None))
+    staged.replace(path)
 
 
-@contextmanager
-def _lock(name: str) -> Iterator[None]:
-    """On an empty file in the run's own folder, as the kernel frees such a lock when its holder is killed."""
-    with Path(constants.DEFAULT_LOCAL_TMP, f"gpunode-{name}.lock").open("w") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        yield
+def _path(key: tuple[object, ...]) -> Path:
+    name = hmac.digest(_KEY, repr(tuple(map(str, key))).encode(), "sha256").hex()
+    return Path(constants.DEFAULT_LOCAL_TMP, f"gpunode-{name}")

@@ -6,13 +6,24 @@ from functools import partial
 
 from ...module_utils.base.errors import GpunodeError
 from ..framework import run_memory
-from . import listing, lookup
+from ..framework.task import Task
+from . import access, host, listing, lookup
 from .client.api import Cluster, ForbiddenError, UnavailableError
 
 _PATIENCE_SECONDS = 10
 
 
-def check(cluster: Cluster, task: str, node_name: str) -> None:
+def check(task: Task) -> None:
+    cluster = host.connect(task)
+    try:
+        _ask(cluster, task.id, host.node_name(task) or host.describe(task, task.facts).names[0])
+    except UnavailableError as error:
+        if not access.is_server(task):
+            raise
+        task.warn(f"{error} The play goes on, as it may bring this server back.")
+
+
+def _ask(cluster: Cluster, task: str, node_name: str) -> None:
     """Ask for the cluster's size. A run asks that only once, and needs it later to decide how to read nodes.
 
     The hosts of a `task` share a failure too, or each would wait for the same timeout in turn.

@@ -11,13 +11,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from ansible.playbook.handler import Handler
-
 from ..framework import run_memory
-from ..framework.action import ControllerAction
+from ..framework.task import Task
 from .client.api import Cluster, Object
 
-_IN_STEP = ("linear", "ansible.builtin.linear")
 # The tasks that this process, which stands for one host, has joined a round of.
 _JOINED: set[str] = set()
 
@@ -30,16 +27,16 @@ class Round:
     hosts: int
 
 
-def join(action: ControllerAction) -> Round | None:
+def join(task: Task) -> Round | None:
     """None where the host has to read for itself."""
-    task, batch = action._task, action.task_vars.get("ansible_play_batch") or []
-    # A retry and a loop's next item follow this host's own work, and a handler has a round at each flush.
-    again = task._uuid in _JOINED or isinstance(task, Handler)
-    _JOINED.add(task._uuid)
-    if again or len(batch) < 2 or task.get_play().strategy not in _IN_STEP:
+    batch = task.variables.get("ansible_play_batch") or []
+    # A retry and a loop's next item follow this host's own work. A trial does no work.
+    again = task.id in _JOINED and not task.is_trial
+    _JOINED.add(task.id)
+    if again or len(batch) < 2 or not task.runner.in_step:
         return None
     # A host that fails leaves the batch, but the last cannot do so before all have begun.
-    return Round(f"{task._uuid} {batch[-1]}", len(batch))
+    return Round(f"{task.id} {batch[-1]}", len(batch))
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
-from ...module_utils.base.entry import diff_entry
+from ...module_utils.base.report import diff_entry
 from ...module_utils.kubelet.devices import VENDOR
 from . import lookup, migrated_nodes, ownership
 from .client.api import Cluster, Node

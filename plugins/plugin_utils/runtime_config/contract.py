@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from ..framework.action import ControllerAction
+from ..framework.task import Task
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,8 @@ class Outcome:
 class Backend(Protocol):
     """A module of this package. `runtime` is the fact of that name, and a refusal is a GpunodeError."""
 
-    def ensure(self, action: ControllerAction, runtime: Mapping[str, Any], wanted: Wanted) -> Outcome:
+    def ensure(self, task: Task, runtime: Mapping[str, Any], wanted: Wanted) -> Outcome:
         """Honours check mode. A stopped runtime is configured and not started."""
 
-    def observe(self, action: ControllerAction, runtime: Mapping[str, Any]) -> Outcome:
+    def observe(self, task: Task, runtime: Mapping[str, Any]) -> Outcome:
         """Changes nothing. A setting counts only if the config has it and a running daemon has it too."""

@@ -9,7 +9,7 @@ from typing import Any
 from ...module_utils.base import versions
 from ...module_utils.base.errors import GpunodeError
 from ...module_utils.runtime.distributions.k0s import CONFIG
-from ..framework.action import ControllerAction
+from ..framework.task import Task
 from .containerd import k0s
 from .containerd.backend import carry_out, converge, for_planner, observed
 from .containerd.remote import Remote, Survey
@@ -20,15 +20,15 @@ _OLDEST = "1.27.1"
 _LAST_WITH_VERSION_2 = (1, 35)
 
 
-def ensure(action: ControllerAction, runtime: Mapping[str, Any], wanted: Wanted) -> Outcome:
+def ensure(task: Task, runtime: Mapping[str, Any], wanted: Wanted) -> Outcome:
     # k0s has the version of its Kubernetes.
-    version = action.task_vars["ansible_facts"]["gpunode"]["kubelet"]["version"]
+    version = task.variables["ansible_facts"]["gpunode"]["kubelet"]["version"]
     if not version or versions.key(version) < versions.key(_OLDEST):
         raise GpunodeError(
             f"This is k0s {version or 'of unknown version'}. Upgrade it to {_OLDEST} or later, which has "
             "containerd 1.7 and reads drop-ins."
         )
-    remote, survey = _survey(action, runtime)
+    remote, survey = _survey(task, runtime)
     has_drop_in = survey.snapshot.texts[k0s.DROP_IN] is not None
     if remote.watched:
         plan = k0s.plan(survey.snapshot, survey.release, for_planner(wanted))
@@ -46,20 +46,20 @@ def ensure(action: ControllerAction, runtime: Mapping[str, Any], wanted: Wanted)
     )
 
 
-def observe(action: ControllerAction, runtime: Mapping[str, Any]) -> Outcome:
-    remote, survey = _survey(action, runtime)
+def observe(task: Task, runtime: Mapping[str, Any]) -> Outcome:
+    remote, survey = _survey(task, runtime)
     if remote.watched:
         survey = replace(survey, config=k0s.config_of(survey.snapshot, survey.release))
     outcome = observed(survey)
     return replace(outcome, edited=[path for path in outcome.edited if path != k0s.DROP_IN])
 
 
-def _survey(action: ControllerAction, runtime: Mapping[str, Any]) -> tuple[Remote, Survey]:
+def _survey(task: Task, runtime: Mapping[str, Any]) -> tuple[Remote, Survey]:
     """The remote has `watched` only where k0s manages the config."""
     if not runtime["version"]:
         raise GpunodeError(f"`{runtime['program']} version --json` names no containerd. Install k0s again.")
     # What k0s generated is stale while it is stopped, and its containerd may be missing or an older one.
-    remote = Remote(action, k0s.DROP_IN, version=runtime["version"], watched=k0s.FOLDER)
+    remote = Remote(task, k0s.DROP_IN, version=runtime["version"], watched=k0s.FOLDER)
     if runtime["running"]:
         remote = replace(
             remote,

@@ -10,7 +10,7 @@ from typing import Any
 from ...module_utils.base.errors import GpunodeError
 from ...module_utils.runtime.containerd.snapshot import Snapshot
 from ...module_utils.runtime.distributions.microk8s import HOME, MANIFEST, manifest_value
-from ..framework.action import ControllerAction
+from ..framework.task import Task
 from .containerd import planner
 from .containerd.backend import carry_out, for_planner, observed
 from .containerd.effective import RUNC_SHIM, Config
@@ -49,8 +49,8 @@ def config_of(snapshot: Snapshot, release: Release) -> Template:
     return Template(load(replace(snapshot, root=TEMPLATE), release), release)
 
 
-def ensure(action: ControllerAction, runtime: Mapping[str, Any], wanted: Wanted) -> Outcome:
-    remote, survey = _survey(action, runtime)
+def ensure(task: Task, runtime: Mapping[str, Any], wanted: Wanted) -> Outcome:
+    remote, survey = _survey(task, runtime)
     if manifest_value(survey.snapshot.texts[str(MANIFEST)] or "", "confinement") == "strict":
         raise GpunodeError(
             "This MicroK8s is strictly confined, so its containerd reaches neither the driver nor the CDI "
@@ -65,11 +65,11 @@ def ensure(action: ControllerAction, runtime: Mapping[str, Any], wanted: Wanted)
     return carry_out(remote, survey, planner.plan_for(survey.config, goal), goal)
 
 
-def observe(action: ControllerAction, runtime: Mapping[str, Any]) -> Outcome:
-    return observed(_survey(action, runtime)[1])
+def observe(task: Task, runtime: Mapping[str, Any]) -> Outcome:
+    return observed(_survey(task, runtime)[1])
 
 
-def _survey(action: ControllerAction, runtime: Mapping[str, Any]) -> tuple[Remote, Survey]:
+def _survey(task: Task, runtime: Mapping[str, Any]) -> tuple[Remote, Survey]:
     """The survey's config is the template's."""
     if posixpath.normpath(runtime["config"]) != _GENERATED:
         raise GpunodeError(
@@ -78,7 +78,7 @@ def _survey(action: ControllerAction, runtime: Mapping[str, Any]) -> tuple[Remot
         )
     # While the daemon is down, what was generated for it may be stale or broken.
     path = _GENERATED if runtime["running"] else TEMPLATE
-    remote = Remote(action, path, runtime["executable"], runtime["unit"], runtime["socket"], source=TEMPLATE)
+    remote = Remote(task, path, runtime["executable"], runtime["unit"], runtime["socket"], source=TEMPLATE)
     remote = replace(remote, options_files=_OPTIONS_FILES)
     survey = remote.survey([TEMPLATE, str(MANIFEST)])
     return remote, replace(survey, config=config_of(survey.snapshot, survey.release))

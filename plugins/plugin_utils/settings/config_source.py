@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...module_utils.base.errors import GpunodeError
-from ..framework.action import ControllerAction
+from ..framework.task import Task
 from ..kube import host, rounds
 from . import user_files
 from .plugin_config import Source
@@ -17,17 +17,17 @@ _FILE, _MAP = "device_plugin_config_file", "device_plugin_config_map"
 _LABEL = "nvidia.com/device-plugin.config"
 
 
-def read(action: ControllerAction, values: Mapping[str, Any]) -> Source | None:
+def read(task: Task, values: Mapping[str, Any]) -> Source | None:
     if values[_FILE] and values[_MAP]:
         raise GpunodeError(f"Both {_FILE} and {_MAP} are set. Remove one of them.")
     if values[_FILE]:
-        return user_files.read(action, _FILE, values[_FILE])
+        return user_files.read(task, _FILE, values[_FILE])
     if not values[_MAP]:
         return None
     if not (match := re.fullmatch(r"([a-z0-9-]+)/([a-z0-9.-]+)(?:/([\w.-]+))?", values[_MAP].strip())):
         raise GpunodeError(f"{_MAP} is {values[_MAP]!r}. Give NAMESPACE/NAME, or NAMESPACE/NAME/KEY.")
-    (namespace, name, key), shared = match.groups(), rounds.join(action)
-    cluster, node = host.locate(action, shared)
+    (namespace, name, key), shared = match.groups(), rounds.join(task)
+    cluster, node = host.locate(task, shared)
     found = rounds.get(shared, cluster, f"/api/v1/namespaces/{namespace}/configmaps", name)
     if found is None:
         raise GpunodeError(f"{_MAP} names {namespace}/{name}, which the cluster does not have. Correct it.")

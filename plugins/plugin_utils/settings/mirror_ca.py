@@ -7,18 +7,18 @@ import re
 import ssl
 
 from ...module_utils.base.errors import GpunodeError
-from ..framework.action import ControllerAction
+from ..framework.task import Task
 from . import user_files
 
 VARIABLE = "gpunode_mirror_ca_file"
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----([^-]+)-----END CERTIFICATE-----")
 
 
-def of(action: ControllerAction) -> str | None:
-    name = action.values_of([VARIABLE]).get(VARIABLE)
+def of(task: Task) -> str | None:
+    name = task.values_of([VARIABLE]).get(VARIABLE)
     if not name:
         return None
-    path = user_files.find(action, VARIABLE, str(name))
+    path = user_files.find(task, VARIABLE, str(name))
     try:
         return certificates(path.read_bytes())
     except (OSError, ValueError) as error:

@@ -13,7 +13,7 @@ from typing import Any
 from ...module_utils.base.entry import Result
 from ...module_utils.base.errors import GpunodeError
 from ...module_utils.base.packing import pack
-from ..framework.action import ControllerAction
+from ..framework.task import Task
 
 # proxy_env is the variable of NVIDIA's role.
 _VARIABLES = ("gpunode_proxy", "gpunode_no_proxy", "proxy_env")
@@ -30,8 +30,8 @@ def environment(values: Mapping[str, Any]) -> dict[str, str]:
     return {str(name): str(value) for name, value in (given or {}).items()}
 
 
-def runner(action: ControllerAction, *, unlogged: bool = False) -> Callable[..., Result]:
-    """The action's `on_node` for a module that has the option `proxy`. `unlogged` is for other secrets."""
-    if variables := environment(action.values_of(_VARIABLES)):
-        return partial(action.on_node_unlogged, proxy=pack(variables))
-    return action.on_node_unlogged if unlogged else action.on_node
+def runner(task: Task, *, unlogged: bool = False) -> Callable[..., Result]:
+    """The task's `on_node` for a module that has the option `proxy`. `unlogged` is for other secrets."""
+    if variables := environment(task.values_of(_VARIABLES)):
+        return partial(task.on_node_unlogged, proxy=pack(variables))
+    return task.on_node_unlogged if unlogged else task.on_node

@@ -6,7 +6,6 @@ import difflib
 import re
 from collections.abc import Iterable, Mapping
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
@@ -20,15 +19,16 @@ from ...module_utils.nri.install import Namespaces
 from ...module_utils.packages.repository import Mirror
 from ...module_utils.toolkit.settings import OPT_OUT
 from ...module_utils.toolkit.version import wanted_version
-from ..framework.action import ControllerAction
+from ..framework.node_code import COLLECTION
+from ..framework.task import Task
+from ..kube import access
 from ..kube.daemonset import variant
 from ..kube.disruption import limit
 from ..kube.taint import Taint
 from ..lifecycle import upgrade_plan
 from ..lifecycle.verify import assertions
-from . import mig_layout, plugin_config
+from . import driver_aliases, mig_layout, plugin_config
 
-_ROLES = Path(__file__).resolve().parents[3] / "roles"
 _SHARED_PREFIX = "gpunode_"
 # Other roles' variables may well start with `cdi_` or `verify_`, but hardly with these.
 _TELLING_PREFIXES = (
@@ -48,14 +48,27 @@ _NRI_NAMESPACES = ("namespace", "management_namespaces", "gpu_namespaces")
 def declared() -> dict[str, Any]:
     """The options of all the roles' argument specs."""
     options: dict[str, Any] = {}
-    for path in sorted(_ROLES.glob("*/meta/argument_specs.yml")):
-        options.update(yaml_load(path.read_text())["argument_specs"]["main"].get("options", {}))
+    for path in sorted(COLLECTION.glob("roles/*/meta/argument_specs.yml")):
+        for entry_point in yaml_load(path.read_text())["argument_specs"].values():
+            options.update(entry_point.get("options", {}))
     return options
 
 
-def of(action: ControllerAction) -> dict[str, Any]:
+# Read at import, and so once in a run: see run_memory.
+declared()
+
+
+def given(task: Task) -> dict[str, Any]:
+    """The host's values of all the roles' variables, and of those that stand in for them."""
+    return task.values_of([*declared(), *driver_aliases.NAMES])
+
+
+def of(task: Task) -> dict[str, Any]:
     """All the roles' variables for the task's host, checked, with their types and defaults applied."""
-    return check_values(action.values_of(declared()), declared())
+    values = task.values_of(declared())
+    if not (task.state.checked_variables and task.state.checked_variables[0] == values):
+        task.state.checked_variables = values, check_values(values, declared())
+    return dict(task.state.checked_variables[1])
 
 
 def check_names(names: Iterable[str], known: Iterable[str]) -> list[str]:
@@ -143,3 +156,9 @@ def _check_modes(values: Mapping[str, Any]) -> None:
             "container_runtime_nvidia_default needs the handler that "
             "container_runtime_nvidia_handler: false takes away. Remove one of the two."
         )
+
+
+def check_all(task: Task) -> None:
+    """Refuse misspelt variables and wrong values."""
+    task.warn(*check_names(task.variables, [*declared(), *driver_aliases.NAMES]))
+    access.check_variables(of(task), task.variables["groups"]["all"])

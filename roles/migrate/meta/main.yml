@@ -11,4 +11,5 @@ galaxy_info:
       versions: [jammy, noble]
     - name: EL
       versions: ["9", "10"]
-dependencies: []
+dependencies:
+  - role: gpunode.k8s._common

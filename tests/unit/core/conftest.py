@@ -83,7 +83,7 @@ def node(boot, debian_driver, mknod, monkeypatch):
     )
     for caller in (cdi_command, module_work):
         generator = importlib.import_module(caller.generate.__module__)
-        nvml, paths = generator.nvml, importlib.import_module("..paths", generator.__package__)
+        nvml, paths = generator.nvml, importlib.import_module("..base.paths", generator.__package__)
         monkeypatch.setattr(paths, "PLUGIN_CONFIG", node.config)
         monkeypatch.setattr(paths, "CDI_SETTINGS", root / "cdi.json")
         monkeypatch.setattr(nvml, "read_inventory", lambda roots: node.inventory)

@@ -80,7 +80,7 @@ def test_an_admins_wider_lock_stays_and_is_warned_of(changes, rpmdb):
     family.hold(changes, dnf, DRIVER, "595.84")
     dnf.pin(changes, DRIVER, "595.84")
     assert locks.read().startswith("nvidia-driver-cuda-3:595*\nnvidia-driver-cuda-3:595.84-1.el9.*\n")
-    assert "Delete these lines: nvidia-driver-cuda-3:595*." in changes.warnings[0]
+    assert "Delete these lines: nvidia-driver-cuda-3:595*." in changes.report.warnings[0]
 
 
 def test_the_list_is_where_the_plugin_says(etc):
@@ -107,7 +107,7 @@ def test_a_companion_is_held_at_its_own_version(changes, rpmdb):
         assert [lock.line for lock in locks.parse(locks.read()) if lock.name == direct] == [
             f"{direct}-0:{own}-1.*"
         ]
-    assert changes.warnings == []
+    assert changes.report.warnings == []
 
 
 def test_the_kernels_hold_follows_an_upgrade_and_leaves_the_admins_lock(changes, rpmdb):

@@ -95,7 +95,7 @@ def test_the_tracking_headers_are_those_of_an_installed_kernel(changes):
     offer = Offer("\n".join(f"kernel-64k-devel-matched 0:5.14.0-{n}.el9 aarch64" for n in (9, 10, 11)))
     assert headers.tracking(changes, offer, present) == ["kernel-64k-devel-matched-5.14.0-10.el9.aarch64"]
     assert headers.tracking(changes, Offer(""), present) == []
-    assert "Install kernel-64k-devel-matched with the next kernel upgrade" in changes.warnings[0]
+    assert "Install kernel-64k-devel-matched with the next kernel upgrade" in changes.report.warnings[0]
 
 
 def test_rhel_is_told_how_to_get_epel():

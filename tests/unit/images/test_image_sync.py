@@ -62,7 +62,7 @@ def test_a_name_is_replaced_and_removed_by_itself(node, save):
 
 def test_a_dry_run_and_a_full_disk_change_nothing(node, save):
     node.present(save(docker({A: ONE})), check_mode=True)
-    assert [entry["after"] for entry in node.changes.result()["diff"]] == [f"{ONE.id}\n"]
+    assert [entry["after"] for entry in node.changes.report.diff] == [f"{ONE.id}\n"]
     with pytest.raises(GpunodeError, match="is to stay free"):
         node.present(save(docker({A: ONE})), keep=100)
     assert not (node.root / "node").exists()
@@ -127,7 +127,7 @@ def test_the_pause_image_stays(node, save):
     node.present(save(docker({"a.test/pause:1": ONE})))
     node.sync().absent(["a.test/pause:1"])
     assert node.ids() == [("a.test/pause:1", ONE.id)]
-    assert "no pod starts without" in node.changes.warnings[0]
+    assert "no pod starts without" in node.changes.report.warnings[0]
     assert not node.changes.pending
 
 

@@ -46,8 +46,8 @@ def test_a_state_that_cannot_be_read_is_refused_and_kept(file, text, message):
 def test_check_mode_gives_the_diff_and_writes_nothing(tmp_path, file):
     changes = Changes("cdi", True, file)
     assert changes.write(tmp_path / "unit", "new\n")
-    assert changes.result()["changed"]
-    assert [(d["before"], d["after"]) for d in changes.result()["diff"]] == [("", "new\n")]
+    assert changes.report.changed
+    assert [(d["before"], d["after"]) for d in changes.report.diff] == [("", "new\n")]
     assert list(tmp_path.iterdir()) == []
 
 

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from ..kubelet.pod_resources import PodResourcesError, list_holdings, list_pods
-from ..module_utils.base.units import PLUGIN_DAEMON_SET
+from ..module_utils.base.components import PLUGIN_DAEMON_SET
 
 log = logging.getLogger(__name__)
 

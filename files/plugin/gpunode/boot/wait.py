@@ -10,10 +10,10 @@ from ..agent.summary import Unit
 from ..daemon import notify
 from ..health.monitor import STILL_STARTING
 from ..kubelet.sockets import listens
+from ..module_utils.base.components import PLUGIN_UNIT
 from ..module_utils.base.errors import GpunodeError
 from ..module_utils.base.paths import POD_RESOURCES_SOCKET
 from ..module_utils.base.process import run
-from ..module_utils.base.units import PLUGIN_UNIT
 from ..module_utils.kubelet.allocations import CHECKPOINT, checkpoint_entries
 from ..module_utils.sharing.devices import uuid_of
 from . import head_start

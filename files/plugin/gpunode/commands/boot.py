@@ -10,8 +10,8 @@ from ..boot.handover import stop_once_pods_are_admitted
 from ..boot.wait import prepare
 from ..daemon import notify
 from ..kubelet.sockets import listens
+from ..module_utils.base.components import BOOT_PLUGIN_UNIT
 from ..module_utils.base.paths import KUBELET_SOCKET
-from ..module_utils.base.units import BOOT_PLUGIN_UNIT
 from ..module_utils.plugin_config.load import load, value
 from ..module_utils.plugin_config.options import add_flag
 from . import serve

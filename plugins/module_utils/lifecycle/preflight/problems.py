@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ...base.components import Component
 from ...base.words import some
 from ...host.system import ARCHITECTURES
 from ...runtime.discovery import SOCKETS
@@ -32,10 +33,11 @@ def by_link(facts: Facts) -> Findings:
     return {problem: links.get(problem, "pci") for problem in (*excused, *problems(facts))}
 
 
-def can_try(facts: Facts) -> dict[str, bool]:
-    """Whether a dry run of the driver, and one of the roles that need the runtime, would mean anything."""
-    sound = facts.gpu_node and facts.root and not any(_system_problems(facts))
-    return {"driver": sound and bool(facts.bus.gpus), "runtime": sound and not any(_runtime_problems(facts))}
+def can_try(facts: Facts, component: Component) -> bool:
+    """Whether a dry run of its role would mean anything."""
+    if not (facts.gpu_node and facts.root) or any(_system_problems(facts)):
+        return False
+    return not any(_runtime_problems(facts)) if component.needs_runtime else bool(facts.bus.gpus)
 
 
 def _only_lacks_known_gpus(facts: Facts) -> bool:

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ...base.components import DEVICES_UNIT, PLUGIN_UNIT
 from ...base.errors import GpunodeError
 from ...base.paths import OBSTACLES, PLUGIN_CONFIG, PLUGIN_STATE, POD_RESOURCES_SOCKET
-from ...base.units import DEVICES_UNIT, PLUGIN_UNIT
 from ...cdi import coverage, registry
 from ...device_plugin import delivery
 from ...gpu.inventory import Inventory

@@ -49,9 +49,7 @@ def at_versions(changes: Changes, wanted: Mapping[str, str], loss: str, *, fresh
         if version in offered[name]:
             packages.append(f"{name}={version}")
         elif fresh:
-            changes.warnings.append(
-                f"Install {name} with the next kernel upgrade, or that kernel will have {loss}."
-            )
+            changes.warn(f"Install {name} with the next kernel upgrade, or that kernel will have {loss}.")
     return packages
 
 

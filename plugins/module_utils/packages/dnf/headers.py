@@ -74,7 +74,7 @@ def tracking(changes: Changes, dnf: Session, present: Collection[Rpm]) -> list[s
         if fitting := [build for build in builds if build.name == matched and build.version in versions]:
             packages.append(str(rpm.newest(fitting)))
         else:
-            changes.warnings.append(
+            changes.warn(
                 f"Install {matched} with the next kernel upgrade, or that kernel will have no driver."
             )
     return packages

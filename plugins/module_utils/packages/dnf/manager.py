@@ -65,7 +65,7 @@ class Dnf:
         theirs, names = locks.others(text, holds), set(locks.members(family, holds))
         # dnf admits what any one of a package's lines admits.
         if wider := [lock.line for lock in theirs if lock.name in names and lock.version != version]:
-            changes.warnings.append(
+            changes.warn(
                 f"{config.lock_list()} lets `dnf upgrade` move packages away from {version}. "
                 f"Delete these lines: {', '.join(wider)}."
             )
@@ -151,7 +151,7 @@ class Dnf:
         enabled = config.enabled_stream(module)
         unfiltered = any(config.is_on(source, "module_hotfixes", default=False) for source in sources)
         if enabled not in (None, wanted) and not unfiltered:
-            changes.warnings.append(
+            changes.warn(
                 f"The stream {module}:{enabled} is enabled, and may hide the rest of this driver's packages "
                 f"from your own dnf. To see them, run `dnf module reset {module}` and "
                 f"`dnf module enable {family.stream}`."

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import yaml
 
-from ....module_utils.base.entry import diff_entry
 from ....module_utils.base.errors import GpunodeError
 from ....module_utils.base.files import read_text, write_atomically
+from ....module_utils.base.report import diff_entry
 from . import objects
 from .variant import Variant
 

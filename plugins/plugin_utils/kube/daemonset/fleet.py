@@ -10,8 +10,8 @@ from typing import Any
 
 import yaml
 
-from ....module_utils.base.entry import diff_entry
 from ....module_utils.base.errors import GpunodeError
+from ....module_utils.base.report import diff_entry
 from ....module_utils.kubelet.plugin_pod import KEY_LABEL, NAMESPACE, VARIABLE
 from .. import lookup, users
 from ..client.api import NODES, Cluster, Object

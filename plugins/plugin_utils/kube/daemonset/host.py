@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from ....module_utils.kubelet.plugin_pod import KEY_LABEL
 from ...framework import run_memory
-from ...framework.action import ControllerAction
+from ...framework.task import Task
 from .. import host
 from .fleet import PAUSED, Fleet
 from .objects import DEPLOY_LABEL
@@ -16,9 +16,9 @@ END_SECONDS = 120
 
 
 class Member:
-    def __init__(self, action: ControllerAction) -> None:
-        cluster, node = host.locate(action)
-        self.fleet, self.name = Fleet(cluster, action._task.check_mode), node.name
+    def __init__(self, task: Task) -> None:
+        cluster, node = host.locate(task)
+        self.fleet, self.name = Fleet(cluster, task.check_mode), node.name
         self.label = node.labels.get(KEY_LABEL)
         self.deployed = node.labels.get(DEPLOY_LABEL, "").lower() != "false"
 

@@ -8,9 +8,9 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from ....module_utils.base import paths
+from ....module_utils.base.components import PLUGIN_DAEMON_SET
 from ....module_utils.base.errors import GpunodeError
 from ....module_utils.base.paths import GENERATED_SPECS, STATIC_SPECS
-from ....module_utils.base.units import PLUGIN_DAEMON_SET
 from ....module_utils.cdi.names import MANAGEMENT_KIND
 from ....module_utils.gpu.imex import imex_node
 from ....module_utils.kubelet.plugin_pod import CONTAINER, KEY_LABEL, NAMESPACE, VARIABLE

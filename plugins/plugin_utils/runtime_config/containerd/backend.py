@@ -9,7 +9,7 @@ from typing import Any
 from ....module_utils.base.errors import GpunodeError
 from ....module_utils.runtime.containerd.live import essentials
 from ....module_utils.runtime.live import Features, Live
-from ...framework.action import ControllerAction
+from ...framework.task import Task
 from .. import options
 from ..contract import Outcome, Wanted
 from . import planner, validation
@@ -18,17 +18,17 @@ from .effective import Config, Settings
 from .remote import Remote, Survey, diffs, still_missing
 
 
-def ensure(action: ControllerAction, runtime: Mapping[str, Any], wanted: Wanted) -> Outcome:
-    remote = _remote(action, runtime)
+def ensure(task: Task, runtime: Mapping[str, Any], wanted: Wanted) -> Outcome:
+    remote = _remote(task, runtime)
     return converge(remote, remote.survey(), for_planner(wanted))
 
 
-def observe(action: ControllerAction, runtime: Mapping[str, Any]) -> Outcome:
-    return observed(_remote(action, runtime).survey())
+def observe(task: Task, runtime: Mapping[str, Any]) -> Outcome:
+    return observed(_remote(task, runtime).survey())
 
 
-def _remote(action: ControllerAction, runtime: Mapping[str, Any]) -> Remote:
-    return Remote(action, runtime["config"], runtime["executable"], runtime["unit"], runtime.get("socket"))
+def _remote(task: Task, runtime: Mapping[str, Any]) -> Remote:
+    return Remote(task, runtime["config"], runtime["executable"], runtime["unit"], runtime.get("socket"))
 
 
 def for_planner(wanted: Wanted) -> options.Wanted:

@@ -7,14 +7,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ....module_utils.base.entry import Result, diff_entry
+from ....module_utils.base.entry import Result
 from ....module_utils.base.errors import GpunodeError
 from ....module_utils.base.packing import unpack
+from ....module_utils.base.report import diff_entry
 from ....module_utils.runtime.change import Change
 from ....module_utils.runtime.containerd.node import Order
 from ....module_utils.runtime.containerd.snapshot import Snapshot
 from ....module_utils.runtime.live import Features, Live
-from ...framework.action import ControllerAction
+from ...framework.task import Task
 from ...kube.disruption import turn
 from .. import config_secrets
 from .effective import Config
@@ -50,7 +51,7 @@ class Survey:
 class Remote:
     """The fields but `version`, `generated` and `options_files` are the options of containerd_files."""
 
-    action: ControllerAction
+    task: Task
     path: str
     executable: str | None = None
     service: str | None = None
@@ -124,7 +125,7 @@ class Remote:
         trial = trial if survey.validates else []
         order = Order(survey.snapshot, changes, trial, restart, needed, dropped, self._inputs(survey))
         restarts = bool(self.service and not survey.stopped and (restart or (self.watched and changes)))
-        with turn.restarting(self.action, restarts), config_secrets.scrubbing(survey.snapshot.texts.values()):
+        with turn.restarting(self.task, restarts), config_secrets.scrubbing(survey.snapshot.texts.values()):
             return bool(self._call(order=order.pack())["restarted"])
 
     def _inputs(self, survey: Survey) -> list[str]:
@@ -135,15 +136,15 @@ class Remote:
         return [*paths, *self.options_files]
 
     def _call(self, **arguments: Any) -> Result:
-        own = ("action", "version", "generated", "options_files")
+        own = ("task", "version", "generated", "options_files")
         shared = {name: value for name, value in vars(self).items() if name not in own}
         given = {name: value for name, value in shared.items() if value is not None}
-        return self.action.on_node_unlogged("containerd_files", **given, **arguments)
+        return self.task.on_node_unlogged("containerd_files", **given, **arguments)
 
 
-def still_missing(action: ControllerAction, missing: Iterable[str], coming: str | None) -> set[str]:
+def still_missing(task: Task, missing: Iterable[str], coming: str | None) -> set[str]:
     """The missing paths, less the toolkit's program in a dry run, where an earlier role has not put it."""
-    return set(missing) - ({coming, posixpath.basename(coming)} if coming and action.check_mode else set())
+    return set(missing) - ({coming, posixpath.basename(coming)} if coming and task.check_mode else set())
 
 
 def diffs(changes: Iterable[Change]) -> list[dict[str, str]]:

@@ -9,7 +9,7 @@ from typing import Any
 from ....module_utils.base.errors import GpunodeError
 from ....module_utils.runtime.change import Change
 from ....module_utils.runtime.live import reads_our_specs
-from ...framework.action import ControllerAction
+from ...framework.task import Task
 from .. import options
 from ..containerd.backend import for_planner, live_problems
 from ..containerd.concerns import is_the_operators
@@ -20,13 +20,13 @@ from .effective import Config
 from .remote import Remote, Survey
 
 
-def ensure(action: ControllerAction, runtime: Mapping[str, Any], wanted: Wanted) -> Outcome:
-    remote = _remote(action, runtime)
+def ensure(task: Task, runtime: Mapping[str, Any], wanted: Wanted) -> Outcome:
+    remote = _remote(task, runtime)
     return converge(remote, remote.survey(), for_planner(wanted))
 
 
-def observe(action: ControllerAction, runtime: Mapping[str, Any]) -> Outcome:
-    survey = _remote(action, runtime).survey()
+def observe(task: Task, runtime: Mapping[str, Any]) -> Outcome:
+    survey = _remote(task, runtime).survey()
     node = survey.node
     config = node.config(node.ours)
     written = config.as_live()
@@ -46,10 +46,8 @@ def observe(action: ControllerAction, runtime: Mapping[str, Any]) -> Outcome:
     )
 
 
-def _remote(action: ControllerAction, runtime: Mapping[str, Any]) -> Remote:
-    return Remote(
-        action, executable=runtime["executable"], service=runtime["unit"], address=runtime["socket"]
-    )
+def _remote(task: Task, runtime: Mapping[str, Any]) -> Remote:
+    return Remote(task, executable=runtime["executable"], service=runtime["unit"], address=runtime["socket"])
 
 
 def converge(remote: Remote, survey: Survey, wanted: options.Wanted) -> Outcome:

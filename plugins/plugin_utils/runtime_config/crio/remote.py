@@ -11,7 +11,7 @@ from ....module_utils.base.packing import unpack
 from ....module_utils.runtime.crio.files import Files
 from ....module_utils.runtime.crio.node import Order
 from ....module_utils.runtime.live import Live
-from ...framework.action import ControllerAction
+from ...framework.task import Task
 from ...kube.disruption import turn
 from .. import config_secrets
 from .effective import SOCKET, default_root, release_of
@@ -39,7 +39,7 @@ class Survey:
 class Remote:
     """The fields but `version` are the options of crio_files."""
 
-    action: ControllerAction
+    task: Task
     path: str | None = None
     config_dir: str | None = None
     executable: str | None = None
@@ -85,11 +85,11 @@ class Remote:
         expected, root = plan.after.as_live(), default_root(survey.node.release)
         order = Order(files, plan.text, survey.validates, restart, expected, plan.needed, root)
         restarts = bool(restart and self.service and not survey.stopped)
-        with turn.restarting(self.action, restarts), config_secrets.scrubbing(files.texts.values()):
+        with turn.restarting(self.task, restarts), config_secrets.scrubbing(files.texts.values()):
             done = replace(self, address=survey.address)._call(order=order.pack())
         return done["changed"], done["restarted"]
 
     def _call(self, **arguments: Any) -> Result:
         names = ("path", "config_dir", "executable", "service", "address")
         given = {name: value for name in names if (value := getattr(self, name))}
-        return self.action.on_node_unlogged("crio_files", **given, **arguments)
+        return self.task.on_node_unlogged("crio_files", **given, **arguments)

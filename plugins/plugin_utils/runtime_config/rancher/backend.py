@@ -11,7 +11,7 @@ from ....module_utils.runtime import untried
 from ....module_utils.runtime.containerd.live import essentials
 from ....module_utils.runtime.distributions.rancher.startup import OPERATOR_TOOLKIT, Startup
 from ....module_utils.runtime.live import Features, Live
-from ...framework.action import ControllerAction
+from ...framework.task import Task
 from ..containerd import backend
 from ..containerd.concerns import is_the_operators
 from ..containerd.remote import Remote, Survey, diffs
@@ -21,9 +21,9 @@ from . import layout, planner
 _NAMES = {"k3s": "k3s", "rke2": "RKE2"}
 
 
-def ensure(action: ControllerAction, runtime: Mapping[str, Any], wanted: Wanted) -> Outcome:
+def ensure(task: Task, runtime: Mapping[str, Any], wanted: Wanted) -> Outcome:
     unit = runtime["unit"]
-    startup, remote, survey = _survey(action, runtime)
+    startup, remote, survey = _survey(task, runtime)
     files = layout.Layout(survey.snapshot, survey.release)
     plan = planner.plan(_NAMES[runtime["distribution"]], files, startup, wanted)
     leftover = plan.finds_toolkit and is_the_operators(startup.toolkit_runtime)
@@ -67,17 +67,17 @@ def ensure(action: ControllerAction, runtime: Mapping[str, Any], wanted: Wanted)
     )
 
 
-def observe(action: ControllerAction, runtime: Mapping[str, Any]) -> Outcome:
+def observe(task: Task, runtime: Mapping[str, Any]) -> Outcome:
     if runtime["running"]:
-        survey = _remote(action, runtime, unpacked=True).survey()
+        survey = _remote(task, runtime, unpacked=True).survey()
         outcome = backend.observed(survey)
-        ours = action.task_vars["ansible_facts"]["gpunode"].get("toolkit_runtime")
+        ours = task.variables["ansible_facts"]["gpunode"].get("toolkit_runtime")
         handler = survey.config.settings().runtimes.get("nvidia", {})
         if ours and not outcome.problems and is_the_operators(essentials(handler)["BinaryName"]):
             return replace(outcome, problems=[_leftover_problem(runtime, ours)])
         return outcome
     # The generated config is stale, or on a machine image missing.
-    startup, _, survey = _survey(action, runtime)
+    startup, _, survey = _survey(task, runtime)
     files = layout.Layout(survey.snapshot, survey.release)
     return backend.configured(planner.as_it_stands(_NAMES[runtime["distribution"]], files, startup))
 
@@ -90,19 +90,19 @@ def _leftover_problem(runtime: Mapping[str, Any], ours: str) -> str:
     )
 
 
-def _survey(action: ControllerAction, runtime: Mapping[str, Any]) -> tuple[Startup, Remote, Survey]:
-    found = action.on_node(
+def _survey(task: Task, runtime: Mapping[str, Any]) -> tuple[Startup, Remote, Survey]:
+    found = task.on_node(
         "node_rancher", **{name: runtime[name] for name in ("distribution", "unit", "executable")}
     )
-    startup, remote = Startup(**found["startup"]), _remote(action, runtime, found["unpacked"])
+    startup, remote = Startup(**found["startup"]), _remote(task, runtime, found["unpacked"])
     return startup, remote, remote.survey([*layout.paths(runtime["config"]), startup.options_file])
 
 
-def _remote(action: ControllerAction, runtime: Mapping[str, Any], unpacked: bool) -> Remote:
+def _remote(task: Task, runtime: Mapping[str, Any], unpacked: bool) -> Remote:
     if not unpacked:
-        return Remote(action, runtime["config"], version=runtime["version"])
+        return Remote(task, runtime["config"], version=runtime["version"])
     return Remote(
-        action,
+        task,
         runtime["config"],
         runtime["executable"],
         runtime["unit"],

@@ -10,8 +10,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from ....base.entry import import_yaml
 from ....base.errors import GpunodeError
+from ....base.prerequisites import import_library
 from ...config_files import read_config
 
 _TAG = "tag:yaml.org,2002:"
@@ -37,7 +37,7 @@ def read(path: Path, name: str) -> list[tuple[bool, list[str]]]:
 @lru_cache(maxsize=64)
 def _entries(path: Path, text: str) -> list[tuple[Any, Any]]:
     """The YAML nodes of each key and value. Only the first document counts, and a key may be repeated."""
-    yaml = import_yaml()
+    yaml = import_library("yaml", package="PyYAML")
     data = text.encode("utf-8", "surrogateescape")
     if data.lstrip().startswith(b"{"):
         data = data.replace(b"\t", b" ")

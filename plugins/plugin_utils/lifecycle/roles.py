@@ -1,0 +1,71 @@
+"""Tries and applies the roles in the table of components.
+
+Preflight makes a dry run of every role at once. Where that finds nothing to do, and nothing can have changed
+since, the role's own task does not ask the node again.
+"""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Callable
+
+from ...module_utils.base.components import BY_ROLE
+from ...module_utils.base.errors import GpunodeError
+from .. import components
+from ..framework.batch import Batch
+from ..framework.host_state import Trial
+from ..framework.task import PREFIX, InconclusiveError, Task
+from ..settings import variables
+
+_MODULES = {role: importlib.import_module(f"{components.__name__}.{role}") for role in BY_ROLE}
+
+
+def try_out(task: Task, roles: Iterable[str], checks: Mapping[str, Callable[[Task], object]]) -> None:
+    """Make a dry run of these roles, and of any further checks. Each leaves a Trial in the host's state."""
+    work = {**{role: _MODULES[role].apply for role in roles}, **checks}
+    batch = Batch(task.channel)
+    task.state.trials, task.state.outcomes = {}, {}
+    batch.run({name: partial(_try, task.dry_run(batch), name, function) for name, function in work.items()})
+    task.state.tried_with = _conditions(task)
+
+
+def _try(task: Task, name: str, function: Callable[[Task], object]) -> None:
+    outcome, problems, complete = None, [], False
+    try:
+        outcome, complete = function(task), True
+    except GpunodeError as error:
+        problems = error.problems
+    except InconclusiveError:
+        pass
+    task.state.trials[name] = Trial(outcome, task.report, problems, task.stops, complete)
+
+
+def apply(task: Task, role: str) -> None:
+    """Do a role's work on the task's host. On one without GPUs, that is its `without_gpus`, if it has any."""
+    state, module = task.state, _MODULES[role]
+    trial = state.trials.get(role)
+    if trial and trial.converged and state.tried_with is not None and state.tried_with == _conditions(task):
+        state.outcomes[role] = trial.outcome
+        task.warn(*trial.report.warnings)
+        return
+    if state.facts and not state.facts.gpu_node:
+        if clean_up := getattr(module, "without_gpus", None):
+            clean_up(task)
+        return
+    tried_with, state.tried_with = state.tried_with, None
+    described, changes = len(task.report.summary), len(task.report.diff)
+    state.outcomes[role] = module.apply(task)
+    if not task.report.changed:
+        state.tried_with = tried_with
+    elif len(task.report.summary) == described and len(task.report.diff) > changes:
+        task.report.did(f"{BY_ROLE[role].title} updated")
+
+
+def _conditions(task: Task) -> dict[str, object] | None:
+    """What a trial holds for. None where a task of the user's may come between it and the role."""
+    only_ours = all(name.startswith(PREFIX) for name in task.variables.get("ansible_play_role_names", ()))
+    if task.runner.is_included or not only_ours or task.operation.kind != "site":
+        return None
+    return {"play": task.play_id, **variables.given(task)}

@@ -1,0 +1,14 @@
+---
+galaxy_info:
+  author: The gpunode.k8s maintainers
+  description: The variables that several roles read, and the check of all variables.
+  license: Apache-2.0
+  min_ansible_version: "2.19"
+  platforms:
+    - name: Debian
+      versions: [bookworm, trixie]
+    - name: Ubuntu
+      versions: [jammy, noble]
+    - name: EL
+      versions: ["9", "10"]
+dependencies: []

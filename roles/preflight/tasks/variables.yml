@@ -1,3 +1,0 @@
----
-- name: Check the variables
-  gpunode.k8s.node_variables:
