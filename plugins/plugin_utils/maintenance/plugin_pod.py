@@ -1,0 +1,76 @@
+"""Takes the device plugin's pod off a node and lets it return, by the label that its DaemonSet selects on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ...module_utils.base.errors import GpunodeError
+from ...module_utils.kubelet.plugin_pod import KEY_LABEL, NAMESPACE
+from ..framework.task import Task
+from ..kube import host
+from ..kube.client.api import NODES, Node, Object
+from ..kube.waiting import until
+
+DEPLOY_LABEL = "nvidia.com/gpu.deploy.device-plugin"
+PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
+# Before a node's key, while its driver or MIG layout changes. No DaemonSet selects that.
+PAUSED = "paused."
+_END_SECONDS = 120
+
+
+def is_deployed(node: Node) -> bool:
+    """False where the admin's label keeps the plugin off the node."""
+    return node.labels.get(DEPLOY_LABEL, "").lower() != "false"
+
+
+class Membership:
+    """The task's host as a member of one of our DaemonSets, or of none."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self.cluster, node = host.locate(task)
+        self.node, self.deployed = node.name, is_deployed(node)
+        self._label = node.labels.get(KEY_LABEL)
+
+    @property
+    def key(self) -> str | None:
+        """That of its DaemonSet, also while it is paused."""
+        return self._label and self._label.removeprefix(PAUSED)
+
+    def pods(self) -> list[Object]:
+        on_node = f"spec.nodeName={self.node}"
+        return list(self.cluster.items(PODS, labelSelector=KEY_LABEL, fieldSelector=on_node))
+
+    def relabel(self, label: str | None) -> None:
+        if label != self._label:
+            patch = {"metadata": {"labels": {KEY_LABEL: label}}}
+            self.cluster.merge(NODES, self.node, patch, dry_run=self._task.check_mode)
+            before, after = (f"{KEY_LABEL}={it}" if it else "" for it in (self._label, label))
+            self._task.report.note(f"Node {self.node}", before, after)
+            self._label = label
+
+    def withdraw(self, label: str | None = None) -> None:
+        """Leave the DaemonSet, and wait until the node has no pod of ours."""
+        self.relabel(label)
+        if not self._task.check_mode and not until(lambda: not self.pods(), _END_SECONDS):
+            raise GpunodeError(
+                f"The plugin's pod on {self.node} has not ended in {_END_SECONDS} s. "
+                "See that its kubelet runs."
+            )
+
+
+@contextmanager
+def paused(task: Task, in_pod: bool = False) -> Iterator[None]:
+    """Keep the plugin's pod off the GPUs for the block, if the facts or `in_pod` say that there is one."""
+    if task.is_trial or not (in_pod or (task.state.facts and task.state.facts.plugin_in_pod)):
+        yield
+        return
+    member = Membership(task)
+    try:
+        member.withdraw(member.key and PAUSED + member.key)
+        yield
+    finally:
+        # Found anew, as the block may have rebooted the API server's machine.
+        member = Membership(task)
+        member.relabel(member.key)
