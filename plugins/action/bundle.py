@@ -1,4 +1,4 @@
-"""Builds a bundle on the controller."""
+"""The module bundle, which runs on the controller."""
 
 from __future__ import annotations
 
@@ -10,19 +10,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
-from ..module_utils.base.entry import Result
 from ..module_utils.base.errors import GpunodeError
-from ..module_utils.base.report import diff_entry
 from ..module_utils.host.system import ARCHITECTURES
-from ..module_utils.packages.repository import MIRROR_OPTIONS, Mirror
+from ..module_utils.packages.repository import Mirror
 from ..plugin_utils.artifacts.bundle import build
 from ..plugin_utils.artifacts.bundle.manifest import Manifest
 from ..plugin_utils.artifacts.fetching import targets
-from ..plugin_utils.framework.action import ControllerAction
+from ..plugin_utils.framework.action import Action
+from ..plugin_utils.framework.runner import Result
+from ..plugin_utils.framework.task import Task
 from ..plugin_utils.settings import mirror_ca, user_files
 
 
-class ActionModule(ControllerAction):
+class ActionModule(Action):
     _requires_connection = False
     argument_spec: ClassVar[dict[str, Any]] = {
         "dest": {"type": "path", "required": True},
@@ -34,10 +34,12 @@ class ActionModule(ControllerAction):
         "controller_python": {"type": "str"},
         "controller_architecture": {"type": "str"},
         "cache_dir": {"type": "path", "default": "~/.cache/gpunode"},
-        **MIRROR_OPTIONS,
+        "mirror_url": {"type": "str"},
+        "mirror_fingerprints": {"type": "list", "elements": "str", "default": []},
+        "mirror_ca": {"type": "str"},
     }
 
-    def work(self, params: dict[str, Any]) -> Result:
+    def work(self, task: Task, params: dict[str, Any]) -> Result:
         python = params["controller_python"] or f"{sys.version_info.major}.{sys.version_info.minor}"
         architecture = params["controller_architecture"] or platform.machine().replace("arm64", "aarch64")
         if not re.fullmatch(r"3\.(1[1-9]|[2-9]\d)", python):
@@ -58,35 +60,32 @@ class ActionModule(ControllerAction):
                 Mirror.parse(
                     params["mirror_url"],
                     params["mirror_fingerprints"],
-                    params["mirror_ca"] or mirror_ca.of(self),
+                    params["mirror_ca"] or mirror_ca.of(task),
                 ),
             ),
             images=params["images"] or (),
             controller=(python, architecture),
-            signing_key=user_files.find(self, "signing_key", key) if key else None,
+            signing_key=user_files.find(task, "signing_key", key) if key else None,
             cache=cache,
             image_repositories=(params["plugin_image_repositories"] or [])
             if params["plugin_image"]
             else None,
         )
-        warnings: list[str] = []
         try:
             built = build.build(
-                recipe, partial(user_files.find, self, "images"), self._task.check_mode, warnings
+                recipe, partial(user_files.find, task, "images"), task.check_mode, task.report.warnings
             )
         except OSError as error:
             raise GpunodeError(
                 f"Cannot build the bundle: {error.filename or recipe.dest}: {error.strerror}."
             ) from error
+        if built.changed:
+            task.report.note(str(recipe.dest), _listing(built.before), _listing(built.manifest))
         return {
-            "changed": built.changed,
             "dest": str(recipe.dest),
             "sha256": built.sha256,
             "size": sum(entry.size for entry in built.manifest.files.values()),
             "platforms": list(map(asdict, built.manifest.platforms)),
-            "diff": [diff_entry(str(recipe.dest), _listing(built.before), _listing(built.manifest))]
-            * built.changed,
-            "warnings": list(dict.fromkeys(warnings)),
         }
 
 

@@ -16,7 +16,6 @@ requirements:
   - skopeo for images from a registry.
 extends_documentation_fragment:
   - gpunode.k8s.attributes
-  - gpunode.k8s.node.mirror
 options:
   dest:
     description: The file to write.
@@ -31,7 +30,7 @@ options:
     elements: raw
     required: true
   images:
-    description: Image archives, folders of them, and C(docker://NAME) for an image in a registry.
+    description: Image archives, directories of them, and C(docker://NAME) for an image in a registry.
     type: list
     elements: str
     default: []
@@ -57,6 +56,17 @@ options:
     description: Where the downloads are kept.
     type: path
     default: ~/.cache/gpunode
+  mirror_url:
+    description: A server that has NVIDIA's repositories under the same paths.
+    type: str
+  mirror_fingerprints:
+    description: The keys, besides NVIDIA's, that the mirror may sign with. No other key is accepted.
+    type: list
+    elements: str
+    default: []
+  mirror_ca:
+    description: The certificates of its private authority, in PEM. Unset reads C(gpunode_mirror_ca_file).
+    type: str
 """
 
 EXAMPLES = r"""

@@ -15,8 +15,40 @@ requirements:
   - For zstd, Python 3.14, backports.zstd or the program C(zstd) on the machine that has the archive.
 extends_documentation_fragment:
   - gpunode.k8s.attributes
-  - gpunode.k8s.images
 options:
+  src:
+    description:
+      - Archives, or directories of them. Each is a docker-archive or an OCI archive, plain, gzip or zstd.
+      - A relative path on the controller is sought beside the inventory first.
+    type: list
+    elements: str
+    default: []
+  remote_src:
+    description: Whether O(src) is on the node.
+    type: bool
+    default: false
+  state:
+    description: V(absent) removes the images that O(src) holds and those in O(names).
+    type: str
+    choices: [present, absent]
+    default: present
+  names:
+    description: Images to remove, with O(state=absent).
+    type: list
+    elements: str
+    default: []
+  default_name:
+    description: The name for an image that its archive gives none, or only a tag.
+    type: str
+  keep_free_percent:
+    description: The share of each disk that has to stay free. By default the kubelet evicts pods below 15.
+    type: int
+    default: 15
+  runtime:
+    description: The runtime or distribution that gets them. V(auto) takes the one that the kubelet uses.
+    type: str
+    choices: [auto, containerd, crio, k3s, rke2, k0s, microk8s]
+    default: auto
   cache_dir:
     description: Where the controller remembers what each archive holds, so that it is read through only once.
     type: path
@@ -24,7 +56,7 @@ options:
 """
 
 EXAMPLES = r"""
-- name: Import every archive in a folder of the controller
+- name: Import every archive in a directory of the controller
   gpunode.k8s.image_import:
     src: images/
   become: true

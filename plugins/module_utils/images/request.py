@@ -1,30 +1,64 @@
-"""The options of image_import, which the controller and the node share."""
+"""Checks a request to import or remove images, and carries it out on the node."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
 
 from ..base.errors import GpunodeError
-from ..runtime.distributions.detection import CHOICES
-from . import names, selection
+from ..base.locks import exclusive
+from ..host.changes import Changes
+from ..runtime.discovery import SOCKETS, Runtime, installed_runtime
+from ..runtime.distributions.detection import detect
+from . import folders, names, selection, sources
+from .containerd import Containerd
+from .crio import Crio
 from .model import Archive
+from .store import IMPORT_SECONDS, Store
+from .sync import Shipment, Sync, Transfer
 
-OPTIONS: dict[str, Any] = {
-    "src": {"type": "list", "elements": "str", "default": []},
-    "remote_src": {"type": "bool", "default": False},
-    "state": {"type": "str", "choices": ["present", "absent"], "default": "present"},
-    "names": {"type": "list", "elements": "str", "default": []},
-    "default_name": {"type": "str"},
-    "keep_free_percent": {"type": "int", "default": 15},
-    "runtime": {"type": "str", "choices": CHOICES, "default": "auto"},
-}
+_LOCK = Path("/run/gpunode-images.lock")
+_CACHE = Path("/var/cache/gpunode/images")
 
 
-def check(params: Mapping[str, Any], prefix: str = "") -> None:
+@dataclass(frozen=True)
+class ImageRequest:
+    """The options of the module image_import."""
+
+    runtime: str
+    keep_free_percent: int
+    src: Sequence[str] = ()
+    remote_src: bool = False
+    state: Literal["present", "absent"] = "present"
+    names: Sequence[str] = ()
+    default_name: str | None = None
+
+
+@dataclass(frozen=True)
+class ImageResult:
+    name: str
+    id: str | None
+    changed: bool
+
+
+@dataclass(frozen=True)
+class ImportProgress:
+    images: list[ImageResult]
+    transfers: list[Transfer]
+    """What the controller has yet to send."""
+    platform: str
+    """The node's, as images name it."""
+
+
+def parse(values: Mapping[str, Any], runtime: str, prefix: str = "") -> ImageRequest:
     """`prefix` makes an option's name that of the role's variable."""
-    src, listed, default_name, percent, state = (
-        params[f"{prefix}{name}"] for name in ("src", "names", "default_name", "keep_free_percent", "state")
+    src, remote_src, listed, default_name, percent, state = (
+        values[f"{prefix}{name}"]
+        for name in ("src", "remote_src", "names", "default_name", "keep_free_percent", "state")
     )
     if listed and state != "absent":
         raise GpunodeError(f"{prefix}names lists images to remove. Set {prefix}state: absent, or unset it.")
@@ -34,10 +68,61 @@ def check(params: Mapping[str, Any], prefix: str = "") -> None:
         raise GpunodeError(f"{prefix}keep_free_percent is {percent}. Give 0 to 99.")
     for name in [*(listed or ()), *filter(None, [default_name])]:
         names.normalise(name)
+    return ImageRequest(runtime, percent, src or (), bool(remote_src), state, listed or (), default_name)
 
 
-def unwanted(params: Mapping[str, Any], archives: Sequence[Archive]) -> list[str]:
-    packed = (
-        image.name for archive in archives for image in selection.named(archive, params["default_name"])
-    )
-    return list(dict.fromkeys([*map(names.normalise, params["names"] or ()), *packed]))
+def carry_out(
+    changes: Changes, request: ImageRequest, archives: Sequence[Archive], shipment: Shipment | None
+) -> ImportProgress:
+    """Do all that needs no further transfer. Without a `shipment`, the request's archives are on the node."""
+    if os.geteuid() != 0:
+        raise GpunodeError("Only root reaches the container runtime. Set `become: true`.")
+    platform, transfers = selection.platform_of(os.uname().machine), list[Transfer]()
+    with ExitStack() as stack:
+        for copy in shipment.arrived.values() if shipment else ():
+            stack.callback(Path(copy).unlink, missing_ok=True)
+        if not changes.check_mode:
+            stack.enter_context(exclusive(_LOCK, IMPORT_SECONDS, "Another import of images", "Let it end."))
+        if shipment is None:
+            paths = [Path(path).expanduser() for path in request.src]
+            archives = sources.read(paths, _CACHE, changes.report.warnings, remember=not changes.check_mode)
+        sync = Sync(changes, _store(request.runtime))
+        if request.state == "absent":
+            ids: dict[str, str | None] = dict.fromkeys(_unwanted(request, archives))
+            sync.absent(list(ids))
+        else:
+            wanted = selection.select(archives, platform, request.default_name)
+            ids = {it.image.name: it.image.id for it in wanted}
+            transfers = sync.present(wanted, request.keep_free_percent, shipment)
+    images = [ImageResult(name, id, name in sync.changed) for name, id in ids.items()]
+    return ImportProgress(images, transfers, platform)
+
+
+def _unwanted(request: ImageRequest, archives: Sequence[Archive]) -> list[str]:
+    packed = (image.name for archive in archives for image in selection.named(archive, request.default_name))
+    return list(dict.fromkeys([*map(names.normalise, request.names), *packed]))
+
+
+def _store(choice: str) -> Store:
+    runtime = _runtime(choice)
+    if runtime.distribution and runtime.data_dir:
+        folder = folders.Folder(Path(runtime.data_dir, folders.BELOW_DATA_DIR[runtime.distribution]))
+        if not runtime.running:
+            return folders.Dormant(folder, runtime.distribution)
+        return folders.Running(folder, Containerd(runtime))
+    return Crio(runtime) if runtime.name == "crio" else Containerd(runtime)
+
+
+def _runtime(choice: str) -> Runtime:
+    stack = detect(choice)
+    if stack.doubt:
+        raise GpunodeError(stack.doubt)
+    # A machine image may get its kubelet later.
+    alone = [] if stack.kubelet else list(filter(None, map(installed_runtime, SOCKETS)))
+    runtime = stack.runtime or (alone[0] if len(alone) == 1 else None)
+    if runtime is None or runtime.name not in SOCKETS:
+        raise GpunodeError(
+            "Images go into containerd or CRI-O, and it is not clear that this node uses one. Install it, or "
+            "name it in gpunode_runtime."
+        )
+    return runtime

@@ -13,7 +13,7 @@ from .tarstream import damaged
 
 
 @dataclass(frozen=True)
-class Wanted:
+class SelectedImage:
     archive: Archive
     image: Image
 
@@ -26,11 +26,11 @@ def fits(image: Image, platform: str) -> bool:
     return f"{image.platform}/".startswith(f"{platform}/")
 
 
-def select(archives: Sequence[Archive], platform: str, default_name: str | None) -> list[Wanted]:
-    chosen: dict[str, Wanted] = {}
+def select(archives: Sequence[Archive], platform: str, default_name: str | None) -> list[SelectedImage]:
+    chosen: dict[str, SelectedImage] = {}
     for archive in archives:
         for image in _for_platform(archive, platform, default_name):
-            first = chosen.setdefault(image.name, Wanted(archive, image))
+            first = chosen.setdefault(image.name, SelectedImage(archive, image))
             if first.image.id != image.id:
                 places = " and ".join(dict.fromkeys([first.archive.path, archive.path]))
                 raise GpunodeError(f"Two different images in {places} are named {image.name}. Keep one.")

@@ -14,7 +14,7 @@ from ..host.changes import Changes
 from ..host.space import Needs
 from . import contents, names, record, tarstream
 from .model import Archive, Held, Image, blobs_of, packed_size
-from .selection import Wanted
+from .selection import SelectedImage
 from .store import Store
 
 # What a tar file has besides its blobs.
@@ -22,7 +22,7 @@ _OVERHEAD = 1 << 20
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Transfer:
     """What the controller has to send of one archive."""
 
     path: str
@@ -33,17 +33,17 @@ class Parcel:
 
 
 @dataclass(frozen=True)
-class Delivery:
+class Shipment:
     """How archives that lie on the controller reach the node, one at a time."""
 
-    folder: Path
+    directory: Path
     arrived: Mapping[str, str]
     """The copy on the node, by the archive's path on the controller."""
 
-    def needs(self, parcels: Sequence[Parcel]) -> Needs:
+    def needs(self, transfers: Sequence[Transfer]) -> Needs:
         """What has arrived is deleted before the next comes."""
         freed = sum(Path(copy).stat().st_size for copy in self.arrived.values())
-        return [(self.folder, max([0, *(parcel.size - freed for parcel in parcels)]))]
+        return [(self.directory, max([0, *(transfer.size - freed for transfer in transfers)]))]
 
 
 class Sync:
@@ -54,9 +54,9 @@ class Sync:
         """The names whose image has changed, or would."""
 
     def present(
-        self, wanted: Sequence[Wanted], keep_free_percent: int, delivery: Delivery | None
-    ) -> list[Parcel]:
-        """Does all that needs no further parcel, and returns those. A dry run returns them too."""
+        self, wanted: Sequence[SelectedImage], keep_free_percent: int, shipment: Shipment | None
+    ) -> list[Transfer]:
+        """Does all that needs no further transfer, and returns those. A dry run returns them too."""
         store, dry = self._store, self._changes.check_mode
         store.clean(self._changes)
         before = {it.image.name: held.id for it in wanted if (held := store.find(it.image.name))}
@@ -66,19 +66,19 @@ class Sync:
         loads: dict[str, tuple[Archive, list[Image]]] = {}
         for it in (it for it in lacking if it.image.name not in shortcuts):
             loads.setdefault(it.archive.path, (it.archive, []))[1].append(it.image)
-        parcels = [
-            _parcel(archive, images, wanted)
+        transfers = [
+            _transfer(archive, images, wanted)
             for archive, images in loads.values()
-            if delivery and archive.path not in delivery.arrived
+            if shipment and archive.path not in shipment.arrived
         ]
         # What only has to be unpacked needs no room for its blobs.
         arriving = [replace(it.image, blobs={}) for it in lacking if it.image.name in packed & set(shortcuts)]
         arriving += [image for _, images in loads.values() for image in images]
         if arriving:
             space.require(
-                [*store.needs(arriving), *(delivery.needs(parcels) if delivery else ())], keep_free_percent
+                [*store.needs(arriving), *(shipment.needs(transfers) if shipment else ())], keep_free_percent
             )
-        later = set() if dry else {name for parcel in parcels for name in parcel.names}
+        later = set() if dry else {name for transfer in transfers for name in transfer.names}
         now = {it.image.name: it.image.id for it in wanted if it.image.name not in later}
         self.changed = [it.image.name for it in lacking if it.image.name in now]
         for name in self.changed:
@@ -97,14 +97,14 @@ class Sync:
                     step()
                 for archive, images in loads.values():
                     if images[0].name not in later:
-                        store.load(_local(archive, images, delivery), images)
+                        store.load(_local(archive, images, shipment), images)
         except (GpunodeError, OSError):
             # The first error has the cause.
             with suppress(GpunodeError, OSError):
                 self._keep_what_arrived(recorded, [it.image for it in wanted if it.image.name in new], new)
             raise
         store.pin(self._changes, new, list(now), self._ours)
-        return parcels
+        return transfers
 
     def _keep_what_arrived(
         self, recorded: Mapping[str, str], images: Sequence[Image], before: Mapping[str, str]
@@ -162,18 +162,20 @@ def _why_it_stays(name: str, image: Held, unwanted: Sequence[str]) -> str | None
     return f"the image also has the tag {some(tags)}" if tags and names.digest(name) else None
 
 
-def _parcel(archive: Archive, images: Sequence[Image], wanted: Sequence[Wanted]) -> Parcel:
+def _transfer(archive: Archive, images: Sequence[Image], wanted: Sequence[SelectedImage]) -> Transfer:
     size = packed_size(images) + _OVERHEAD
     all_lack = len(images) == sum(it.archive is archive for it in wanted)
     whole = all_lack and archive.size <= size and tarstream.can_read(archive.compression)
-    return Parcel(archive.path, [image.name for image in images], whole, archive.size if whole else size)
+    return Transfer(archive.path, [image.name for image in images], whole, archive.size if whole else size)
 
 
-def _local(archive: Archive, images: Sequence[Image], delivery: Delivery | None) -> Archive:
-    if delivery is None:
+def _local(archive: Archive, images: Sequence[Image], shipment: Shipment | None) -> Archive:
+    if shipment is None:
         return archive
-    path = delivery.arrived[archive.path]
+    path = shipment.arrived[archive.path]
     members = {name: file.digest for name, file in contents.read(Path(path), decompress=False).files.items()}
     if not set(blobs_of(images)) <= set(members.values()):
-        raise GpunodeError(f"{archive.path} changed, or was damaged on its way to the node. Play again.")
+        raise GpunodeError(
+            f"{archive.path} changed, or was damaged on its way to the node. Re-run the playbook."
+        )
     return replace(archive, path=path, members=members)

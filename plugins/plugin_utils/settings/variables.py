@@ -108,7 +108,7 @@ def check_values(values: Mapping[str, Any], options: Mapping[str, Any]) -> dict[
     Namespaces(*(checked[f"nri_plugin_{name}"] for name in _NRI_NAMESPACES)).flags()
     cdi_settings.chosen(checked["cdi_generator"], toolkit=checked["gpunode_toolkit_enabled"])
     request.parse(checked)
-    images.check(checked, "image_import_")
+    images.parse(checked, checked["gpunode_runtime"], "image_import_")
     wanted_version(checked["container_toolkit_version"])
     Mirror.parse(checked["gpunode_mirror_url"], checked["gpunode_mirror_fingerprints"])
     Taint.parse(checked["node_labels_taint"])

@@ -1,6 +1,6 @@
 ---
 - name: Check the variables
-  gpunode.k8s.node_variables:
+  gpunode.k8s.check_variables:
 
 - name: Build the bundle (the first build takes minutes)
   gpunode.k8s.bundle:

@@ -16,7 +16,7 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.images import (
     selection,
     tarstream,
 )
-from ansible_collections.gpunode.k8s.plugins.module_utils.images.sync import Delivery, Parcel, Sync
+from ansible_collections.gpunode.k8s.plugins.module_utils.images.sync import Shipment, Sync, Transfer
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.artifacts import partial_archive
 from lab.archives import Picture, docker, oci
 
@@ -71,31 +71,31 @@ def test_a_dry_run_and_a_full_disk_change_nothing(node, save):
 def test_only_the_images_that_are_lacking_travel(node, save, tmp_path):
     node.present(save(docker({A: ONE})))
     path = save(docker({A: ONE, B: TWO}), "both.tar.gz")
-    (parcel,) = node.present(path, Delivery(tmp_path, {}))
+    (parcel,) = node.present(path, Shipment(tmp_path, {}))
     assert (parcel.names, parcel.whole, node.changes.pending) == ([B], False, False)
     file = partial_archive.pack(node.wanted[1].archive, [node.wanted[1].image], tmp_path)
     assert [image.id for image in formats.scan(file).images] == [TWO.id]
-    assert node.present(path, Delivery(tmp_path, {str(path): str(file)})) == []
+    assert node.present(path, Shipment(tmp_path, {str(path): str(file)})) == []
     assert node.ids() == [(A, ONE.id), (B, TWO.id)]
 
 
 def test_a_file_travels_as_it_is_if_the_node_can_read_it(node, save, tmp_path, monkeypatch):
     path = save(oci({A: ONE}), "x.tar.zst")
-    assert [it.whole for it in node.present(path, Delivery(tmp_path, {}))] == [True]
+    assert [it.whole for it in node.present(path, Shipment(tmp_path, {}))] == [True]
     monkeypatch.setattr(tarstream, "can_read", lambda kind: False)
-    assert [it.whole for it in node.sync().present(node.wanted, 0, Delivery(tmp_path, {}))] == [False]
+    assert [it.whole for it in node.sync().present(node.wanted, 0, Shipment(tmp_path, {}))] == [False]
 
 
 def test_the_next_parcel_takes_the_room_of_the_one_that_arrived(tmp_path):
     (tmp_path / "copy").write_bytes(bytes(70))
-    coming = [Parcel("b", [B], True, 100), Parcel("c", [A], True, 90)]
-    assert Delivery(tmp_path, {"a": f"{tmp_path}/copy"}).needs(coming) == [(tmp_path, 30)]
+    coming = [Transfer("b", [B], True, 100), Transfer("c", [A], True, 90)]
+    assert Shipment(tmp_path, {"a": f"{tmp_path}/copy"}).needs(coming) == [(tmp_path, 30)]
 
 
 def test_a_copy_that_differs_is_not_imported(node, save, tmp_path):
     path, other = save(docker({A: ONE})), save(docker({A: TWO}), "copy.tar")
     with pytest.raises(GpunodeError, match="damaged on its way"):
-        node.present(path, Delivery(tmp_path, {str(path): str(other)}))
+        node.present(path, Shipment(tmp_path, {str(path): str(other)}))
     assert not node.folder.path.exists()
     assert not (node.root / "node/images.json").exists()
 
