@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from ..base.errors import GpunodeError
 from ..host.changes import Changes
 from ..host.system import DEBIAN, read_identity, read_system
 from ..packages import managers
 from . import catalog, defaults, journal, kernels, loading, modprobe, plan, secure_boot, services, survey
+from .journal import Installed
 from .request import DISTRIBUTION, DKMS, PREFIX, Request
 from .secure_boot import Signing, UserKey
 from .transaction import Transaction
 
 
 @dataclass
-class Outcome:
+class DriverOutcome:
+    """What a run did, or would do."""
+
     problems: list[str] = field(default_factory=list)
     """Found before any change."""
     stops: list[str] = field(default_factory=list)
@@ -25,12 +27,16 @@ class Outcome:
     """Why the node has to boot before the role can go on."""
     reloads: bool = False
     """Whether the modules are loaded afresh, or were by a run that was killed."""
-    reloads_systemd: bool = False
     needs_idle: bool = False
-    replaces: dict[str, str] | None = None
-    """The version and kind of our driver that is to go."""
+    builds: bool = False
+    """Whether DKMS has a module to build."""
+    replaces: Installed | None = None
+    """Our driver that is to go."""
     version: str | None = None
-    choice: dict[str, Any] | None = None
+    """None where check mode cannot tell."""
+    description: str | None = None
+    """The version, kind and source in words. None for a driver that is the admin's."""
+    packages: list[str] = field(default_factory=list)
     modules: list[str] = field(default_factory=list)
     units: list[str] = field(default_factory=list)
     undelivered: list[str] = field(default_factory=list)
@@ -51,7 +57,7 @@ class Situation:
         self.plan = plan.make(node, request, self.journal, changes.record.packages, self.manager.command)
         changes.report.warnings += self.plan.warnings
         choice = self.plan.choice
-        self.outcome = Outcome(
+        self.outcome = DriverOutcome(
             problems=list(self.plan.problems),
             modules=loading.wanted(node.bus, request),
             units=services.wanted(node.bus, request),
@@ -132,18 +138,15 @@ class Situation:
                 f"{PREFIX}require_way_back: false."
             )
 
-    def conclude(self) -> Outcome:
-        self.outcome.reloads_systemd = self.changes.report.reloads_systemd
+    def conclude(self) -> DriverOutcome:
         if (old := self.plan.current) and self.plan.switching:
-            self.outcome.replaces = {"version": old.version, **vars(old.kind)}
+            self.outcome.replaces = old
         if self.packages:
             choice, version = self.packages.choice, self.packages.version
             self.outcome.version = version
-            self.outcome.choice = {
-                "summary": choice.describe(version),
-                **vars(choice.kind),
-                "packages": [*choice.family.packages, *choice.family.extras],
-            }
+            self.outcome.description = choice.describe(version)
+            self.outcome.packages = [*choice.family.packages, *choice.family.extras]
+            self.outcome.builds = choice.kind.build == DKMS and bool(self.packages.unbuilt())
         elif module := self.node.loaded or self.node.module:
             self.outcome.version = module.version
         return self.outcome

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..packages import managers
 from ..packages.dnf.locks import PLUGIN
 from ..packages.model import Order
-from ..packages.offline_repository import Item
+from ..packages.offline_repository import BundledPackage
 from .context import Situation
 
 
@@ -13,7 +13,7 @@ def undelivered(case: Situation) -> list[str]:
     stock, packages, old = case.request.stock, case.packages, case.plan.current
     if stock is None or packages is None:
         return []
-    covers, items = packages.choice.family.covers, list[Item]()
+    covers, items = packages.choice.family.covers, list[BundledPackage]()
     if case.journal.installing:
         # The package manager can plan nothing until the killed install is mended.
         items += stock.matching(lambda it: covers(it.name) and it.upstream == packages.version)

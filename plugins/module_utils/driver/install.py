@@ -2,59 +2,92 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
-from ..base.errors import GpunodeError, telling
+from ..base.components import DRIVER_UNIT
+from ..base.errors import GpunodeError
 from ..base.locks import exclusive
+from ..base.report import Report
 from ..host import systemd
 from ..host.changes import Changes
 from ..maintenance import clients
 from ..packages.model import BUILD_TIMEOUT
+from ..packages.offline_repository import PackageSupply
 from ..runtime import reload_risk
 from . import fabric, loading, modprobe, modules, secure_boot, services
-from .context import Outcome, Situation, nouveau_reason
+from .context import DriverOutcome, Situation, nouveau_reason
 from .preview import preview
 from .request import Request
 from .rollback import go_back
 from .secure_boot import UserKey
 
-_ROLE = "nvidia_driver"
+ROLE = "nvidia_driver"
 _LOCK = Path("/run/gpunode-driver.lock")
 
 
 def ensure(
-    check_mode: bool, request: Request, user_key: UserKey | None, socket: str | None, stage_only: bool = False
-) -> tuple[Changes, Outcome]:
-    """A dry run comes first, so a real one that it refuses has changed nothing."""
+    changes: Changes,
+    request: Request,
+    supply: PackageSupply,
+    user_key: UserKey | None,
+    socket: str | None,
+    unit: str,
+) -> DriverOutcome:
+    """Have the driver installed and loaded, and `unit` load it at every boot.
 
-    def look(dry: bool) -> Situation:
-        return Situation(Changes(_ROLE, dry), request, user_key, socket)
+    A dry run comes first, so a real one that it refuses has changed nothing. With `request.drained`, a real
+    run only fetches and tries the new driver. `socket` is the container runtime's.
+    """
+    with supply.opened(ROLE, changes.check_mode) as offline:
+        request = replace(request, stock=offline)
+        if changes.check_mode:
+            outcome = preview(Situation(changes, request, user_key, socket))
+        elif request.preinstalled:
+            outcome = _dry_run(changes, request, user_key, socket).outcome
+        else:
+            # A run whose controller was interrupted may still be at work.
+            with exclusive(_LOCK, BUILD_TIMEOUT, "Another run of the driver role", "Let it end."):
+                outcome = _run(changes, request, user_key, socket)
+    report = changes.report
+    if outcome.problems:
+        changes.report = Report(warnings=report.warnings, reloads_systemd=report.reloads_systemd)
+        return outcome
+    interrupted = outcome.undelivered or outcome.stops or outcome.reboot or request.drained
+    if not request.preinstalled and (changes.check_mode or not interrupted):
+        changes.keep_writes()
+        systemd.ensure_unit(changes, DRIVER_UNIT, unit, ())
+    return outcome
 
-    if check_mode or request.preinstalled:
-        case = look(dry=True)
-        return case.changes, preview(case)
-    # A run whose controller was interrupted may still be at work.
-    with exclusive(_LOCK, BUILD_TIMEOUT, "Another run of the driver role", "Let it end."):
-        case = look(dry=True)
-        if preview(case).problems or case.outcome.undelivered or not case.changes.pending:
-            return case.changes, case.outcome
-        if case.changes.report.reloads_systemd:
-            # Staging may install build tools, so here it is left until the node has been drained.
-            if stage_only and reload_risk.exposed():
-                case = look(dry=False)
-                return case.changes, case.conclude()
-            reload_risk.require_none()
-        case = look(dry=False)
-        if stage_only:
-            if not (case.unenrolled or case.journal.installing):
-                _stage(case)
-                # The node may never be drained, and has to keep its pin then.
-                case.changes.undo_writes()
-            return case.changes, case.conclude()
+
+def _dry_run(changes: Changes, request: Request, user_key: UserKey | None, socket: str | None) -> Situation:
+    """Preview a real run, which takes over only the warnings."""
+    case = Situation(Changes(ROLE, check_mode=True), request, user_key, socket)
+    preview(case)
+    changes.warn(*case.changes.report.warnings)
+    return case
+
+
+def _run(changes: Changes, request: Request, user_key: UserKey | None, socket: str | None) -> DriverOutcome:
+    tried = _dry_run(changes, request, user_key, socket)
+    expected = tried.changes.report
+    if tried.outcome.problems or tried.outcome.undelivered or not (expected.changed or expected.unrecorded):
+        return tried.outcome
+    changes.report.warnings.clear()
+    # Staging may install build tools, so there it is left until the node has been drained.
+    postponed = expected.reloads_systemd and request.drained and reload_risk.exposed()
+    if expected.reloads_systemd and not postponed:
+        reload_risk.require_none()
+    case = Situation(changes, request, user_key, socket)
+    if not request.drained:
         _perform(case)
         if request.stock and not case.outcome.stops:
             request.stock.empty()
-        return case.changes, case.conclude()
+    elif not (postponed or case.unenrolled or case.journal.installing):
+        _stage(case)
+        # The node may never be drained, and has to keep its pin then.
+        changes.undo_writes()
+    return case.conclude()
 
 
 def _perform(case: Situation) -> None:
@@ -65,8 +98,7 @@ def _perform(case: Situation) -> None:
         case.outcome.stops.append(secure_boot.enrolment_steps(case.unenrolled))
         return
     _stage(case)
-    with telling(case.changes.report.warnings):
-        _switch(case)
+    _switch(case)
 
 
 def _switch(case: Situation) -> None:

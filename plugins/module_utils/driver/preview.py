@@ -10,11 +10,11 @@ from ..host import systemd
 from ..maintenance import clients
 from ..packages import family
 from . import delivery, fabric, infiniband, modprobe, modprobe_rules, modules, secure_boot, services, space
-from .context import Outcome, Situation, nouveau_reason
+from .context import DriverOutcome, Situation, nouveau_reason
 from .request import PREFIX
 
 
-def preview(case: Situation) -> Outcome:
+def preview(case: Situation) -> DriverOutcome:
     if case.request.preinstalled:
         _check_preinstalled(case)
         return case.conclude()

@@ -12,7 +12,7 @@ from ..base import versions
 from ..base.errors import GpunodeError
 from ..gpu.pci import PciGpu
 from ..mig.model import Rule
-from ..packages.offline_repository import Stock
+from ..packages.offline_repository import OfflineRepository
 from ..packages.repository import Mirror
 
 PREFIX = "nvidia_driver_"
@@ -51,7 +51,7 @@ class Request:
     allow_reboot: bool = False
     drained: bool = False
     """Takes the GPUs for idle. Only for a dry run, and for staging."""
-    stock: Stock | None = None
+    stock: OfflineRepository | None = None
     """The bundle's packages, in place of every repository."""
     mig_rules: tuple[Rule, ...] = ()
     """The declared MIG layout, where it bears on the driver."""
@@ -66,11 +66,10 @@ class Request:
         return enabled
 
 
-def parse(values: Mapping[str, Any]) -> Request:
-    """`values` has the role's variables and the shared ones, with their types and defaults applied."""
+def parse(values: Mapping[str, Any], ca: str | None = None) -> Request:
+    """Check the variables, which have their types and defaults. `ca` is the mirror's authority."""
     own = {name.removeprefix(PREFIX): value for name, value in values.items() if name.startswith(PREFIX)}
     fingerprints = values["gpunode_mirror_fingerprints"] or ()
-    ca = values.get("mirror_ca")
     mirror = Mirror.parse(values["gpunode_mirror_url"], fingerprints, ca)
     url, key_url = (_url(own[name], name) for name in ("repository_url", "repository_key_url"))
     source = own["source"] or AUTO
@@ -105,7 +104,6 @@ def parse(values: Mapping[str, Any]) -> Request:
         fabric_timeout=own["fabric_timeout"] or 0,
         require_way_back=own["require_way_back"],
         allow_reboot=values["gpunode_allow_reboot"],
-        mig_rules=tuple(map(Rule.from_json, values.get("mig_rules", ()))),
     )
 
 

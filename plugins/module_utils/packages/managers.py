@@ -9,11 +9,11 @@ from .apt.manager import Apt
 from .dnf.bundled import BundledDnf
 from .dnf.manager import Dnf
 from .model import Manager, Order
-from .offline_repository import Item, Stock
+from .offline_repository import BundledPackage, OfflineRepository
 from .unmanaged import Unmanaged
 
 
-def for_system(system: System, stock: Stock | None = None) -> Manager:
+def for_system(system: System, stock: OfflineRepository | None = None) -> Manager:
     if not system.installable:
         return Unmanaged(system)
     return _bundled(system, stock) if stock else native(system)
@@ -24,7 +24,7 @@ def native(system: System) -> Manager:
     return Dnf(system) if system.enterprise else Apt()
 
 
-def needed(system: System, stock: Stock, order: Order) -> list[Item]:
+def needed(system: System, stock: OfflineRepository, order: Order) -> list[BundledPackage]:
     """What an order takes from the bundle, given all that the node has."""
     try:
         incoming = _bundled(system, stock).incoming(order)
@@ -37,5 +37,5 @@ def needed(system: System, stock: Stock, order: Order) -> list[Item]:
     return stock.matching(lambda item: (item.name, item.version) in incoming)
 
 
-def _bundled(system: System, stock: Stock) -> BundledApt | BundledDnf:
+def _bundled(system: System, stock: OfflineRepository) -> BundledApt | BundledDnf:
     return BundledDnf(system, stock) if system.enterprise else BundledApt(stock)

@@ -2,29 +2,27 @@
 
 from __future__ import annotations
 
-import base64
+import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..base.digests import sha256
 from ..base.errors import GpunodeError
 from ..base.files import make_folder
-from ..base.packing import unpack
 from ..host import space
 from .model import Order, upstream
 
 POOL = "pool"
-"""The folder, beside the index, in which it names the files."""
-STOCK_OPTIONS = {"stock": {"type": "str"}, "arrived": {"type": "dict", "default": {}}}
+"""The directory, beside the index, in which it names the files."""
 _POOLS = Path("/var/cache/gpunode/packages")
 
 
 @dataclass(frozen=True)
-class Item:
+class BundledPackage:
     name: str
     version: str
     """As the package manager prints it."""
@@ -38,7 +36,7 @@ class Item:
 
 
 @dataclass(frozen=True)
-class Driver:
+class BundledDriver:
     version: str
     source: str
     modules: str
@@ -46,25 +44,38 @@ class Driver:
 
 
 @dataclass(frozen=True)
-class Stock:
-    items: Sequence[Item]
-    drivers: Sequence[Driver]
+class PackageIndex:
+    """What a bundle has for one platform."""
+
+    items: Sequence[BundledPackage]
+    drivers: Sequence[BundledDriver]
+    kernels: Sequence[str]
+    metadata: Mapping[str, bytes]
+    """The files that apt or dnf reads, by their paths in the repository."""
+
+
+@dataclass(frozen=True)
+class OfflineRepository:
+    """A bundle's packages, laid out on the node as a repository."""
+
+    items: Sequence[BundledPackage]
+    drivers: Sequence[BundledDriver]
     """Newest first."""
     kernels: Sequence[str]
-    folder: Path
+    directory: Path
     """A repository that lasts as long as this run. The package manager keeps its lists here too."""
     pool: Path
     """It outlasts a run that fails, so that the next is not sent the same again."""
     check_mode: bool
 
-    def matching(self, wanted: Callable[[Item], bool]) -> list[Item]:
+    def matching(self, wanted: Callable[[BundledPackage], bool]) -> list[BundledPackage]:
         return list(filter(wanted, self.items))
 
-    def undelivered(self, items: Iterable[Item]) -> list[str]:
+    def undelivered(self, items: Iterable[BundledPackage]) -> list[str]:
         """The files that the controller has to send."""
         files = {item.file: item for item in items}
         lacking = [item for file, item in files.items() if not _is(self.pool / file, item)]
-        # They pass through Ansible's folder, and apt copies them to its cache.
+        # They pass through Ansible's directory, and apt copies them to its cache.
         space.require([(self.pool, 2 * sum(item.size for item in lacking))], 0)
         return sorted(item.file for item in lacking)
 
@@ -79,32 +90,44 @@ class Stock:
             shutil.rmtree(self.pool, ignore_errors=True)
 
 
-@contextmanager
-def opened(
-    packed: str | None, arrived: Mapping[str, str], role: str, check_mode: bool
-) -> Iterator[Stock | None]:
-    """`arrived` has the path on the node of each file that was just sent."""
-    if not packed:
-        yield None
-        return
-    fields, pool = unpack(packed), _POOLS / role
-    items = [Item(**item) for item in fields["items"]]
-    for item in (item for item in items if item.file in arrived):
-        if not _is(Path(arrived[item.file]), item):
-            raise GpunodeError(f"{item.file} was damaged on its way from the bundle. Run the play again.")
-        make_folder(pool)
-        # A copy, as a move would keep the SELinux label of a home folder.
-        shutil.copyfile(arrived[item.file], pool / item.file)
-        (pool / item.file).chmod(0o644)
-        Path(arrived[item.file]).unlink()
-    with tempfile.TemporaryDirectory(prefix="gpunode-bundle-") as scratch:
-        folder = Path(scratch)
-        for name, content in fields["index"].items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(base64.b64decode(content))
-        (folder / POOL).symlink_to(pool)
-        drivers = [Driver(**driver) for driver in fields["drivers"]]
-        yield Stock(items, drivers, fields["kernels"], folder, pool, check_mode)
+@dataclass(frozen=True)
+class PackageSupply:
+    """How a node gets packages: through a proxy, from a bundle, or with neither."""
+
+    proxy: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """Environment variables. They may hold a password, so a call that has any must be unlogged."""
+    bundle: PackageIndex | None = None
+    arrived: Mapping[str, str] = field(default_factory=dict)
+    """The path on the node of each of the bundle's files that was just sent."""
+
+    @contextmanager
+    def opened(self, role: str, check_mode: bool) -> Iterator[OfflineRepository | None]:
+        """Set the proxy for this process and its package manager, and lay out the bundle if there is one."""
+        os.environ.update(self.proxy)
+        if (bundle := self.bundle) is None:
+            yield None
+            return
+        pool = _POOLS / role
+        for item in bundle.items:
+            if item.file in self.arrived:
+                _receive(Path(self.arrived[item.file]), item, pool)
+        with tempfile.TemporaryDirectory(prefix="gpunode-bundle-") as scratch:
+            directory = Path(scratch)
+            for name, content in bundle.metadata.items():
+                (directory / name).parent.mkdir(parents=True, exist_ok=True)
+                (directory / name).write_bytes(content)
+            (directory / POOL).symlink_to(pool)
+            yield OfflineRepository(bundle.items, bundle.drivers, bundle.kernels, directory, pool, check_mode)
+
+
+def _receive(sent: Path, item: BundledPackage, pool: Path) -> None:
+    if not _is(sent, item):
+        raise GpunodeError(f"{item.file} was damaged on its way from the bundle. Run the play again.")
+    make_folder(pool)
+    # A copy, as a move would keep the SELinux label of a home directory.
+    shutil.copyfile(sent, pool / item.file)
+    (pool / item.file).chmod(0o644)
+    sent.unlink()
 
 
 def require_harmless(order: Order, removed: Iterable[str], downgraded: Iterable[str] = ()) -> None:
@@ -115,5 +138,5 @@ def require_harmless(order: Order, removed: Iterable[str], downgraded: Iterable[
         raise GpunodeError(f"Installing them would {', '.join(harm)}.")
 
 
-def _is(path: Path, item: Item) -> bool:
+def _is(path: Path, item: BundledPackage) -> bool:
     return path.is_file() and sha256(path) == item.sha256

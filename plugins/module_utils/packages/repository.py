@@ -7,7 +7,6 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from http.client import HTTPException
 from pathlib import Path
 
 from ..base.errors import GpunodeError
@@ -84,11 +83,11 @@ class Repository:
             yield file.name if self.ca else None
 
     def read(self, url: str, most: int | None = None) -> str:
-        # Here, as `gpunode doctor` imports this file with no Ansible.
-        from ansible.module_utils.urls import open_url
+        """Download a text, or its first bytes. Every failure is an OSError."""
+        # Only here, as urllib and ssl take longer to import than a converged node's whole dry run.
+        from . import download
 
-        with self.ca_file() as ca:
-            return str(open_url(url, timeout=30, ca_path=ca).read(most).decode("utf-8", "replace"))
+        return download.read(url, self.ca, most).decode("utf-8", "replace")
 
     @property
     def _base(self) -> str:
@@ -119,7 +118,7 @@ def fetch_key(repository: Repository) -> Key:
     url = repository.key_url
     try:
         text = repository.read(url, 1 << 20)
-    except (OSError, ValueError, HTTPException) as error:
+    except OSError as error:
         raise GpunodeError(
             f"This machine cannot download the signing key {url}: {error}. Check its network, "
             "gpunode_proxy and gpunode_mirror_ca_file, or set gpunode_mirror_url to a mirror that it reaches."

@@ -1,18 +1,15 @@
 """The proxy through which a node downloads.
 
-It travels in a module's arguments. A task's `environment` would be on the command lines of ssh and sudo,
+It travels in a call's arguments. A task's `environment` would be on the command lines of ssh and sudo,
 and sudo writes its own to the journal.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 from typing import Any
 
-from ...module_utils.base.entry import Result
 from ...module_utils.base.errors import GpunodeError
-from ...module_utils.base.packing import pack
 from ..framework.task import Task
 
 # proxy_env is the variable of NVIDIA's role.
@@ -30,8 +27,5 @@ def environment(values: Mapping[str, Any]) -> dict[str, str]:
     return {str(name): str(value) for name, value in (given or {}).items()}
 
 
-def runner(task: Task, *, unlogged: bool = False) -> Callable[..., Result]:
-    """The task's `on_node` for a module that has the option `proxy`. `unlogged` is for other secrets."""
-    if variables := environment(task.values_of(_VARIABLES)):
-        return partial(task.on_node_unlogged, proxy=pack(variables))
-    return task.on_node_unlogged if unlogged else task.on_node
+def of(task: Task) -> dict[str, str]:
+    return environment(task.values_of(_VARIABLES))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 from typing import Callable
 
 from cryptography import x509
@@ -11,14 +10,15 @@ from cryptography.hazmat.primitives import serialization as encodings
 
 from ...module_utils.base.errors import GpunodeError
 from ...module_utils.driver.request import PREFIX
+from ...module_utils.driver.secure_boot import UserKey
 
 KEY, CERTIFICATE = f"{PREFIX}signing_key", f"{PREFIX}signing_certificate"
 
 
-def load(key: str | None, certificate: str | None, read: Callable[[str, str], bytes]) -> dict[str, str]:
-    """The node's arguments. `read` takes a variable's name and its path, and decrypts a vault."""
+def load(key: str | None, certificate: str | None, read: Callable[[str, str], bytes]) -> UserKey | None:
+    """Read and check the pair. `read` takes a variable's name and its path, and decrypts a vault."""
     if not (key or certificate):
-        return {}
+        return None
     if not (key and certificate):
         raise GpunodeError(f"{KEY} and {CERTIFICATE} go together. Set both, or neither.")
     for name, value in ((KEY, key), (CERTIFICATE, certificate)):
@@ -52,7 +52,4 @@ def load(key: str | None, certificate: str | None, read: Callable[[str, str], by
     pem = private.private_bytes(
         encodings.Encoding.PEM, encodings.PrivateFormat.PKCS8, encodings.NoEncryption()
     )
-    return {
-        "signing_key": pem.decode(),
-        "signing_certificate": base64.b64encode(parsed.public_bytes(encodings.Encoding.DER)).decode(),
-    }
+    return UserKey(pem.decode(), parsed.public_bytes(encodings.Encoding.DER))

@@ -1,36 +1,22 @@
 ---
-- name: Leave a host without GPUs alone
-  ansible.builtin.meta: end_role
-  when: not ansible_facts.gpunode.gpu_node
-
-- name: Bring the driver into the kernel
-  block:
-    - name: Take the device plugin's pod off the GPUs
-      gpunode.k8s.node_plugin_pod:
-        state: paused
-      when: ansible_facts.gpunode.plugin_in_pod and __preflight_driver.reloads | default(false)
-
-    - name: Install and load the driver (a build takes minutes)
-      gpunode.k8s.node_driver:
-      register: __nvidia_driver_result
-
-    - name: Say what a real run would stop at
-      ansible.builtin.debug:
-        msg: "{{ __nvidia_driver_result.stops }}"
-      when: __nvidia_driver_result.stops | length > 0
-
-    - name: Reboot, and go on
-      ansible.builtin.include_tasks: reboot.yml
-      when: __nvidia_driver_result.reboot is not none and __nvidia_driver_result.stops | length == 0
-  always:
-    - name: Let the device plugin's pod return
-      gpunode.k8s.node_plugin_pod:
-        state: resumed
-      when: ansible_facts.gpunode.plugin_in_pod and __preflight_driver.reloads | default(false)
-
-- name: Load the driver at every boot
-  gpunode.k8s.node_unit:
+- name: Install and load the driver
+  gpunode.k8s.component:
     role: nvidia_driver
-    name: gpunode-driver.service
-    content: "{{ lookup('ansible.builtin.template', 'gpunode-driver.service.j2') }}"
-  when: nvidia_driver_state != 'preinstalled'
+    settings:
+      state: "{{ nvidia_driver_state }}"
+      version: "{{ nvidia_driver_version }}"
+      source: "{{ nvidia_driver_source }}"
+      modules: "{{ nvidia_driver_modules }}"
+      build: "{{ nvidia_driver_build }}"
+      add_repository: "{{ nvidia_driver_add_repository }}"
+      repository_url: "{{ nvidia_driver_repository_url }}"
+      repository_key_url: "{{ nvidia_driver_repository_key_url }}"
+      module_options: "{{ nvidia_driver_module_options }}"
+      persistenced: "{{ nvidia_driver_persistenced }}"
+      peermem: "{{ nvidia_driver_peermem }}"
+      imex: "{{ nvidia_driver_imex }}"
+      imex_nodes: "{{ nvidia_driver_imex_nodes }}"
+      fabric_timeout: "{{ nvidia_driver_fabric_timeout }}"
+      require_way_back: "{{ nvidia_driver_require_way_back }}"
+      signing_key: "{{ nvidia_driver_signing_key }}"
+      signing_certificate: "{{ nvidia_driver_signing_certificate }}"

@@ -7,7 +7,6 @@ from dataclasses import replace
 import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.base.packing import unpack
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.system import System
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.model import Family, Order
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.offline_repository import require_harmless
@@ -63,8 +62,8 @@ def with_manifest(**fields):
 
 def test_a_node_gets_the_index_and_may_ask_only_for_listed_files(bundle):
     loaded = load(bundle)
-    stock = unpack(loaded.stock(NODE))
-    assert ([item["file"] for item in stock["items"]], list(stock["index"])) == (
+    index = loaded.package_index(NODE)
+    assert ([item.file for item in index.items], list(index.metadata)) == (
         ["a.rpm"],
         ["repodata/repomd.xml"],
     )
@@ -88,7 +87,7 @@ def test_a_node_gets_the_index_and_may_ask_only_for_listed_files(bundle):
 )
 def test_a_bundle_for_another_node_is_refused(bundle, node, message):
     with pytest.raises(GpunodeError, match=message):
-        load(bundle).stock(replace(NODE, **node))
+        load(bundle).package_index(replace(NODE, **node))
 
 
 @pytest.mark.parametrize("share", [0, 0.005, 0.02, 0.3, 0.8])

@@ -7,7 +7,10 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import Gpu
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver.request import Request
 from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.pci import Bus, PciGpu
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.system import System
-from ansible_collections.gpunode.k8s.plugins.module_utils.packages.offline_repository import Driver, Stock
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages.offline_repository import (
+    BundledDriver,
+    OfflineRepository,
+)
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.artifacts.fetching import targets
 
 DEBIAN = {"os": "debian-12", "kernel": "6.1.0-40-amd64"}
@@ -93,8 +96,8 @@ def test_a_wrong_target_is_refused_by_number(fields, message):
 )
 def test_what_the_variables_leave_open_is_as_the_bundle_has_it(device, asked, chosen):
     kinds = [("610.1", "open"), ("595.1", "open"), ("580.1", "proprietary")]
-    stock = Stock(
-        [], [Driver(version, "nvidia", it, "dkms") for version, it in kinds], [], Path(), Path(), True
+    stock = OfflineRepository(
+        [], [BundledDriver(version, "nvidia", it, "dkms") for version, it in kinds], [], Path(), Path(), True
     )
     choice = target().driver(Bus((PciGpu("a", device, None),)), replace(Request(**asked), stock=stock))
     assert (choice.version, choice.kind.modules) == chosen

@@ -1,4 +1,3 @@
-import base64
 import subprocess
 
 import pytest
@@ -139,7 +138,7 @@ def test_a_key_pair_is_the_same_however_it_is_saved(keys):
         == signing_key.load("a.key", "a.der", keys)
         == signing_key.load("windows-a.key", "windows-a.pem", keys)
     )
-    assert secure_boot.serial_number(base64.b64decode(loaded["signing_certificate"])) == 0x80FF01
+    assert secure_boot.serial_number(loaded.certificate) == 0x80FF01
     assert secure_boot.serial_number(keys("", "a.pem")) is None
 
 

@@ -7,17 +7,17 @@ from collections.abc import Sequence
 from ...base.errors import GpunodeError
 from ...host.changes import Changes
 from ..model import Order
-from ..offline_repository import Stock, require_harmless
+from ..offline_repository import OfflineRepository, require_harmless
 from ..repository import Repository
 from . import commands, kernels, private
 from .manager import Apt
 
 
 class BundledApt(Apt):
-    def __init__(self, stock: Stock) -> None:
+    def __init__(self, stock: OfflineRepository) -> None:
         self._stock = stock
         # The builder's apt has checked the signatures, and the manifest vouches for the index.
-        private.use(stock.folder, f"deb [trusted=yes] copy:{stock.folder} ./\n", {})
+        private.use(stock.directory, f"deb [trusted=yes] copy:{stock.directory} ./\n", {})
 
     def refresh(self) -> str:
         return ""
@@ -32,7 +32,9 @@ class BundledApt(Apt):
             raise self._stock.no_headers(kernels) from error
 
     def incoming(self, order: Order) -> list[tuple[str, str]]:
-        arguments = kernels.completed(private.arguments(order, self._stock.folder), *commands.DESPITE_HOLDS)
+        arguments = kernels.completed(
+            private.arguments(order, self._stock.directory), *commands.DESPITE_HOLDS
+        )
         plan = commands.plan(arguments, *commands.DESPITE_HOLDS)
         require_harmless(order, plan.removed)
         return list(plan.versions.items())

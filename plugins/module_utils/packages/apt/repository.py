@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from http.client import HTTPException
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -74,7 +73,7 @@ def preview(repository: Repository, names: Sequence[str]) -> dict[str, set[str]]
     None where only apt can read the index, such as behind apt's own proxy.
     """
     _require_usable(repository)
-    with suppress(OSError, ValueError, HTTPException):
+    with suppress(OSError, ValueError):
         index = repository.read(f"{repository.url}/Packages")
         rows = re.findall(r"(?m)^Package: (\S+)\n(?:.+\n)*?Version: (\S+)", index)
         if rows:

@@ -9,7 +9,7 @@ from ...base.errors import GpunodeError
 from ...host.changes import Changes
 from ...host.system import System
 from ..model import Order
-from ..offline_repository import Stock, require_harmless
+from ..offline_repository import OfflineRepository, require_harmless
 from ..repository import Repository
 from . import locks, orders
 from .manager import Dnf
@@ -18,8 +18,8 @@ _ID = "gpunode-bundle"
 
 
 class BundledDnf(Dnf):
-    def __init__(self, system: System, stock: Stock) -> None:
-        self._stock, folder = stock, stock.folder
+    def __init__(self, system: System, stock: OfflineRepository) -> None:
+        self._stock, folder = stock, stock.directory
         # The builder has checked the signatures, and the manifest vouches for the index.
         (folder / "bundle.repo").write_text(
             f"[{_ID}]\nname={_ID}\nbaseurl=file://{folder}\ngpgcheck=0\nrepo_gpgcheck=0\nmodule_hotfixes=1\n"

@@ -13,7 +13,7 @@ from ....module_utils.driver.request import DKMS
 from ....module_utils.gpu.pci import Bus
 from ....module_utils.packages import family
 from ....module_utils.packages.model import Family, Order
-from ....module_utils.packages.offline_repository import POOL, Driver
+from ....module_utils.packages.offline_repository import POOL, BundledDriver
 from ....module_utils.toolkit.packages import packages_for
 from ..fetching.debs import Debs
 from ..fetching.parts import Fetcher, Part, file_name
@@ -42,7 +42,7 @@ def collect(targets: Sequence[Target], cache: Path, warnings: list[str]) -> tupl
         orders = [*_driver_orders(fetcher, target, version, warnings)]
         for order in (*orders, Order(toolkit, release, toolkit.packages)):
             packages.update({file_name(package): package for package in fetcher.fetch(order)})
-        drivers.add(Driver(version, **asdict(choice.kind)))
+        drivers.add(BundledDriver(version, **asdict(choice.kind)))
         toolkits.add(release)
     index = folder / "index"
     shutil.rmtree(index, ignore_errors=True)

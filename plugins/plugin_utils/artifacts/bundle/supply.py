@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ....module_utils.host.system import System
 from ....module_utils.images import selection, sources
+from ....module_utils.packages.offline_repository import PackageSupply
 from ...framework.task import Task
-from ...settings import user_files
+from ...settings import proxy, user_files
 from .. import program
 from . import unpacked
 from .unpacked import Bundle
@@ -46,22 +48,17 @@ def checked_images(task: Task) -> list[str]:
     return [it.path for it in archives if any(selection.fits(image, platform) for image in it.images)]
 
 
-class Packages:
-    """The arguments for a module that installs packages."""
+def packages(task: Task) -> PackageSupply:
+    """The host's proxy, and the index of its bundle's packages."""
+    bundle = bundle_of(task)
+    return PackageSupply(proxy.of(task), bundle.package_index(task.facts.system) if bundle else None)
 
-    def __init__(self, task: Task) -> None:
-        self._task, self._bundle = task, bundle_of(task)
-        self.arguments = {"stock": self._bundle.stock(system_of(task))} if self._bundle else {}
 
-    def send(self, files: Sequence[str]) -> dict[str, dict[str, str]]:
-        """Returns the further argument for the next call."""
-        if not (self._bundle and files):
-            return {}
-        system = system_of(self._task)
-        paths = {file: self._bundle.package(system, file) for file in files}
-        # Numbers, since sftp and scp read some characters of a package's name as their own.
-        return {
-            "arrived": {
-                file: self._task.node.send(paths[file], f"package-{n}") for n, file in enumerate(files)
-            }
-        }
+def deliver(task: Task, given: PackageSupply, files: Sequence[str]) -> PackageSupply:
+    """Send the node these of the bundle's packages, and return the supply for the next call."""
+    if not files or (bundle := bundle_of(task)) is None:
+        return given
+    paths = {file: bundle.package(task.facts.system, file) for file in files}
+    # Numbers, since sftp and scp read some characters of a package's name as their own.
+    sent = {file: task.node.send(paths[file], f"package-{n}") for n, file in enumerate(files)}
+    return replace(given, arrived=sent)

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import base64
 import hashlib
 import re
 import shutil
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from ....module_utils.base.digests import sha256
 from ....module_utils.base.errors import GpunodeError
 from ....module_utils.base.files import read_text, version_of, write_atomically
 from ....module_utils.base.locks import exclusive
-from ....module_utils.base.packing import pack
 from ....module_utils.host import space
 from ....module_utils.host.system import System
-from ....module_utils.packages.offline_repository import POOL
+from ....module_utils.packages.offline_repository import POOL, BundledDriver, BundledPackage, PackageIndex
 from . import archive, manifest, signature
 from .manifest import Manifest, Platform
 
@@ -45,25 +41,17 @@ class Bundle:
             raise self._misfit("another Python", found.pythons, system.python_version)
         return found
 
-    def stock(self, system: System) -> str:
-        """For `packages.stock.opened` on the node."""
+    def package_index(self, system: System) -> PackageIndex:
         platform = self.platform(system)
-        files = self.manifest.below(platform.folder)
+        files, directory = self.manifest.below(platform.folder), self.folder / platform.folder
         items = [
-            {
-                "file": Path(path).name,
-                **{key: getattr(it, key) for key in ("name", "version", "size", "sha256")},
-            }
+            BundledPackage(it.name, it.version, Path(path).name, it.size, it.sha256)
             for path, it in files.items()
             if it.name
         ]
-        index = {
-            path: base64.b64encode((self.folder / platform.folder / path).read_bytes()).decode()
-            for path, it in files.items()
-            if not it.name
-        }
-        stock: Mapping[str, Any] = {"drivers": platform.drivers, "kernels": platform.kernels}
-        return pack({**stock, "items": items, "index": index})
+        metadata = {path: (directory / path).read_bytes() for path, it in files.items() if not it.name}
+        drivers = [BundledDriver(**it) for it in platform.drivers]
+        return PackageIndex(items, drivers, platform.kernels, metadata)
 
     def package(self, system: System, file: str) -> Path:
         path = f"{self.platform(system).folder}/{POOL}/{file}"
