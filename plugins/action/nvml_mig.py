@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict
 from functools import partial
 from typing import Any, ClassVar
 
-from ..module_utils.base.entry import Result
 from ..module_utils.base.errors import GpunodeError
-from ..plugin_utils.framework.action import ControllerAction
-from ..plugin_utils.lifecycle import mig_change
+from ..module_utils.mig.install import MigRequest
+from ..plugin_utils.components import mig
+from ..plugin_utils.framework.action import Action
+from ..plugin_utils.framework.runner import Result
+from ..plugin_utils.framework.task import Task
 from ..plugin_utils.settings import mig_layout, user_files
 
 
-class ActionModule(ControllerAction):
+class ActionModule(Action):
     argument_spec: ClassVar[dict[str, Any]] = {
         "layout": {"type": "raw"},
         "config": {"type": "raw"},
@@ -21,8 +24,14 @@ class ActionModule(ControllerAction):
         "stop_units": {"type": "list", "elements": "str", "default": []},
     }
 
-    def work(self, params: dict[str, Any]) -> Result:
-        arguments = mig_layout.arguments(params, partial(user_files.read, self), mig_layout.Names())
-        if not arguments["rules"]:
+    def work(self, task: Task, params: dict[str, Any]) -> Result:
+        rules = mig_layout.declared(params, partial(user_files.read, task), mig_layout.OPTIONS)
+        if not rules:
             raise GpunodeError("No MIG layout is given. Set layout, config, config_file or selected_config.")
-        return mig_change.make(self, **arguments)
+        result = mig.apply_once(task, MigRequest(rules, mig_layout.stop_units(params, mig_layout.OPTIONS)))
+        return {
+            "gpus": [asdict(gpu) for gpu in result.gpus],
+            "restarted": list(result.restarted),
+            "reboot_required": result.reboot_reason is not None,
+            "reboot_reason": result.reboot_reason,
+        }

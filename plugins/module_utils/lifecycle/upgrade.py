@@ -43,6 +43,10 @@ def present() -> dict[str, Any]:
     }
 
 
+def is_unfinished() -> bool:
+    return FILE.exists()
+
+
 def unfinished() -> dict[str, Any] | None:
     fix = "Restore it, or remove it: an upgrade then goes back only to what the node has now."
     return stored.read(FILE, lambda it: dict(it["earlier"]), fix)

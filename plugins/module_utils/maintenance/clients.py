@@ -12,9 +12,9 @@ from ..base.components import (
     CDI_REFRESH_UNIT,
     CDI_TRIGGER_UNIT,
     CDI_UNIT,
+    COMPONENTS,
     DEVICES_UNIT,
     MIG_UNIT,
-    PLUGIN_UNIT,
 )
 from ..base.errors import GpunodeError
 from ..base.process import run
@@ -24,6 +24,7 @@ PERSISTENCED = "nvidia-persistenced.service"
 FABRIC_MANAGER = "nvidia-fabricmanager.service"
 IMEX = "nvidia-imex.service"
 
+OUR_HOLDERS = tuple(unit for component in COMPONENTS for unit in component.gpu_holders)
 DRIVER_DAEMONS = (PERSISTENCED, FABRIC_MANAGER, IMEX)
 """In the order of starting. They let a MIG change through, but not a reload of the driver."""
 MONITORS = (
@@ -36,7 +37,7 @@ MONITORS = (
 )
 """In the order of stopping. They stand in the way of both."""
 DRIVER_CLIENTS = (
-    PLUGIN_UNIT,  # First, so that the kubelet admits no more GPU pods.
+    *OUR_HOLDERS,  # First, so that the kubelet admits no more GPU pods.
     DEVICES_UNIT,
     CDI_TRIGGER_UNIT,
     CDI_REFRESH_UNIT,
@@ -48,6 +49,8 @@ DRIVER_CLIENTS = (
 """What a reload of the driver stops before the driver's daemons."""
 AFTER_LOAD = (MIG_UNIT, CDI_UNIT)
 """A reload ends the MIG layout, and changes the libraries and device numbers that the specs name."""
+ALL = (*DRIVER_CLIENTS, *DRIVER_DAEMONS, *AFTER_LOAD)
+"""No drain has to wait for these."""
 
 _TIMEOUT_SECONDS = 900
 

@@ -8,12 +8,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ..base.errors import GpunodeError, telling
+from ..base.errors import GpunodeError
 from ..base.paths import PLUGIN_STATE
 from ..base.words import some
 from ..cdi.spec_lock import turn
 from ..gpu.inventory import Gpu
 from ..gpu.mig_geometry import Survey
+from ..gpu.nvml import read_inventory
 from ..gpu.nvml.mig_geometry import process_ids, read_survey
 from ..maintenance import holders
 from ..maintenance.holders import Holder
@@ -83,6 +84,12 @@ def holders_of(
     ]
 
 
+def holders_by_uuid(uuids: Sequence[str], stop_units: Sequence[str], socket: str | None) -> list[Holder]:
+    return holders_of(
+        [gpu for gpu in read_inventory().gpus if gpu.uuid in uuids], Daemons(stop_units), socket
+    )
+
+
 class Change:
     """A subclass says which GPUs are to have what."""
 
@@ -126,17 +133,15 @@ class Change:
         return Outcome(steps, survey, list(dict.fromkeys([*self._daemons.stopped(), *stopping])))
 
     def make(self, *, wait: bool = True) -> Outcome:
-        about_daemons: list[str] = []
         # The plugin resumes last, when the specs and the stored layout are those of its new devices.
-        with telling(about_daemons), ExitStack() as pause:
+        with ExitStack() as pause:
             try:
                 # The writers of the CDI specs would hold the GPUs, and describe a layout that is half made.
                 with turn(self._root):
                     outcome = self._make(pause)
                 self.keep(outcome)
             finally:
-                about_daemons += self._daemons.resume(wait=wait, plugin_waits=self._plugin_waits)
-        self.warnings += about_daemons
+                self.warnings += self._daemons.resume(wait=wait, plugin_waits=self._plugin_waits)
         return outcome
 
     def busy(self, gpus: Sequence[Gpu], *, but_plugin: bool = True) -> list[str]:

@@ -22,7 +22,7 @@ class Daemons(clients.Clients):
     def __init__(self, more: Sequence[str] = (), root: Path = Path("/")) -> None:
         services = [unit if unit.endswith(".service") else f"{unit}.service" for unit in more]
         # The plugin is first: without it, the kubelet can give no pod a GPU.
-        self.units = list(dict.fromkeys([PLUGIN_UNIT, *clients.MONITORS, *services]))
+        self.units = list(dict.fromkeys([*clients.OUR_HOLDERS, *clients.MONITORS, *services]))
         self._has_systemd = (root / "run/systemd/system").is_dir()
         self._file = root / MIG_STOPPED_UNITS.relative_to("/")
         self._program = root / PROGRAM_LINK.relative_to("/")

@@ -1,24 +1,25 @@
-"""A declared MIG layout as a module's work."""
+"""Applies a declared MIG layout for the controller, and reports what that did."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..base.entry import Result
 from ..base.errors import GpunodeError
-from ..base.paths import MIG_LAYOUT
+from ..base.paths import MIG_LAYOUT, PLUGIN_CONFIG
 from ..base.prerequisites import MissingPrerequisiteError
 from ..base.process import run
-from ..base.report import diff_entry
 from ..gpu.inventory import Gpu
 from ..gpu.mig_geometry import Survey, count_devices
+from ..host.changes import Changes
 from ..kubelet import devices, plugin_pod
 from ..maintenance.holders import Holder
+from ..plugin_config.load import from_file
 from ..plugin_config.model import Config
 from ..runtime.distributions.detection import detect
-from . import selection, store, strategy
+from . import selection, store, strategy, traces
 from .change import Change, Outcome
 from .model import Rule, Target
 from .plan import Step
@@ -27,32 +28,62 @@ _RIVAL = "nvidia-mig-manager.service"
 
 
 @dataclass(frozen=True)
-class Request:
+class MigRequest:
     rules: Sequence[Rule]
     stop_units: Sequence[str] = ()
     runtime: str = "auto"
     plugin: Config | None = None
-    """The config that the device plugin is to offer the layout with."""
-    plugin_is_binding: bool = False
-    """Whether a conflict with it is a refusal, or only a warning."""
+    """The config that the device plugin is about to get. A layout that it cannot offer is refused.
+
+    Without one, a conflict with the node's present config earns a warning.
+    """
     drained: bool = False
     """Has a dry run take the GPUs for idle."""
     prepared: bool = True
-    """Whether the controller has done what `UnpreparedError` asks for."""
+    """Whether the controller has done what `MigResult.needs_cordon` asks for."""
 
 
-class UnpreparedError(Exception):
-    """The change can be made, but the scheduler has to be kept off the node first. Nothing has changed."""
+@dataclass(frozen=True)
+class GpuResult:
+    """An item of the `gpus` that the module nvml_mig returns."""
 
+    index: int
+    uuid: str
+    changed: bool
+    layout: str
+    profiles: dict[str, int]
+
+
+@dataclass(frozen=True)
+class MigResult:
+    gpus: Sequence[GpuResult] = ()
+    """Those that the layout covers. Empty in a dry run on a node whose driver is not usable yet."""
+    restarted: Sequence[str] = ()
+    reboot_reason: str | None = None
+    reboot_objections: Sequence[str] = ()
+    """Why that reboot would do harm."""
+    needs_cordon: bool = False
+    """Whether nothing was changed, as the scheduler has to be kept off the node first."""
+    plugin_in_pod: bool = False
+    """Whether the plugin's pod has to go for that time too."""
+    cordon_left: bool = False
+    """Whether a killed change has left its cordon."""
+
+
+class _UnpreparedError(Exception):
     def __init__(self, plugin_in_pod: bool) -> None:
         super().__init__()
         self.plugin_in_pod = plugin_in_pod
 
 
 class Declared(Change):
-    def __init__(self, request: Request, root: Path = Path("/")) -> None:
+    """A change to the layout of a request, which reports into `changes`."""
+
+    def __init__(self, changes: Changes, request: MigRequest, root: Path = Path("/")) -> None:
         super().__init__(request.stop_units, root)
-        self._request, self._dry_run = request, False
+        self._changes, self._request = changes, request
+        self.outcome: Outcome | None = None
+        """Stays None in a dry run on a node whose driver is not usable yet."""
         try:
             self.stored = store.load(root / MIG_LAYOUT.relative_to("/"))
         except GpunodeError as error:
@@ -63,9 +94,9 @@ class Declared(Change):
         return selection.select(self._request.rules, survey, self.stored, self.warnings)
 
     def objections(self, steps: Sequence[Step], survey: Survey) -> list[str]:
-        plugin = self._request.plugin
+        plugin = self._request.plugin or _present_config(self._root)
         conflicts = strategy.conflicts(steps, survey, plugin) if plugin else []
-        if self._request.plugin_is_binding:
+        if self._request.plugin:
             return conflicts
         self.warnings += conflicts
         return []
@@ -76,47 +107,49 @@ class Declared(Change):
         # A pod keeps the device nodes that it started with, so any new MIG device takes a new one.
         in_pod = any(step.differs for step in steps) and plugin_pod.is_marked()
         if in_pod or (any(step.disturbs for step in steps) and any(devices.healthy().values())):
-            raise UnpreparedError(in_pod)
+            raise _UnpreparedError(in_pod)
 
     def holders(self, gpus: Sequence[Gpu], *, but_plugin: bool) -> list[Holder]:
-        return [] if self._dry_run and self._request.drained else super().holders(gpus, but_plugin=but_plugin)
+        idle = self._changes.check_mode and self._request.drained
+        return [] if idle else super().holders(gpus, but_plugin=but_plugin)
 
     def runtime_socket(self) -> str | None:
         runtime = detect(self._request.runtime).runtime
         return runtime.socket if runtime else None
 
-    def apply(self, check_mode: bool) -> Outcome | None:
-        """None in a dry run on a node whose driver is not usable yet."""
+    def apply(self) -> MigResult:
         self._refuse_rival()
-        self._dry_run = check_mode
-        if not check_mode:
-            return self.make()
+        cordon_left = traces.has_cordon(self._changes)
+        try:
+            self.outcome = self._try_out() if self._changes.check_mode else self.make()
+        except _UnpreparedError as error:
+            return MigResult(needs_cordon=True, plugin_in_pod=error.plugin_in_pod, cordon_left=cordon_left)
+        finally:
+            self._changes.warn(*dict.fromkeys(self.warnings))
+        if self.outcome is None:
+            self._changes.note("MIG layout", "", "as declared, if the GPUs allow it once NVML can be asked")
+            return MigResult(cordon_left=cordon_left)
+        gpus, outcome = self._report(self.outcome), self.outcome
+        return MigResult(gpus, outcome.restarted, outcome.reboot_reason, cordon_left=cordon_left)
+
+    def _try_out(self) -> Outcome | None:
         try:
             return self.predict()
         except MissingPrerequisiteError as error:
             self.warnings.append(f"The MIG layout cannot be compared with the GPUs yet. {error}")
             return None
 
-    def result(self, outcome: Outcome | None, check_mode: bool) -> Result:
-        found: Result = {
-            "changed": True,
-            "gpus": [],
-            "restarted": [],
-            "reboot_required": False,
-            "reboot_reason": None,
-        }
-        diff = [diff_entry("MIG layout", "", "as declared, if the GPUs allow it once NVML can be asked\n")]
-        if outcome:
-            gpus = [_entry(step, outcome.survey, check_mode) for step in outcome.steps]
-            diff = [
-                diff_entry(f"GPU {gpu['index']}", f"{step.shape}\n", f"{gpu['layout']}\n")
-                for step, gpu in zip(outcome.steps, gpus)
-                if gpu["changed"]
-            ]
-            diff += [diff_entry(unit, "", "restarted\n") for unit in outcome.restarted]
-            found.update(changed=bool(diff), gpus=gpus, restarted=outcome.restarted)
-            found.update(reboot_required=bool(outcome.pending), reboot_reason=outcome.reboot_reason)
-        return {**found, "diff": diff, "warnings": list(dict.fromkeys(self.warnings))}
+    def _report(self, outcome: Outcome) -> list[GpuResult]:
+        changes = self._changes
+        gpus = [_result(step, outcome.survey, changes.check_mode) for step in outcome.steps]
+        for step, gpu in zip(outcome.steps, gpus):
+            if gpu.changed:
+                changes.note(f"GPU {gpu.index}", str(step.shape), gpu.layout)
+        if changed := [str(gpu.index) for gpu in gpus if gpu.changed]:
+            changes.did(f"MIG layout of GPU {', '.join(changed)} changed")
+        for unit in outcome.restarted:
+            changes.note(unit, "", "restarted")
+        return gpus
 
     def _refuse_rival(self) -> None:
         if not (self._root / "run/systemd/system").is_dir():
@@ -128,30 +161,36 @@ class Declared(Change):
             )
 
 
-def apply_once(request: Request, check_mode: bool, root: Path = Path("/")) -> Result:
-    """Without storing the layout."""
-    change = Declared(request, root)
-    outcome = change.apply(check_mode)
+def apply_once(changes: Changes, request: MigRequest, root: Path = Path("/")) -> MigResult:
+    """Apply the layout without storing it."""
+    change = Declared(changes, request, root)
+    result = change.apply()
     stored = {target.uuid: target.wish for target in change.stored}
-    for step in outcome.steps if outcome else ():
+    for step in change.outcome.steps if change.outcome else ():
         if step.differs and stored.get(step.target.uuid, step.target.wish) != step.target.wish:
-            change.warnings.append(
+            changes.warn(
                 f"The next boot gives GPU {step.shape.gpu.index} the layout in {MIG_LAYOUT} again, and "
-                "the device plugin gives out no GPU whole that is cut there. "
+                "a GPU that it partitions is never advertised as a full GPU. "
                 "To keep this one, declare it for the role gpunode.k8s.mig."
             )
-    if outcome and outcome.reboot_reason:
-        change.warnings.append(outcome.reboot_reason)
-    return change.result(outcome, check_mode)
+    if result.reboot_reason:
+        changes.warn(result.reboot_reason)
+    return result
 
 
-def _entry(step: Step, survey: Survey, check_mode: bool) -> Result:
+def _present_config(root: Path) -> Config | None:
+    path = root / PLUGIN_CONFIG.relative_to("/")
+    # A config that the plugin refuses is for its own role and for verify to report.
+    with suppress(GpunodeError):
+        if path.exists():
+            return from_file(path)
+    return None
+
+
+def _result(step: Step, survey: Survey, check_mode: bool) -> GpuResult:
     now = survey.shapes[step.target.uuid]
     layout = str(step if check_mode else now)
-    return {
-        "index": now.gpu.index,
-        "uuid": now.gpu.uuid,
-        "changed": step.differs and layout != str(step.shape),
-        "layout": layout,
-        "profiles": dict(count_devices((step.instances or ()) if check_mode else now.instances)),
-    }
+    profiles = dict(count_devices((step.instances or ()) if check_mode else now.instances))
+    return GpuResult(
+        now.gpu.index, now.gpu.uuid, step.differs and layout != str(step.shape), layout, profiles
+    )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from ..gpu.mig_geometry import Instance
 
@@ -26,11 +25,6 @@ class Rule:
     gpus: tuple[str, ...] | None = None  # Indices, UUIDs and PCI addresses. None is all that have MIG.
     models: tuple[tuple[int, ...], ...] = ()  # The first one or two of Shape.pci_ids. Empty is any.
     tolerant: bool = False  # Whether it may name a GPU that the node lacks.
-
-    @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> Rule:
-        gpus = None if fields["gpus"] is None else tuple(fields["gpus"])
-        return cls(Wish(**fields["wish"]), gpus, tuple(map(tuple, fields["models"])), fields["tolerant"])
 
 
 @dataclass(frozen=True)

@@ -1,24 +1,18 @@
-"""Whether the role mig has left anything on a node. Most have nothing, and are spared its large module."""
+"""What the role mig has left on a node. Most have nothing, and are spared the rest of its code."""
 
 from __future__ import annotations
 
 from pathlib import Path
 
 from ..base.components import MIG_UNIT
-from ..base.entry import Result
 from ..base.errors import GpunodeError
 from ..base.paths import MIG_LAYOUT, MIG_STOPPED_UNITS, STATE_FILE
 from ..host import state
+from ..host.changes import Changes
 from ..host.systemd import UNIT_FOLDER
 
 ROLE = "mig"
-NOTHING_DECLARED: Result = {
-    "gpus": [],
-    "restarted": [],
-    "reboot_required": False,
-    "reboot_reason": None,
-    "reboot_objections": [],
-}
+_CORDON = "cordon"  # A key of `started` in the role's record.
 
 
 def found(root: Path = Path("/")) -> bool:
@@ -29,3 +23,16 @@ def found(root: Path = Path("/")) -> bool:
         return record != state.Record() or any((root / file.relative_to("/")).exists() for file in files)
     except (GpunodeError, OSError):
         return True
+
+
+def has_cordon(changes: Changes) -> bool:
+    """Whether a MIG change has cordoned the node, and was killed before it lifted that."""
+    return _CORDON in changes.record.started
+
+
+def note_cordon(changes: Changes, cordoned: bool) -> None:
+    if cordoned:
+        changes.record.started[_CORDON] = "set"
+    else:
+        changes.record.started.pop(_CORDON, None)
+    changes.save()

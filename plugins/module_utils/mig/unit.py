@@ -2,29 +2,24 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 from ..base.components import MIG_UNIT
-from ..base.entry import Result
 from ..base.errors import GpunodeError
 from ..base.paths import MIG_LAYOUT
 from ..base.words import some
 from ..gpu.nvml import read_inventory
 from ..host import systemd
 from ..host.changes import Changes
-from . import restore, selection, store
+from . import restore, selection, store, traces
 from .change import Outcome
 from .daemons import Daemons
-from .install import Declared, Request
+from .install import Declared, MigRequest, MigResult
 from .model import Target
-from .traces import NOTHING_DECLARED
 
 
 class _Stored(Declared):
-    def __init__(self, request: Request, changes: Changes) -> None:
-        super().__init__(request)
-        self._changes = changes
-
     def layout(self, outcome: Outcome) -> list[Target]:
         """What is to be stored, which takes in the GPUs that are missing."""
         postponed = selection.postponed(self._request.rules, outcome.survey, self.stored)
@@ -37,34 +32,31 @@ class _Stored(Declared):
             self._changes.keep_writes()
 
 
-def ensure(changes: Changes, request: Request, unit: str | None) -> Result:
-    """Stores the layout once the GPUs have it, or wait for a reboot. Without a unit it is only tried."""
-    change = _Stored(request, changes)
+def ensure(changes: Changes, request: MigRequest, unit: str) -> MigResult:
+    """Apply the layout, and store it once the GPUs have it or wait for a reboot."""
+    change = _Stored(changes, request)
     if systemd.status(MIG_UNIT).enablement.startswith("masked"):
         raise GpunodeError(
             f"{MIG_UNIT} is masked. Run `systemctl unmask {MIG_UNIT}`, or declare no MIG layout."
         )
-    outcome = change.apply(changes.check_mode)
+    result = change.apply()
+    if result.needs_cordon:
+        return result
+    outcome = change.outcome
     if outcome and not change.layout(outcome):
         _remove(changes)
-    elif unit:
+    else:
         _keep(changes, change, outcome, unit)
-    result, own = change.result(outcome, changes.check_mode), changes.result()
     # A reboot would end the jobs on every GPU, and not only on those that change.
     gpus = [shape.gpu for shape in outcome.survey.shapes.values()] if outcome and outcome.pending else []
-    objections = change.busy(gpus)
-    if objections:
+    if busy := change.busy(gpus):
         objections = [
             "A reboot would end the work on the other GPUs.",
-            *objections,
+            *busy,
             "Drain the node and play again.",
         ]
-    return {
-        **result,
-        "changed": result["changed"] or own["changed"],
-        "diff": [*result["diff"], *own["diff"]],
-        "reboot_objections": objections,
-    }
+        return replace(result, reboot_objections=objections)
+    return result
 
 
 def refuse_withdrawal(stored_layout: Path = MIG_LAYOUT) -> None:
@@ -78,7 +70,14 @@ def refuse_withdrawal(stored_layout: Path = MIG_LAYOUT) -> None:
         )
 
 
-def withdraw(changes: Changes) -> Result:
+def undeclare(changes: Changes) -> MigResult:
+    """Remove the stored layout and its unit, unless that layout has MIG on."""
+    refuse_withdrawal()
+    withdraw(changes)
+    return MigResult(cordon_left=traces.has_cordon(changes))
+
+
+def withdraw(changes: Changes) -> None:
     """Remove the stored layout and its unit. The GPUs stay as they are."""
     if MIG_LAYOUT.exists() and _may_have_mig_on():
         changes.warn(
@@ -91,7 +90,6 @@ def withdraw(changes: Changes) -> Result:
         changes.note(unit, "inactive", "active")
     if not changes.check_mode:
         changes.report.warnings += daemons.resume(wait=True)
-    return changes.result(**NOTHING_DECLARED)
 
 
 def problems() -> list[str]:

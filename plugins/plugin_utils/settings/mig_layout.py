@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Callable
 
 from ...module_utils.base.errors import GpunodeError
@@ -30,6 +30,7 @@ class Names:
     stop_units: str = "stop_units"
 
 
+OPTIONS = Names()
 VARIABLES = Names(
     "mig_layout",
     "mig_parted_config",
@@ -47,15 +48,13 @@ def check(values: Mapping[str, Any], names: Names = VARIABLES) -> None:
         rules(values, None, names)
 
 
-def arguments(values: Mapping[str, Any], read: Callable[[str, str], Source], names: Names) -> dict[str, Any]:
-    """For the module on the node. `read` takes the input's name and the path."""
+def declared(
+    values: Mapping[str, Any], read: Callable[[str, str], Source], names: Names = VARIABLES
+) -> list[Rule]:
+    """The rules, also from a file. `read` takes the input's name and the path."""
     _refuse_two(values, names)
     path = values[names.config_file]
-    found = rules(values, read(names.config_file, path) if path else None, names)
-    return {
-        "rules": json.loads(json.dumps([asdict(it) for it in found])),
-        "stop_units": stop_units(values, names),
-    }
+    return rules(values, read(names.config_file, path) if path else None, names)
 
 
 def rules(values: Mapping[str, Any], file: Source | None, names: Names = VARIABLES) -> list[Rule]:

@@ -1,11 +1,10 @@
 ---
-- name: Leave a host without GPUs alone
-  ansible.builtin.meta: end_role
-  when: not ansible_facts.gpunode.gpu_node
-
-- name: Give the GPUs their layout
-  ansible.builtin.import_tasks: apply.yml
-
-- name: Finish a change of mode that needs a reboot
-  ansible.builtin.include_tasks: reboot.yml
-  when: __mig_state.reboot_required
+- name: Apply the MIG layout, and keep it for the next boot
+  gpunode.k8s.component:
+    role: mig
+    settings:
+      layout: "{{ mig_layout }}"
+      parted_config: "{{ mig_parted_config }}"
+      parted_config_file: "{{ mig_parted_config_file }}"
+      parted_selected_config: "{{ mig_parted_selected_config }}"
+      stop_units: "{{ mig_stop_units }}"

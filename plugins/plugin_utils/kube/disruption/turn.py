@@ -19,10 +19,10 @@ _RECOVERY_SECONDS = 600
 
 def kind_of(task: Task) -> NodeKind:
     """A node counts as busy unless the cluster says otherwise."""
-    facts = access.facts_of(task)
+    facts = task.state.facts
     if not facts:
         return NodeKind.BUSY
-    if not (facts.get("kubelet") and access.joined(task)):
+    if not (facts.kubelet and access.joined(task)):
         return NodeKind.UNJOINED
     if access.is_server(task):
         return NodeKind.SERVER
@@ -75,7 +75,7 @@ def restarting(task: Task, restarts: bool) -> Iterator[None]:
         return
     kind = kind_of(task)
     with take(task, kind) as slot:
-        found = _locate(task) if kind is not NodeKind.UNJOINED and access.facts_of(task) else None
+        found = _locate(task) if kind is not NodeKind.UNJOINED and task.state.facts else None
         before = health.Health.read(*found) if found else None
         slot.disrupted = True
         try:
