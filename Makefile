@@ -73,13 +73,15 @@ bench-search: setup ## The time of the searches for whole GPUs, and how good the
 	@PYTHONPATH=tests:collections python -m bench.search
 
 .PHONY: bench-fleet
-bench-fleet: setup ## Label and verify 100 and 1,000 nodes, or SIZES, on a private API server (root)
-	@PYTHONPATH=tests python -m bench.fleet $(SIZES)
+bench-fleet: lab-up ## site.yml on 100 and 1,000 simulated nodes, or SIZES, with a private API server (root)
+	@$(LAB) only hgx
+	@PYTHONPATH=tests:collections python -m bench.fleet $(SIZES)
 
 .PHONY: bench-site
-bench-site: lab-up ## The time and the module runs of a converged site.yml (root)
-	@$(LAB) only rtx hgx
-	@PYTHONPATH=tests python -m bench.site
+BASELINE ?= c771068
+bench-site: lab-up ## The playbooks beside a ping, and a first install beside that of the commit BASELINE (root)
+	@$(LAB) only hgx
+	@PYTHONPATH=tests python -m bench.site --baseline='$(BASELINE)'
 
 scenarios: $(SCENARIOS:%=scenario-%) ## Every Molecule scenario, on one shared lab (root)
 

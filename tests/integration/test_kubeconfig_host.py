@@ -2,26 +2,20 @@
 
 import base64
 import json
-import re
 
 import pytest
 import yaml
 
-from lab.layout import API_PORT, HOST_ADDRESS, machine_named
+from lab.layout import API_PORT, HOST_ADDRESS
+from lab.observe import module_runs
 from lab.plays import ansible
 
 SERVER, CLIENTS = "spark", "rtx:hgx"
 FILE = "/etc/kubernetes/admin.conf"
 UNIT = "lab-api-forward"
 REMOTE = {"gpunode_kubeconfig": None, "gpunode_kubeconfig_host": SERVER}
-TASKS = [
-    {"ansible.builtin.import_role": {"name": "gpunode.k8s.preflight", "tasks_from": "variables"}},
-    {"gpunode.k8s.node_facts": {}},
-    {"ansible.builtin.import_role": {"name": "gpunode.k8s.preflight", "tasks_from": "cluster"}},
-    {"gpunode.k8s.node_plugin_label": {}, "register": "label"},
-    {"ansible.builtin.assert": {"that": "label.node is not none"}},
-    {"ansible.builtin.import_role": {"name": "gpunode.k8s.preflight", "tasks_from": "cluster"}},
-]
+# It asks the API server whether the credentials are good.
+TASKS = [{"ansible.builtin.import_role": {"name": "gpunode.k8s.preflight"}}]
 
 
 @pytest.fixture(autouse=True)
@@ -55,19 +49,22 @@ def put(lab):
 
 def test_it_is_read_once_and_leaves_no_trace(lab, play, put, home, monkeypatch):
     key = put(**{"tls-server-name": HOST_ADDRESS})
-    # The server is outside the play, and only its own variables make Ansible root there.
-    (home / "server.json").write_text(json.dumps({"all": {"hosts": {SERVER: {"ansible_become": True}}}}))
     (home / "ansible.cfg").write_text(
         f"[defaults]\ndebug = true\nlog_path = {home}/log\n"
         f"fact_caching = jsonfile\nfact_caching_connection = {home}/facts\n"
     )
-    (home / "play.json").write_text(json.dumps([{"hosts": "all", "gather_facts": False, "tasks": TASKS}]))
-    inventories = ["-i", str(lab.inventory), "-i", "server.json"]
+    (home / "play.json").write_text(
+        json.dumps([{"hosts": "all", "become": True, "gather_facts": False, "tasks": TASKS}])
+    )
+    inventories = ["-i", str(lab.inventory)]
     arguments = [*inventories, f"--limit={CLIENTS}", "-vvvvvv", "-e", json.dumps(REMOTE)]
+    server = lab.node(SERVER)
+    before = module_runs(server)
     outcome = ansible("ansible-playbook", "play.json", *arguments, cwd=home)
     assert outcome.code == 0, outcome.output[-5000:]
-    assert f"https://{machine_named(SERVER).address}:6443" in outcome.output
-    assert len(re.findall(r"^Using module file \S+/node_kubeconfig_file.py", outcome.output, re.M)) == 1
+    # A node that lacks the controller's code gets each call twice, the second time with the code.
+    bare = server.run("test -e /opt/gpunode", check=False).returncode != 0
+    assert module_runs(server) - before == (2 if bare else 1)
 
     files = [path for path in home.rglob("*") if path.is_file()]
     assert {"log", "facts"} <= {path.relative_to(home).parts[0] for path in files}

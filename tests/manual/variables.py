@@ -14,7 +14,7 @@ _HEAD = """\
 # Variables
 
 Set these in the inventory, for a group or for one host. `site.yml` needs none. Those that start with
-`gpunode_` are read by several [roles](roles.md), and stand under `preflight`.
+`gpunode_` are read by several [roles](roles.md), and stand under `_common`.
 
 Put versions in quotes: YAML reads `1.20` as `1.2`. A wrong value, a misspelt name or an unknown `gpunode_`
 variable stops the play before any change.
@@ -41,8 +41,9 @@ def _specs() -> Iterator[tuple[str, Mapping[str, Any]]]:
     (play,) = yaml.safe_load((CHECKOUT / "playbooks/site.yml").read_text())
     played = [entry["role"].rpartition(".")[2] for entry in play["roles"]]
     files = {file.parents[1].name: file for file in CHECKOUT.glob("roles/*/meta/argument_specs.yml")}
-    for role in dict.fromkeys([*played, *sorted(files)]):
-        yield role, yaml.safe_load(files[role].read_text())["argument_specs"]["main"]
+    for role in dict.fromkeys(["_common", *played, *sorted(files)]):
+        (spec,) = yaml.safe_load(files[role].read_text())["argument_specs"].values()
+        yield role, spec
 
 
 def _section(role: str, spec: Mapping[str, Any]) -> str:

@@ -2,7 +2,9 @@ import json
 
 import pytest
 
-from lab import driver
+from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.facts import gather
+from ansible_collections.gpunode.k8s.plugins.module_utils.messages import codec, dispatch
+from lab import calls, driver
 from lab.observe import snapshot
 from lab.sim import firmware
 from lab.sim.kernel import Kernel
@@ -11,26 +13,23 @@ from lab.sim.packages.kernels import HEADERLESS
 PLUGIN_SOCKET = "/var/lib/kubelet/device-plugins/nvidia-gpu.sock"
 
 
-def test_the_facts_match_the_machines(lab, play, tmp_path):
-    save = {
-        "content": "{{ ansible_facts.gpunode | to_json }}",
-        "dest": f"{tmp_path}/{{{{ inventory_hostname }}}}",
-    }
-    tasks = [
-        {"ansible.builtin.import_role": {"name": "gpunode.k8s.preflight"}},
-        {"ansible.builtin.copy": save, "delegate_to": "localhost", "become": False},
-    ]
-    play.tasks(tasks, "rtx:hgx:spark:cpu")
+# The node's own reading, as the controller would ask for it.
+READ_FACTS = dispatch.Request([dispatch.Call(codec.name_of(gather), (None,), {})])
+
+
+def test_the_facts_match_the_machines(lab):
     for name in ("hgx", "rtx", "spark", "cpu"):
-        node, facts = lab.node(name), json.loads((tmp_path / name).read_text())
+        node = lab.node(name)
+        (answer,) = calls.deliver(node, READ_FACTS)
+        facts = codec.decode(answer).value
         info = json.loads(lab.kubectl("get", "node", node.kube_name, "-o", "json"))["status"]["nodeInfo"]
-        assert {gpu["address"] for gpu in facts["bus"]["gpus"]} == {g.pci_address for g in node.profile.gpus}
-        assert facts["bus"]["nvswitches"] == (4 if name == "hgx" else 0)
-        assert facts["gpu_node"] == (name != "cpu")
-        assert (facts["system"]["distribution"], facts["system"]["release"]) == ("debian", "13")
-        assert info["kubeletVersion"].startswith(f"v{facts['kubelet']['version']}")
-        assert info["containerRuntimeVersion"].startswith(f"containerd://{facts['runtime']['version']}")
-        assert facts["runtime"]["config"] == "/etc/containerd/config.toml"
+        assert {gpu.address for gpu in facts.bus.gpus} == {g.pci_address for g in node.profile.gpus}
+        assert facts.bus.nvswitches == (4 if name == "hgx" else 0)
+        assert facts.gpu_node == (name != "cpu")
+        assert (facts.system.distribution, facts.system.release) == ("debian", "13")
+        assert info["kubeletVersion"].startswith(f"v{facts.kubelet.version}")
+        assert info["containerRuntimeVersion"].startswith(f"containerd://{facts.runtime.version}")
+        assert facts.runtime.config == "/etc/containerd/config.toml"
 
 
 def test_it_changes_nothing(play, hgx):

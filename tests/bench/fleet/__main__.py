@@ -1,4 +1,4 @@
-"""Labels and verifies fleets of several sizes, and prints a Markdown table."""
+"""Runs site.yml on simulated fleets of several sizes, and prints a Markdown table."""
 
 import argparse
 import os
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from lab.shell import LabError, last_lines
 
-from . import plays
+from . import machines, plays
 from .server import Server, running
 
 
@@ -26,11 +26,11 @@ def _show(name: str, hosts: int, nodes: int, run: plays.Run) -> None:
 
 def _measure(server: Server, size: int) -> None:
     hosts = plays.register(server, size)
-    _show("First labelling", size, size, plays.play(server, hosts, plays.LABELLING))
+    _show("Labelling new nodes", size, size, plays.site(server, hosts))
     for played in (hosts, hosts[:1]):
-        run = plays.play(server, played, [*plays.LABELLING, *plays.VERIFYING])
-        _show("Converged, and verify", len(played), size, run)
-        if len(re.findall(r" 8/8 +ok$", run.output, re.MULTILINE)) != len(played):
+        run = plays.site(server, played)
+        _show("Converged", len(played), size, run)
+        if len(re.findall(r" 8/8\b.* ok$", run.output, re.MULTILINE)) != len(played):
             raise LabError("The verify table does not have every node as ok.")
 
 
@@ -40,6 +40,7 @@ def main() -> None:
     sizes = parser.parse_args().sizes
     if min(sizes) < 1:
         parser.error("a fleet has 1 node or more")
+    machines.provision_original()
     cores, load = len(os.sched_getaffinity(0)), os.getloadavg()[0]
     print(
         f"Python {platform.python_version()} on {cores} {platform.machine()} cores, load average {load:.1f}\n"

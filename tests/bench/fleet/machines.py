@@ -1,33 +1,28 @@
-"""Healthy machines with 8 GPUs: each one's Node object, and what our modules would say on it."""
+"""Copies of one provisioned lab node with 8 GPUs: each one's Node object, and its answers to the controller."""
 
+import base64
 import hashlib
+import json
+import zlib
+from pathlib import Path
 from typing import Any
 
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.files import write_atomically
+from ansible_collections.gpunode.k8s.plugins.module_utils.host.system import read_identity
+from ansible_collections.gpunode.k8s.plugins.module_utils.messages import codec
+from ansible_collections.gpunode.k8s.plugins.module_utils.messages.dispatch import Call, Request
+from lab import calls
+from lab.client import Lab
+from lab.plays import Player
+
 GPU = "nvidia.com/gpu"
-_DRIVER = "595.91.07"
-_LABELS = {
-    f"nvidia.com/{key}": value
-    for key, value in {
-        "cuda.driver-version.full": _DRIVER,
-        "cuda.driver-version.major": "595",
-        "cuda.driver-version.minor": "91",
-        "cuda.driver-version.revision": "07",
-        "cuda.runtime-version.full": "13.2",
-        "cuda.runtime-version.major": "13",
-        "cuda.runtime-version.minor": "2",
-        "gpu.compute.major": "9",
-        "gpu.compute.minor": "0",
-        "gpu.count": "8",
-        "gpu.family": "hopper",
-        "gpu.memory": "81559",
-        "gpu.mode": "compute",
-        "gpu.present": "true",
-        "gpu.product": "NVIDIA-H100-80GB-HBM3",
-        "gpu.replicas": "1",
-        "gpu.sharing-strategy": "none",
-        "mig.capable": "true",
-    }.items()
-}
+ORIGINAL = "hgx"
+
+
+def provision_original() -> None:
+    lab = Lab()
+    lab.reset(ORIGINAL)
+    Player(lab).playbook("site.yml", ORIGINAL)
 
 
 def host_name(number: int) -> str:
@@ -58,37 +53,21 @@ def node(host: str) -> dict[str, Any]:
     }
 
 
-def answer(host: str, module: str) -> dict[str, Any]:
-    facts = {
-        "gpu_node": True,
-        "provisioned": True,
-        "identity": {"hostname": host, "machine_id": _id("machine", host), "boot_id": _id("boot", host)},
-        "kubelet": {"joined": True},
-        "runtime": None,
-    }
-    check = {
-        **{key: [] for key in ("problems", "plugin_problems", "audit", "quarantined", "waiting")},
-        "ansible_facts": {"gpunode": facts},
-        "links": {},
-        "checked": ["pci", "module", "nvml", "fabric", "mig", "cdi", "plugin", "kubelet"],
-        "driver": _DRIVER,
-        "gpus": ["NVIDIA H100 80GB HBM3"] * 8,
-        "devices": [
-            {"index": it, "uuid": f"GPU-{_id(str(it), host)[:36]}", "health": "healthy"} for it in range(8)
-        ],
-        "labels": _LABELS,
-        "plugin_running": True,
-        "resources": {GPU: {"capacity": 8, "allocatable": 8}},
-        "strategies": ["cdi-cri"],
-    }
-    answers: dict[str, dict[str, Any]] = {
-        "node_facts": {"ansible_facts": {"gpunode": facts}},
-        "node_features": {"labels": _LABELS, "withdrawn": [], "notes": [], "diff": []},
-        "node_check": check,
-        "node_reservations": {"reserved": {}, "boot_id": _id("boot", host)},
-        "node_plugin_host": {"changes": [], "had_unit": False},
-    }
-    return {"changed": False, **answers[module]}
+def answer(host: str, call: Call, kept: Path) -> str:
+    """What the lab's node answered when the function was first called, under this host's identity."""
+    original = codec.decode(_recorded(Call(codec.name_of(read_identity), (), {}), kept)).value
+    text = zlib.decompress(base64.b64decode(_recorded(call, kept))).decode()
+    own = host, _id("machine", host), _id("boot", host)
+    for theirs, ours in zip((original.hostname, original.machine_id, original.boot_id), own, strict=True):
+        text = text.replace(json.dumps(theirs), json.dumps(ours))
+    return base64.b64encode(zlib.compress(text.encode(), 1)).decode()
+
+
+def _recorded(call: Call, kept: Path) -> str:
+    path = kept / f"{call.function} {call.check_mode}.answer"
+    if not path.exists():
+        write_atomically(path, calls.deliver(Lab().node(ORIGINAL), Request([call]))[0])
+    return path.read_text()
 
 
 def _id(kind: str, host: str) -> str:

@@ -10,19 +10,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import yaml
+
+from lab.client import Lab
 from lab.layout import CHECKOUT
 
 from . import machines
 from .server import Server
 
 NODES = "/api/v1/nodes"
-FACTS: dict[str, Any] = {"gpunode.k8s.node_facts": {}}
-# Those of site.yml's tasks before the role verify that reach the API server.
-LABELLING = [
-    FACTS,
-    *({f"gpunode.k8s.node_{name}": {}} for name in ("runtime_class", "plugin_label", "labels")),
-]
-VERIFYING = [{"ansible.builtin.import_role": {"name": "gpunode.k8s.verify"}}]
+SITE = yaml.safe_load((CHECKOUT / "playbooks/site.yml").read_text())[0]
 
 
 @dataclass(frozen=True)
@@ -48,10 +45,17 @@ def register(server: Server, count: int) -> list[str]:
     return hosts
 
 
+def site(server: Server, hosts: list[str], *flags: str, **keywords: Any) -> Run:
+    """The whole of site.yml."""
+    return play(server, hosts, [], *flags, roles=SITE["roles"], post_tasks=SITE["post_tasks"], **keywords)
+
+
 def play(server: Server, hosts: list[str], tasks: list[dict[str, Any]], *flags: str, **keywords: Any) -> Run:
     """With the repository's ansible.cfg. `keywords` are the play's."""
     folder = server.folder
-    variables = {"ansible_connection": "answering", "ansible_python_interpreter": "/usr/bin/python3"}
+    of_lab = yaml.safe_load(Lab().inventory.read_text())["gpu_nodes"]["vars"]
+    variables = {name: value for name, value in of_lab.items() if name.startswith("gpunode_mirror")}
+    variables.update(ansible_connection="answering", ansible_python_interpreter="/usr/bin/python3")
     (folder / "hosts.json").write_text(
         json.dumps({"gpu_nodes": {"hosts": dict.fromkeys(hosts), "vars": variables}})
     )

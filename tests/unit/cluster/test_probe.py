@@ -6,14 +6,16 @@ import socket
 import subprocess
 import sys
 import uuid
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
 import pytest
 from unit.cluster.kubeconfigs import controller, running
 from unit.cluster.servers import REVOKED
+from unit.framework.test_preflight import FACTS
+from unit.tasks import make_task
 
-from ansible_collections.gpunode.k8s.plugins.action.node_kubeconfig import ActionModule
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube import listing, probe
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.client.api import (
@@ -31,7 +33,7 @@ def fake_cluster(answer):
 def test_it_costs_no_request_beyond_the_one_for_the_clusters_size():
     cluster = fake_cluster(7)
     for task in ("one", "one", "two"):
-        probe.check(cluster, task, "a")
+        probe._ask(cluster, task, "a")
     assert listing.size(cluster) == 7
     assert len(cluster.method_calls) == 1
 
@@ -42,27 +44,25 @@ def test_the_hosts_of_a_task_share_a_failure(kind, monkeypatch):
     cluster = fake_cluster(kind("No."))
     for name in "ab":
         with pytest.raises(GpunodeError, match="No") as error:
-            probe.check(cluster, "one", name)
+            probe._ask(cluster, "one", name)
         assert error.type is kind
     cluster.count.side_effect = [7]
-    probe.check(cluster, "two", "a")
+    probe._ask(cluster, "two", "a")
 
 
 def test_a_user_who_may_not_list_nodes_has_to_be_allowed_the_hosts_own():
     cluster = fake_cluster(ForbiddenError("No list."))
-    probe.check(cluster, "one", "a")
+    probe._ask(cluster, "one", "a")
     cluster.node.side_effect = ForbiddenError("Not b.")
     with pytest.raises(ForbiddenError, match="Not b"):
-        probe.check(cluster, "one", "b")
+        probe._ask(cluster, "one", "b")
 
 
 def probe_from(kubeconfig, *, server):
-    kubelet = {"admin_kubeconfig": "/etc/rancher/k3s/k3s.yaml" if server else None}
-    action = mock.Mock(
-        task_vars={"inventory_hostname": "a", "ansible_facts": {"gpunode": {"kubelet": kubelet}}}
-    )
-    action._task._uuid, action.values_of.return_value = str(uuid.uuid4()), {}
-    return ActionModule.work(action, {"kubeconfig": kubeconfig, "context": None, "probe": True})
+    kubelet = replace(FACTS.kubelet, admin_kubeconfig="/etc/rancher/k3s/k3s.yaml" if server else None)
+    task = make_task({"gpunode_kubeconfig": kubeconfig}, facts=replace(FACTS, kubelet=kubelet))
+    probe.check(task)
+    return task.report.warnings
 
 
 def test_a_silent_api_server_stops_an_agent_and_only_warns_a_server(controller, monkeypatch):
@@ -72,7 +72,7 @@ def test_a_silent_api_server_stops_an_agent_and_only_warns_a_server(controller, 
         config = controller.config(cluster={"server": f"https://127.0.0.1:{closed.getsockname()[1]}"})
         with pytest.raises(UnavailableError, match="cannot reach the API server"):
             probe_from(config, server=False)
-        (warning,) = probe_from(config, server=True)["warnings"]
+        (warning,) = probe_from(config, server=True)
     assert re.search("cannot reach the API server.*The play goes on", warning)
 
 
@@ -81,19 +81,22 @@ def test_a_bad_login_stops_a_server_too(controller):
         probe_from(controller.config(user={"token": REVOKED}), server=True)
 
 
-def run_step(controller, kubelet, tasks, *options):
-    """Import the step as preflight does, in a play that has no other role, and then run the tasks."""
-    facts = {"gpunode": {"gpu_node": True, "kubelet": kubelet}}
-    step = {
-        "import_role": {"name": "gpunode.k8s.preflight", "tasks_from": "cluster"},
-        "vars": {"__preflight_collecting": True, "ansible_facts": facts},
-    }
-    report = {"debug": {"msg": "Found: {{ __preflight_cluster.msg | default('nothing') }}"}}
+def test_a_play_finds_a_bad_login_and_neither_logs_nor_stores_a_secret(controller):
+    controller.user(controller.plugin({"token": REVOKED}))
+    ask = {"node": "a", "expected": 1, "timeout": 0}
+    inline = {**ask, "kubeconfig": controller.config(user={"token": "secret-inline"})}
+    tasks = [
+        {"gpunode.k8s.gpu_capacity": ask, "register": "found", "failed_when": False},
+        {"debug": {"msg": "Found: {{ found.msg }}"}},
+        {"gpunode.k8s.gpu_capacity": inline, "failed_when": False},
+        # It reads Ansible's temporary directory while the run still holds the plugin's token.
+        {"raw": "ls ~/.ansible/tmp/*/gpunode-* && ! grep -r 'secre[t]-' ~/.ansible", "run_once": True},
+    ]
     play = controller.write(
-        "play.json", json.dumps([{"hosts": "all", "gather_facts": False, "tasks": [step, report, *tasks]}])
+        "play.json", json.dumps([{"hosts": "all", "gather_facts": False, "tasks": tasks}])
     )
     done = subprocess.run(
-        [sys.executable, "-m", "ansible", "playbook", "-c", "local", *options, play],
+        [sys.executable, "-m", "ansible", "playbook", "-c", "local", "-i", "a,b,c", "-vvvv", play],
         cwd=Path(__file__).parents[3],
         env={**controller.env, "LC_ALL": "C.UTF-8"},
         stdin=subprocess.DEVNULL,
@@ -101,35 +104,8 @@ def run_step(controller, kubelet, tasks, *options):
         text=True,
         check=False,
     )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout + done.stderr
-
-
-def test_a_play_finds_a_bad_login_once_and_neither_logs_nor_stores_a_secret(controller):
-    controller.user(controller.plugin({"token": REVOKED}))
-    inline = {
-        "gpunode.k8s.node_kubeconfig": {"kubeconfig": controller.config(user={"token": "secret-inline"})}
-    }
-    # It reads Ansible's temporary directory while the run still holds the plugin's token.
-    search = {"raw": "ls ~/.ansible/tmp/*/gpunode-* && ! grep -r 'secre[t]-' ~/.ansible", "run_once": True}
-    output = run_step(controller, None, [inline, search], "-i", "a,b,c", "-vvvv")
+    output = done.stdout + done.stderr
+    assert done.returncode == 0, output
     assert len(re.findall(r"Found: The API server \S+ answered 401", output)) == 3
-    assert (len(controller.runs), len(controller.servers.log)) == (1, 1)
     assert "secret-" not in output
     assert list(controller.home.glob(".ansible/tmp/*")) == []
-
-
-@pytest.mark.parametrize(
-    ("joined", "skipped", "found"),
-    [
-        (True, "verify", "The kubeconfig"),
-        (True, "node_labels,verify", "nothing"),
-        (False, "verify", "nothing"),
-    ],
-)
-def test_a_kubeconfig_is_needed_only_for_a_joined_node_and_the_roles_that_use_it(
-    controller, joined, skipped, found
-):
-    assert f"Found: {found}" in run_step(
-        controller, {"joined": joined}, [], "-i", "a,", "--skip-tags", skipped
-    )

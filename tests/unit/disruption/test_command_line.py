@@ -1,6 +1,5 @@
 """A wrong group or tag, through the real ansible-playbook. The limit leaves our plays without a host."""
 
-import json
 from pathlib import Path
 
 import pytest
@@ -73,20 +72,6 @@ def test_preflight_is_a_tag_of_site_yml_that_cannot_be_skipped(check):
     check(ROOT / "site.yml", tags=["preflight"])
     with pytest.raises(GpunodeError, match="--skip-tags names preflight"):
         check(ROOT / "site.yml", skip_tags=["preflight"])
-
-
-@pytest.mark.parametrize(("tags", "tried"), [("preflight", True), ("preflight,cdi", False)])
-def test_the_tag_preflight_by_itself_checks_for_every_role(tmp_path, tags, tried):
-    play = {
-        "hosts": "all",
-        "gather_facts": False,
-        "vars_files": [str(ROOT / "roles/preflight/vars/main.yml")],
-        "vars": {"__preflight_following": ["preflight", "nvidia_driver", "cdi"]},
-        "tasks": [{"debug": {"var": "__preflight_tried"}, "tags": ["always"]}],
-    }
-    (tmp_path / "play.yml").write_text(json.dumps([play]))
-    outcome = ansible("ansible-playbook", "-c", "local", "-i", "a,", "-t", tags, str(tmp_path / "play.yml"))
-    assert (outcome.code, "nvidia_driver" in outcome.text) == (0, tried)
 
 
 def test_a_playbook_that_only_imports_ours_adds_its_tags(check, tmp_path):

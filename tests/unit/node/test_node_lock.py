@@ -1,13 +1,11 @@
 """One run at a time changes a node."""
 
-import importlib
 import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
-import yaml
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.maintenance import lock
@@ -122,18 +120,3 @@ def test_a_run_has_ended_when_its_process_has():
         pass
     assert node_lock.has_ended(replace(ours, pid=child.pid))
     assert not node_lock.has_ended(replace(ours, pid=child.pid, controller="another"))
-
-
-def test_each_module_takes_the_lock_unless_it_only_reads():
-    routed = yaml.safe_load((ROOT / "meta/runtime.yml").read_text())["plugin_routing"]["modules"]
-    yamls = "".join(
-        it.read_text() for folder in ("roles", "playbooks") for it in (ROOT / folder).glob("**/*.yml")
-    )
-    for file in (ROOT / "plugins/modules").glob("*.py"):
-        name = f"gpunode.k8s.{file.stem}"
-        module = importlib.import_module(f"ansible_collections.gpunode.k8s.plugins.modules.{file.stem}")
-        if hasattr(module, "main"):
-            changes = "attributes.read_only" not in module.DOCUMENTATION
-            assert node_lock.is_needed_by(name) == changes, name
-            if changes and f"{name}:" in yamls:
-                assert file.stem in routed or (ROOT / "plugins/action" / file.name).exists(), name

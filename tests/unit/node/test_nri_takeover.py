@@ -1,8 +1,5 @@
 """Preflight on a node whose NRI plugin is about to begin reserving GPUs."""
 
-import pytest
-
-from ansible_collections.gpunode.k8s.plugins.filter.preflight_problems import preflight_problems
 from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.preflight import nri_takeover
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.cri.containers import Container
 
@@ -29,20 +26,3 @@ def test_a_running_pod_with_all_gpus_is_named_until_the_plugin_reserves(tmp_path
 
 def test_a_runtime_that_does_not_answer_is_not_this_problem(tmp_path):
     assert nri_takeover.problems(str(tmp_path / "none.sock"), tmp_path) == []
-
-
-@pytest.mark.parametrize(
-    ("tried", "enabled", "refused"),
-    [
-        ("nri_plugin", True, True),
-        ("device_plugin", True, True),
-        ("nri_plugin", False, False),
-        ("verify", True, False),
-    ],
-)
-def test_it_counts_only_for_a_play_that_would_start_the_reserving(tried, enabled, refused):
-    node = {"problems": [], "rivals": {"annotated": ["named"]}, "storage": {}}
-
-    found = preflight_problems(node, [], {}, {}, [tried], [tried], {}, {}, {}, {"enabled": enabled})
-
-    assert found == (["named"] if refused else [])

@@ -8,7 +8,6 @@ import pytest
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.host import systemd
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
-from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.preflight import reload
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.apt import commands as apt
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf import commands as dnf
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime import engines, reload_risk
@@ -141,23 +140,6 @@ def test_pods_do_not_count_on_a_node_that_will_be_drained(changes, monkeypatch):
     monkeypatch.setattr(reload_risk, "exposed", lambda: [Exposed("Docker container trainer", False)])
     with pytest.raises(GpunodeError, match=r"trainer\. First stop the containers outside"):
         reload_risk.require_none(but_pods=True)
-
-
-def test_only_units_that_differ_count():
-    on = {"text": "a", "enablement": "enabled"}
-    off = {**on, "enablement": "disabled"}
-    present = {
-        "same": on,
-        "untried": on,
-        "edited": on,
-        "off": off,
-        "going": on,
-        "was off": off,
-        "to stop": on,
-    }
-    wanted = {"same": "a", "untried": None, "edited": "b", "off": "a", "new": None}
-    found = reload.changing_units(present, wanted, ["going", "gone"], ["was off", "to stop"])
-    assert list(found) == ["edited", "off", "new", "going", "to stop"]
 
 
 def test_nothing_reloads_systemd_past_the_guard():

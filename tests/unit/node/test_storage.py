@@ -8,8 +8,6 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.driver import rollback
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver import space as driver_space
 from ansible_collections.gpunode.k8s.plugins.module_utils.host import space
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.space import MIB
-from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.preflight import storage
-from ansible_collections.gpunode.k8s.plugins.module_utils.nri.install import Namespaces
 
 FULL, READ_ONLY, NOEXEC = {"f_bavail": 15}, {"f_flag": os.ST_RDONLY}, {"f_flag": os.ST_NOEXEC}
 
@@ -108,40 +106,3 @@ def test_a_rollback_keeps_packages_from_systemd_only_while_run_is_full(mount, fi
     with rollback._despite_full_run():
         assert os.environ.get("SYSTEMD_OFFLINE") == offline
     assert "SYSTEMD_OFFLINE" not in os.environ
-
-
-CONVERGED = {
-    "new_release": False,
-    "plugin_config": "old",
-    "restarts_runtime": False,
-    "mig_gpus": [],
-    "nri_namespaces": Namespaces("kube-system", [], ["a"]),
-}
-NRI_FLAGS = 'NRI_FLAGS="--nri-socket=/run/nri.sock --nri-namespace=kube-system --nri-gpu-namespaces=a"\n'
-
-
-@pytest.mark.parametrize(
-    ("roles", "change", "steps"),
-    [
-        (["device_plugin", "container_runtime"], {}, ["running"]),
-        (["device_plugin"], {"new_release": True}, ["running", "program", "units"]),
-        (["device_plugin"], {"plugin_config": "new"}, ["running", "units"]),
-        (["cdi"], {"plugin_config": None}, ["running", "units"]),
-        (["node_labels"], {"new_release": True}, ["running", "program"]),
-        (["container_runtime"], {"new_release": True, "restarts_runtime": True}, ["runtime"]),
-        (["nvidia_driver", "verify"], {"new_release": True}, []),
-        (["mig"], {"mig_gpus": [{"changed": False}]}, ["running"]),
-        (["mig"], {"mig_gpus": [{"changed": False}, {"changed": True}]}, ["running", "units"]),
-        (["nri_plugin"], {}, ["running"]),
-        (["nri_plugin"], {"new_release": True}, ["running", "program", "units"]),
-        (["nri_plugin"], {"nri_namespaces": Namespaces("kube-system", [], None)}, ["running", "units"]),
-        (["nri_plugin"], {"nri_namespaces": None}, ["running", "units"]),
-        (["device_plugin"], {"nri_namespaces": None}, ["running"]),
-    ],
-)
-def test_a_file_system_counts_only_if_the_play_needs_it(roles, change, steps):
-    found = {step: [step] for step in ("running", "program", "units", "runtime")}
-    found.update(
-        recorded_roles=["device_plugin", "mig", "nri_plugin"], plugin_config="old", nri_flags=NRI_FLAGS
-    )
-    assert storage.problems(found, roles, **{**CONVERGED, **change}) == steps

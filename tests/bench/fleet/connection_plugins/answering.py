@@ -1,11 +1,14 @@
-"""Stands in for SSH and the machine behind it. It runs nothing, and gives each module's answer at once."""
+"""Stands in for SSH and the machine behind it. It gives each call's recorded answer at once."""
 
 import json
 import re
+from pathlib import Path
 from typing import Any
 
 from ansible.plugins.connection import ConnectionBase
 from bench.fleet import machines
+
+from ansible_collections.gpunode.k8s.plugins.module_utils.messages import codec
 
 DOCUMENTATION = """
 name: answering
@@ -22,8 +25,9 @@ class Connection(ConnectionBase):  # type: ignore[misc]
         return True
 
     def exec_command(self, cmd: str, in_data: bytes = b"", sudoable: bool = True) -> tuple[int, bytes, bytes]:
-        module = re.findall(rb"gpunode\.k8s\.plugins\.modules\.(\w+)", in_data)[0].decode()
-        return 0, json.dumps(machines.answer(self._play_context.remote_addr, module)).encode(), b""
+        request = codec.decode(re.findall(rb'"request": "([^"]+)"', in_data)[0])
+        answers = [machines.answer(self._play_context.remote_addr, it, Path.cwd()) for it in request.calls]
+        return 0, json.dumps({"installed": True, "answers": answers}).encode(), b""
 
     def put_file(self, *_: Any) -> None:
         raise OSError("The benchmark's machines have no files.")

@@ -1,0 +1,158 @@
+"""The typed call: its encoding, the node's side, and the module that carries it."""
+
+import base64
+import json
+import os
+import shutil
+import subprocess
+import sys
+import zlib
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from unit.tasks import make_task
+
+from ansible_collections.gpunode.k8s.plugins.module_utils.base import files, process
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError, ProblemsError
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.report import Report
+from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.pci import Bus, PciGpu
+from ansible_collections.gpunode.k8s.plugins.module_utils.host import systemd
+from ansible_collections.gpunode.k8s.plugins.module_utils.maintenance import lock
+from ansible_collections.gpunode.k8s.plugins.module_utils.messages import codec, dispatch
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.framework import node_code
+
+ALICE = lock.Run("controller", 7, 1, "alice@bastion")
+# A file that is not UTF-8 is read with surrogates.
+TEXT = st.text(st.characters() | st.just("\udcff"), max_size=8)
+KEYS = st.none() | st.booleans() | st.integers() | TEXT | st.binary(max_size=8) | st.just(Path("/a b"))
+VALUES = st.recursive(
+    KEYS | st.frozensets(KEYS) | st.just(Bus((PciGpu("0000:01:00.0", 1, None),))),
+    lambda inner: st.lists(inner) | st.lists(inner).map(tuple) | st.dictionaries(KEYS, inner),
+    max_leaves=10,
+)
+
+
+@settings(derandomize=True, max_examples=100, deadline=None)
+@given(VALUES)
+def test_a_value_arrives_as_it_was_sent(value):
+    arrived = codec.decode(codec.encode(value))
+    assert (arrived, type(arrived)) == (value, type(value))
+
+
+def test_an_error_keeps_its_class_and_attributes():
+    held, several = codec.decode(
+        codec.encode([lock.HeldError(ALICE, "noon"), ProblemsError(["a", "b", "a"])])
+    )
+    assert (type(held), held.holder) == (lock.HeldError, ALICE)
+    assert "since noon" in str(held)
+    assert (several.problems, str(several)) == (["a", "b"], "a\nb")
+
+
+@pytest.mark.parametrize("value", [object(), lambda: 1, subprocess.CompletedProcess([], 0)])
+def test_what_cannot_travel_is_refused(value):
+    with pytest.raises(TypeError):
+        codec.encode(value)
+
+
+@pytest.mark.parametrize("name", ["base.process:run", "base.files:Path", "host.changes:Changes"])
+def test_an_answer_builds_nothing_but_data(name):
+    text = base64.b64encode(zlib.compress(json.dumps({name: ["true"]}).encode())).decode()
+    with pytest.raises(TypeError):
+        codec.decode(text)
+
+
+def call(function, *args):
+    return dispatch.Call(codec.name_of(function), args, {})
+
+
+def served(*calls):
+    return [codec.decode(it) for it in dispatch.serve(codec.encode(dispatch.Request(list(calls))))]
+
+
+def test_calls_side_by_side_answer_in_order_and_fail_alone(tmp_path):
+    (tmp_path / "large").write_text("x" * 10**6 + os.urandom(200_000).hex())
+    large, failed, buggy, killed, missing = served(
+        call(files.read_text, tmp_path / "large"),
+        call(process.run, ["false"]),
+        call(files.read_text, 7),
+        call(process.run, ["sh", "-c", "kill -9 $PPID"]),
+        call(files.read_text, tmp_path / "none"),
+    )
+    assert large.value == (tmp_path / "large").read_text()
+    assert "false" in str(failed.error)
+    assert "This is a bug" in str(buggy.error)
+    assert "without an answer (status -9)" in str(killed.error)
+    assert missing == dispatch.Answer()
+
+
+def reloading(changes):
+    changes.note("unit", "old", "new")
+    changes.warn("Mind it.")
+    return changes.check_mode
+
+
+@pytest.mark.parametrize("check_mode", [False, True])
+def test_only_a_real_change_takes_the_lock_and_only_a_change_is_reported(check_mode):
+    task = make_task(check_mode=check_mode, stand_ins={systemd.reload: reloading})
+    task.node.read(files.read_text, Path("/none"))
+    dry, report = task.node.preview("cdi", systemd.reload)
+    assert (dry, report.changed, task.report) == (True, True, Report())
+
+    assert task.node.change("cdi", systemd.reload) is check_mode
+    assert (task.report.changed, task.report.warnings) == (True, ["Mind it."])
+    assert [bool(it.lock_for) for it in task.runner.requests] == [False, False, not check_mode]
+
+
+def test_a_failed_change_keeps_its_warnings():
+    def failing(changes):
+        reloading(changes)
+        raise GpunodeError("No.")
+
+    task = make_task(stand_ins={systemd.reload: failing})
+    with pytest.raises(GpunodeError, match="No"):
+        task.node.change("cdi", systemd.reload)
+    assert task.report == Report(warnings=["Mind it."])
+
+
+@pytest.fixture
+def carry(tmp_path):
+    """Run the module as Ansible does, on a node whose releases are under tmp_path."""
+
+    def carry(**more):
+        request = codec.encode(dispatch.Request([call(files.read_text, tmp_path / "text")]))
+        script = (node_code.COLLECTION / "plugins/modules/node_call.py").read_text()
+        script = script.replace("/opt/gpunode/current/lib", str(tmp_path / "lib")).replace(
+            "<<INCLUDE_ANSIBLE_MODULE_JSON_ARGS>>",
+            json.dumps({"request": request, "digest": node_code.DIGEST, **more}),
+        )
+        done = subprocess.run(
+            [sys.executable, "-S"], input=script, cwd=tmp_path, capture_output=True, text=True, check=True
+        )
+        result = json.loads(done.stdout)
+        return result["installed"], [codec.decode(it).value for it in result.get("answers", ())]
+
+    (tmp_path / "text").write_text("read")
+    (tmp_path / "json.py").write_text("raise SystemExit('It imported from the working directory.')")
+    return carry
+
+
+def test_a_bare_node_runs_the_code_from_memory(carry, tmp_path):
+    before = set(tmp_path.rglob("*"))
+    assert carry() == (False, [])
+    assert carry(source=node_code.source()) == (False, ["read"])
+    assert set(tmp_path.rglob("*")) == before
+
+
+def test_the_installed_release_runs_only_while_it_is_whole(carry, tmp_path):
+    installed = tmp_path / "lib/gpunode/module_utils"
+    shutil.copytree(
+        node_code.COLLECTION / "plugins/module_utils", installed, ignore=shutil.ignore_patterns("__pycache__")
+    )
+    assert carry() == (True, ["read"])
+    assert not list(installed.rglob("*.pyc"))
+
+    (installed / "base/files.py").write_text("")
+    assert carry() == (False, [])
+    assert carry(source=node_code.source()) == (False, ["read"])
