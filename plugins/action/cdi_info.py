@@ -1,28 +1,27 @@
-"""Runs cdi_info on the node. YAML that the node cannot parse, and the query, are handled here."""
+"""The module cdi_info."""
 
 from __future__ import annotations
 
+from dataclasses import asdict
+from pathlib import Path
 from typing import Any, ClassVar
 
-from ..module_utils.base.entry import Result
-from ..module_utils.cdi import report
-from ..plugin_utils.framework.action import ControllerAction
+from ..module_utils.cdi import registry, report
+from ..plugin_utils.framework.action import Action
+from ..plugin_utils.framework.runner import Result
+from ..plugin_utils.framework.task import Task
 from ..plugin_utils.settings.query import compile_query
 
 
-class ActionModule(ControllerAction):
+class ActionModule(Action):
     argument_spec: ClassVar[dict[str, Any]] = {
-        "spec_dirs": {"type": "list", "elements": "str", "default": report.DEFAULT_FOLDERS},
+        "spec_dirs": {"type": "list", "elements": "str", "default": list(map(str, registry.DEFAULT))},
         "query": {"type": "str"},
     }
 
-    def work(self, params: dict[str, Any]) -> Result:
+    def work(self, task: Task, params: dict[str, Any]) -> Result:
         query = None if params["query"] is None else compile_query(params["query"])
-        parsed: dict[str, Result] = {}
-        while True:
-            result = self.on_node("cdi_info", spec_dirs=params["spec_dirs"], parsed=parsed)
-            if "unparsed" not in result:
-                break
-            parsed.update(report.parse_for_node(result["unparsed"]))
-        facts = {key: result[key] for key in report.FACTS}
-        return {**facts, "warnings": result["remarks"], **({"result": query(facts)} if query else {})}
+        found, warnings = task.node.read(report.report, [Path(it) for it in params["spec_dirs"]])
+        task.warn(*warnings)
+        facts = asdict(found)
+        return {**facts, **({"result": query(facts)} if query else {})}

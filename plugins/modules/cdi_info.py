@@ -16,7 +16,7 @@ extends_documentation_fragment:
   - gpunode.k8s.attributes.read_only
 options:
   spec_dirs:
-    description: Absolute paths, as in a runtime's C(cdi_spec_dirs). A later folder overrides an earlier one.
+    description: Absolute paths, as in a runtime's C(cdi_spec_dirs). A later one overrides an earlier one.
     type: list
     elements: str
     default: [/etc/cdi, /var/run/cdi]
@@ -88,7 +88,7 @@ devices:
       type: list
       elements: str
 conflicts:
-  description: Each C(name) that no container can have, with the C(paths) in one folder that define it.
+  description: Each C(name) that no container can have, with the C(paths) in one directory that define it.
   returned: success
   type: list
   elements: dict
@@ -107,7 +107,7 @@ stale:
   elements: dict
   sample: [{path: /etc/cdi/nvidia.yaml, reasons: [/usr/lib64/libcuda.so.550.54.15 does not exist]}]
 overrides:
-  description: Each C(name) that several folders define, with the C(path) that holds and the C(overridden).
+  description: Each C(name) that several directories define, with the winning C(path) and the C(overridden).
   returned: success
   type: list
   elements: dict
@@ -120,28 +120,3 @@ result:
   returned: when O(query) is given
   type: raw
 """
-
-from pathlib import Path
-
-from ansible.module_utils.basic import AnsibleModule
-
-from ..module_utils.base.entry import Result, run_module
-from ..module_utils.cdi.report import DEFAULT_FOLDERS, report
-
-# The action plugin of the same name applies the query, and gives `parsed`.
-ARGUMENT_SPEC = {
-    "spec_dirs": {"type": "list", "elements": "str", "default": DEFAULT_FOLDERS},
-    "parsed": {"type": "dict", "default": {}},
-}
-
-
-def work(module: AnsibleModule) -> Result:
-    return report([Path(folder) for folder in module.params["spec_dirs"]], module.params["parsed"])
-
-
-def main() -> None:
-    run_module(ARGUMENT_SPEC, work)
-
-
-if __name__ == "__main__":
-    main()

@@ -12,20 +12,20 @@ description:
     C(nvidia.com/gpu) and C(management.nvidia.com/gpu).
   - It adds the C(gds), C(mofed), C(gdrcopy) and C(imex-channel) classes that
     C(/etc/gpunode/device-plugin.yaml) enables, and removes its own specs of the others.
-  - A kind that another program's file already defines in the folder is left to that file. Such a file,
+  - A kind that another program's file already defines in the directory is left to that file. Such a file,
     there or in C(/etc/cdi), gets a warning if it is stale.
   - Where no GPU is left, it removes its own specs and fails.
   - In check mode, a node whose driver is not usable yet counts as changed and does not fail.
 author: The gpunode.k8s maintainers
 requirements:
   - The NVIDIA driver, with the kernel modules C(nvidia) and C(nvidia-uvm) loaded.
-  - nvidia-ml-py and PyYAML, from the role C(gpunode.k8s.node_tools) or in the node's Python.
+  - nvidia-ml-py, from the role C(gpunode.k8s.node_tools) or in the node's Python.
 extends_documentation_fragment:
   - gpunode.k8s.attributes
 options:
   output_dir:
-    description: The folder for the specs. Container runtimes read C(/etc/cdi) and C(/var/run/cdi).
-    type: path
+    description: The directory for the specs. Container runtimes read C(/etc/cdi) and C(/var/run/cdi).
+    type: str
     default: /var/run/cdi
   generator:
     description:
@@ -74,32 +74,3 @@ created:
   elements: str
   sample: [/dev/nvidia-uvm, "/dev/char/510:0"]
 """
-
-from pathlib import Path
-
-from ansible.module_utils.basic import AnsibleModule
-
-from ..module_utils.base.entry import Result, run_module
-from ..module_utils.base.paths import GENERATED_SPECS
-from ..module_utils.cdi.result import write_specs
-from ..module_utils.cdi.settings import GENERATORS
-
-ARGUMENT_SPEC = {
-    "output_dir": {"type": "path", "default": str(GENERATED_SPECS)},
-    "generator": {"type": "str", "choices": list(GENERATORS)},
-}
-
-
-def work(module: AnsibleModule) -> Result:
-    result = write_specs(Path(module.params["output_dir"]), module.params["generator"], module.check_mode)
-    if not module._diff:
-        del result["diff"]
-    return result
-
-
-def main() -> None:
-    run_module(ARGUMENT_SPEC, work)
-
-
-if __name__ == "__main__":
-    main()

@@ -36,6 +36,8 @@ class Component:
     needs_program: bool = False
     """Whether it runs the gpunode program or uses its libraries."""
     needs_runtime: bool = False
+    daemons: tuple[tuple[str, str], ...] = ()
+    """Those of its units that keep the program running, each with its command, whose code restarts it."""
 
 
 COMPONENTS = (
@@ -47,6 +49,7 @@ COMPONENTS = (
         "cdi",
         "CDI specs",
         (DEVICES_UNIT, CDI_UNIT, CDI_REFRESH_UNIT, CDI_TRIGGER_UNIT),
+        daemons=((DEVICES_UNIT, "cdi watch"),),
         link="cdi",
         needs_program=True,
     ),
@@ -57,12 +60,21 @@ COMPONENTS = (
         "device plugin",
         (PLUGIN_UNIT, PLUGIN_READY_UNIT, BOOT_PLUGIN_UNIT),
         gpu_holders=(PLUGIN_UNIT,),
+        daemons=((PLUGIN_UNIT, "serve"),),
         link="plugin",
         needs_program=True,
         needs_runtime=True,
     ),
     # After the device plugin, whose config names the GPUs that no annotation may take.
-    Component("nri_plugin", "NRI plugin", (NRI_UNIT,), link="nri", needs_program=True, needs_runtime=True),
+    Component(
+        "nri_plugin",
+        "NRI plugin",
+        (NRI_UNIT,),
+        daemons=((NRI_UNIT, "nri"),),
+        link="nri",
+        needs_program=True,
+        needs_runtime=True,
+    ),
     Component("node_labels", "labels", link="labels", needs_program=True),
 )
 BY_ROLE = {component.role: component for component in COMPONENTS}

@@ -13,6 +13,8 @@ from ..base.paths import GENERATED_SPECS, PLUGIN_STATE, STATIC_SPECS
 from ..base.prerequisites import MissingPrerequisiteError
 from ..gpu import known_gpus, nvml, pci
 from ..gpu.inventory import Gpu, Inventory
+from ..gpu.numbering import KnownGpus, number
+from ..host import selinux
 from ..plugin_config.model import Config
 from ..sharing.devices import Device
 from . import ctk, device_nodes, graphics, others, spec_files, toolkit_unit
@@ -20,18 +22,18 @@ from .driver_files import driver_mounts
 from .extras import enabled_extras
 from .schema import Spec
 from .settings import AUTO, BUILTIN, NVIDIA_CTK, stored_generator
-from .spec_lock import turn
 from .specs import Content, build_extra_specs, build_specs, builtin_content
 
 _LEFT_OUT = "It is left out of the CDI specs."
 
 
 @dataclass
-class Outcome:
+class Generated:
     generator: str = BUILTIN  # The one that made the specs.
     created: list[str] = field(default_factory=list)  # Device nodes and links.
     files: list[spec_files.SpecFile] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    upkeep_due: bool = False  # Whether a dry run found a wrong SELinux label, or a GPU to remember.
 
     @property
     def changed(self) -> bool:
@@ -46,7 +48,7 @@ def generate(
     redirected: bool = False,
     dry_run: bool = False,
     root: Path = Path("/"),
-) -> Outcome:
+) -> Generated:
     """Write the specs to a folder, for the driver whose /dev, /proc and files are under root.
 
     Without a `generator` the node's own choice holds, and a failing nvidia-ctk is only a warning.
@@ -54,17 +56,18 @@ def generate(
     """
     if generator == NVIDIA_CTK:
         ctk.require(root)
-    with nullcontext() if dry_run else turn(root):
+    with nullcontext() if dry_run else spec_files.spec_lock(root):
         return _Run(folder, root, dry_run).write(read_config, generator, redirected)
 
 
 class _Run:
     def __init__(self, folder: Path, root: Path, dry_run: bool) -> None:
         self._folder, self._root, self._dry_run = folder, root, dry_run
-        self._outcome = Outcome()
+        self._outcome = Generated()
         self._warnings = self._outcome.warnings
+        self._nodes: set[Path] = set()
 
-    def write(self, read_config: Callable[[], Config], generator: str | None, redirected: bool) -> Outcome:
+    def write(self, read_config: Callable[[], Config], generator: str | None, redirected: bool) -> Generated:
         folder, root = self._folder, self._root
         config = self._usable_config(read_config)
         # NVML opens the nodes, so they come first. It may load the kernel module, so look again after it.
@@ -91,6 +94,8 @@ class _Run:
         self._apply(files)
         self._warnings += toolkit_unit.unused_settings(root) if adopt else ()
         self._warnings += others.complaints([root / STATIC_SPECS.relative_to("/"), folder], files, devices)
+        if self._dry_run:
+            self._outcome.upkeep_due |= selinux.relabel(sorted(self._nodes), root, dry_run=True)
         return self._outcome
 
     def _usable_config(self, read_config: Callable[[], Config]) -> Config | None:
@@ -121,9 +126,13 @@ class _Run:
     def _remember(self, inventory: Inventory) -> None:
         """The plugin does so too, but starts later, and NVIDIA's image not at all."""
         state_dir = self._root / PLUGIN_STATE.relative_to("/")
-        if state_dir.is_dir() and not self._dry_run:
+        if state_dir.is_dir():
             try:
-                known_gpus.remember(inventory, state_dir)
+                if self._dry_run:
+                    known = known_gpus.read(state_dir) or KnownGpus()
+                    self._outcome.upkeep_due |= number(inventory, known, known_gpus.read_host())[1] != known
+                else:
+                    known_gpus.remember(inventory, state_dir)
             except GpunodeError as error:
                 self._warnings.append(str(error))
 
@@ -159,6 +168,7 @@ class _Run:
 
     def _repair(self, nodes: Sequence[device_nodes.Node]) -> None:
         made = device_nodes.repair(nodes, self._root, dry_run=self._dry_run)
+        self._nodes |= {self._root / node.path.lstrip("/") for node in nodes}
         self._outcome.created = list(dict.fromkeys([*self._outcome.created, *made]))
 
     def _apply(self, files: Sequence[spec_files.SpecFile]) -> None:

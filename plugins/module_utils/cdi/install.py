@@ -1,24 +1,60 @@
-"""The units that keep a node's device nodes and CDI specs right, and taking the specs' ones away."""
+"""Installs the units that keep a node's device nodes and CDI specs right, and takes the specs away again."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..base import paths
 from ..base.components import CDI_REFRESH_UNIT, CDI_TRIGGER_UNIT, CDI_UNIT, DEVICES_UNIT
-from ..base.entry import Result
 from ..base.errors import GpunodeError
 from ..base.files import read_text
 from ..base.paths import GENERATED_SPECS
+from ..base.prerequisites import MissingPrerequisiteError
 from ..base.process import run
 from ..host import systemd
 from ..host.changes import Changes
+from ..kubelet import allocations, plugin_status
+from ..plugin_config.load import installed_config
 from . import settings, spec_files, toolkit_unit
-from .result import write_specs
-from .spec_lock import turn
+from .generator import generate
+from .names import EXTRA_FILE_NAMES, PLUGIN_VENDOR
 
 ROLE = "cdi"
+
+
+@dataclass(frozen=True)
+class CdiSetup:
+    enabled: bool
+    """With CDI off, specs that are there are still kept up: pods may need them until they are retired."""
+    generator: str
+    units: Mapping[str, str]
+    """The text of each, by its name."""
+    toolkit_drop_in: str
+    code_version: str
+    """That of the device watch."""
+
+
+@dataclass(frozen=True)
+class WrittenSpecs:
+    """The results of the module cdi_specs."""
+
+    generator: str | None
+    files: list[str]
+    class_files: list[str]
+    foreign: dict[str, str]
+    created: list[str]
+    msg: str | None = None
+    """Why a dry run cannot tell what would be written."""
+
+
+@dataclass(frozen=True)
+class SpecsKept:
+    reason: str
+    pods: frozenset[str] = frozenset()
+    """The UIDs of the pods that were given CDI devices, if they are the reason. Some may have ended."""
 
 
 def in_place(changes: Changes) -> bool:
@@ -26,43 +62,105 @@ def in_place(changes: Changes) -> bool:
     return bool(set(changes.record.files) - {str(systemd.UNIT_FOLDER / DEVICES_UNIT)})
 
 
-def ensure(changes: Changes, enabled: bool, generator: str, units: Mapping[str, str], release: str) -> Result:
-    """With CDI off, specs that are there are kept up: pods may need them until `remove`."""
-    specs = None
-    if (enabled or in_place(changes)) and read_text(toolkit_unit.DROP_IN) != units[toolkit_unit.UNIT]:
-        systemd.plan_reload(changes)
-    if enabled or in_place(changes):
-        specs = _ensure_specs(changes, generator)
-        if changes.write(toolkit_unit.DROP_IN, units[toolkit_unit.UNIT]):
+def ensure(changes: Changes, setup: CdiSetup, *, is_trial: bool = False) -> None:
+    """Write the specs and run the units."""
+    has_specs, units = setup.enabled or in_place(changes), setup.units
+    if has_specs:
+        if read_text(toolkit_unit.DROP_IN) != setup.toolkit_drop_in:
+            systemd.plan_reload(changes)
+        _ensure_specs(changes, setup.generator, is_trial)
+        if changes.write(toolkit_unit.DROP_IN, setup.toolkit_drop_in):
             systemd.reload(changes)
-    systemd.ensure_unit(changes, DEVICES_UNIT, units[DEVICES_UNIT], [release])
-    if specs is None:
-        return changes.result(generator=None)
-    # The drop-in counts as part of this unit, so that a run that was killed before the reload is finished.
-    systemd.ensure_unit(
-        changes, CDI_UNIT, units[CDI_UNIT], [units[toolkit_unit.UNIT]], overridden=[toolkit_unit.UNIT]
-    )
-    systemd.ensure_unit(changes, CDI_REFRESH_UNIT, units[CDI_REFRESH_UNIT], [], triggered=True)
-    systemd.ensure_unit(changes, CDI_TRIGGER_UNIT, units[CDI_TRIGGER_UNIT], [])
-    result = changes.result()
-    return {
-        **specs,
-        "changed": specs["changed"] or result["changed"],
-        "diff": [*specs["diff"], *result["diff"]],
-    }
+    noted = len(changes.report.diff)
+    systemd.ensure_unit(changes, DEVICES_UNIT, units[DEVICES_UNIT], [setup.code_version])
+    if len(changes.report.diff) > noted:
+        changes.did("device watch started")
+    if has_specs:
+        # The drop-in counts as part of this unit, so that a run killed before the reload is finished.
+        systemd.ensure_unit(
+            changes, CDI_UNIT, units[CDI_UNIT], [setup.toolkit_drop_in], overridden=[toolkit_unit.UNIT]
+        )
+        systemd.ensure_unit(changes, CDI_REFRESH_UNIT, units[CDI_REFRESH_UNIT], [], triggered=True)
+        systemd.ensure_unit(changes, CDI_TRIGGER_UNIT, units[CDI_TRIGGER_UNIT], [])
 
 
-def _ensure_specs(changes: Changes, generator: str) -> Result:
+def _ensure_specs(changes: Changes, generator: str, is_trial: bool) -> None:
     # The choice comes first, or a refresh just now would put the other generator's specs back.
     changes.write(paths.CDI_SETTINGS, settings.text_of(generator))
     try:
-        specs = write_specs(GENERATED_SPECS, generator, changes.check_mode, redirected=True)
+        written = write_specs(changes, str(GENERATED_SPECS), generator, redirected=True)
     except GpunodeError:
+        if is_trial:
+            # The driver's or the toolkit's role may yet repair it, and preflight has to learn of the units.
+            changes.report.changed = True
+            return
         changes.undo_writes()
         raise
     # The class files too, which come and go with the plugin's config between two runs.
-    specs["changed"] |= changes.own("files", specs["files"] + specs["class_files"])
-    return specs
+    changes.report.changed |= changes.own("files", written.files + written.class_files)
+
+
+def write_specs(
+    changes: Changes, output_dir: str, generator: str | None, *, redirected: bool = False
+) -> WrittenSpecs:
+    """Run the generator, and report what it did."""
+    directory = Path(os.path.expandvars(output_dir)).expanduser()
+    class_files = [str(directory / name) for name in EXTRA_FILE_NAMES.values()]
+    try:
+        done = generate(
+            directory,
+            installed_config,
+            generator=generator,
+            redirected=redirected,
+            dry_run=changes.check_mode,
+        )
+    except MissingPrerequisiteError as error:
+        if not changes.check_mode:
+            raise
+        changes.did("CDI specs written")
+        message = f"The specs would be written once all that they need is there. {error}"
+        return WrittenSpecs(None, [], class_files, {}, [], message)
+    if rewritten := [file for file in done.files if file.before != file.after]:
+        changes.did("CDI specs written")
+    for file in rewritten:
+        changes.note(str(file.path), file.before or "", file.after or "")
+    if done.created:
+        changes.did("device nodes created")
+        changes.note("device nodes and links", "", "\n".join(done.created))
+    changes.warn(*done.warnings)
+    changes.report.unrecorded |= done.upkeep_due
+    files = [str(file.path) for file in done.files if file.after is not None]
+    foreign = {file.kind: str(file.foreign) for file in done.files if file.foreign}
+    return WrittenSpecs(done.generator, files, class_files, foreign, done.created)
+
+
+def retire(changes: Changes, ended: frozenset[str]) -> SpecsKept | None:
+    """Remove the specs, unless the plugin names them or they were given to a pod that is not in `ended`."""
+    if not in_place(changes):
+        return None
+    try:
+        if not changes.check_mode and (objection := plugin_objection()):
+            return SpecsKept(objection)
+        checkpoint = installed_config().socket_folder / allocations.CHECKPOINT
+        pods = frozenset(allocations.allocated_pods(checkpoint, f"{PLUGIN_VENDOR}/"))
+    except GpunodeError as error:
+        return SpecsKept(str(error))
+    if pods - ended:
+        return SpecsKept("A pod has just been given a CDI device. Re-run the playbook later.", pods)
+    remove(changes)
+    changes.did("CDI specs removed")
+    return None
+
+
+def plugin_objection() -> str | None:
+    """Why the device plugin may still give out CDI names."""
+    config = installed_config()
+    if config.uses_cdi:
+        return f"{paths.PLUGIN_CONFIG} has a CDI strategy. Apply the role gpunode.k8s.device_plugin."
+    status = plugin_status.read()
+    if status.running and not status.runs_with(config.text or ""):
+        return f"The device plugin does not run with {paths.PLUGIN_CONFIG} yet. See `gpunode status`."
+    return None
 
 
 def remove(changes: Changes) -> None:
@@ -74,7 +172,7 @@ def remove(changes: Changes) -> None:
     if changes.check_mode:
         _remove_specs(changes)
     else:
-        with turn():
+        with spec_files.spec_lock():
             _remove_specs(changes)
         _return_toolkit_unit(changes)
     changes.remove(paths.CDI_SETTINGS)
@@ -88,9 +186,9 @@ def _remove_specs(changes: Changes) -> None:
 
 
 def _return_toolkit_unit(changes: Changes) -> None:
-    folder = toolkit_unit.DROP_IN.parent
-    if folder.is_dir() and not any(folder.iterdir()):
-        folder.rmdir()
+    directory = toolkit_unit.DROP_IN.parent
+    if directory.is_dir() and not any(directory.iterdir()):
+        directory.rmdir()
     systemd.reload(changes)
     if systemd.status(toolkit_unit.UNIT).enablement == "enabled":
         # Docker and Podman may use its nvidia.yaml, which it would otherwise write only at the next boot.

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..base.errors import GpunodeError
 from ..base.files import read_text, write_atomically
+from ..base.locks import exclusive
+from ..base.paths import CDI_LOCK
 from .encoding import encode, is_ours
 from .names import FILE_NAMES, GPU_KIND
 from .registry import valid_specs
 from .schema import Spec
+
+_LOCK_SECONDS = 150  # More than systemd allows the units.
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,12 @@ class SpecFile:
     before: str | None
     after: str | None
     foreign: Path | None = None  # Another program's spec, to which ours gives way.
+
+
+def spec_lock(root: Path = Path("/")) -> AbstractContextManager[None]:
+    """Let one writer at a time at the nodes and specs, so that a slow one cannot undo a later one's work."""
+    fix = "If it hangs on a GPU, look for an Xid in `journalctl -k`."
+    return exclusive(root / CDI_LOCK.relative_to("/"), _LOCK_SECONDS, "Another writer of the CDI specs", fix)
 
 
 def rivals(folder: Path) -> dict[Path, str]:

@@ -16,13 +16,16 @@ def enforcing(root: Path = Path("/")) -> bool:
     return read_text(root / _SELINUXFS / "enforce") == "1"
 
 
-def relabel(files: Sequence[Path], root: Path = Path("/")) -> None:
+def relabel(files: Sequence[Path], root: Path = Path("/"), *, dry_run: bool = False) -> bool:
     """Give files, and all below them, the labels that the policy has for their paths.
 
     A new file takes its label from its directory and its first name, and a rename does not change that.
+    A dry run returns whether any label is wrong.
     """
     if files and (root / _SELINUXFS / "enforce").exists() and shutil.which("restorecon", path=search_path()):
-        run(["restorecon", "-R", "-i", *map(str, files)], timeout=300)
+        flags = ["-R", "-i", *(["-n", "-v"] if dry_run else [])]
+        return bool(run(["restorecon", *flags, *map(str, files)], check=not dry_run, timeout=300).stdout)
+    return False
 
 
 def boolean(name: str, root: Path = Path("/")) -> bool | None:

@@ -50,6 +50,25 @@ def stored_answer(path: Path, resource: str, ids: Collection[str]) -> bytes | No
     return None
 
 
+def allocated_pods(checkpoint: Path, text_in_answer: str) -> set[str]:
+    """The UIDs of the pods whose Allocate answer has a text, such as a CDI name. Some may have ended.
+
+    The kubelet uses that answer again whenever one of their containers restarts, after a reboot too.
+    """
+    if not checkpoint.exists():
+        return set()
+    try:
+        entries = device_entries(checkpoint)
+        # The answer is protobuf, which holds the names as plain text under either CDI strategy.
+        mark = text_in_answer.encode()
+        return {str(e["PodUID"]) for e in entries if mark in base64.b64decode(e["AllocResp"] or "")}
+    except (ValueError, KeyError, TypeError) as error:
+        raise GpunodeError(
+            f"{checkpoint} cannot be read ({error}), so it is unknown which pods hold CDI devices. "
+            "The kubelet writes it again at its next allocation."
+        ) from error
+
+
 def registered(path: Path) -> dict[str, set[str]]:
     """The healthy device IDs of each resource. A resource outlasts its plugin by five minutes."""
     try:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +61,8 @@ class Facts:
     nvidia_default: bool = False
     """Whether the collection has made nvidia the default handler."""
     nvidia_default_relied_on: bool = False
+    releases: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """Each release of the program that the node has, with the code versions of its daemons."""
 
     @property
     def gpu_node(self) -> bool:
@@ -107,6 +109,7 @@ def gather(expected_gpus: int | None, runtime: str = "auto") -> Facts:
         provisioned=STATE_FILE.exists(),
         expected_gpus=expected_gpus,
         release=release.current(PROGRAM_HOME),
+        releases=release.present(PROGRAM_HOME),
         nri_installed=(UNIT_FOLDER / NRI_UNIT).exists(),
         plugin_in_pod=root and plugin_pod.is_marked(),
         toolkit_runtime=toolkit,

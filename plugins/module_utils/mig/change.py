@@ -11,7 +11,7 @@ from pathlib import Path
 from ..base.errors import GpunodeError
 from ..base.paths import PLUGIN_STATE
 from ..base.words import some
-from ..cdi.spec_lock import turn
+from ..cdi.spec_files import spec_lock
 from ..gpu.inventory import Gpu
 from ..gpu.mig_geometry import Survey
 from ..gpu.nvml import read_inventory

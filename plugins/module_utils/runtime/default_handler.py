@@ -5,7 +5,6 @@ from __future__ import annotations
 from ..base import stored
 from ..base.errors import GpunodeError
 from ..base.paths import DEFAULT_HANDLER
-from ..cdi.users import allocated_pods
 from ..host.changes import Changes
 from ..kubelet import allocations
 from ..kubelet.devices import CHECKPOINT
@@ -29,7 +28,7 @@ def is_relied_on() -> bool:
     try:
         if "volume-mounts" in installed_config().list_strategies:
             return True
-        pods, existing = allocated_pods(CHECKPOINT, _MOUNTS), allocations.pod_cgroups()
+        pods, existing = allocations.allocated_pods(CHECKPOINT, _MOUNTS), allocations.pod_cgroups()
     except GpunodeError:
         return True
     return any(uid in existing for uid in pods)

@@ -14,7 +14,6 @@ from ..module_utils.base import paths
 from ..module_utils.base.errors import GpunodeError
 from ..module_utils.cdi import device_nodes, spec_files
 from ..module_utils.cdi.file_watch import FileWatch
-from ..module_utils.cdi.spec_lock import turn
 from ..module_utils.cdi.watch import Watch
 from ..module_utils.kubelet.obstacles import Obstacle
 from .obstacle_report import ObstacleReport
@@ -62,7 +61,7 @@ class Keeper:
         return list(self._files.obstacles()) if self._latest else []
 
     def _make_nodes(self) -> None:
-        with turn(self._root):
+        with spec_files.spec_lock(self._root):
             for path in device_nodes.repair(device_nodes.probed_nodes(self._root), self._root, dry_run=False):
                 log.info("Created %s", path)
 

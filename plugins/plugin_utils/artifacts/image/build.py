@@ -37,7 +37,7 @@ class Built:
 def file_name(architecture: str) -> str:
     """It changes with the program's source, its pinned wheels and this recipe."""
     recipe = hashlib.sha256(Path(layers.__file__).read_bytes() + Path(__file__).read_bytes()).hexdigest()
-    release = program.release_id(program.archive(), program.Target(recipe, layers.PYTHON, architecture))
+    release = program.release_id(program.Target(recipe, layers.PYTHON, architecture))
     return f"gpunode-{release}-{architecture}.tar.gz"
 
 
