@@ -1,4 +1,4 @@
-"""Installing the NVIDIA Container Toolkit."""
+"""Installs the toolkit's packages, and refuses a release with known container escapes."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from ..host.system import ARCHITECTURES, System
 from ..packages import family, managers
 from ..packages import space as package_space
 from ..packages.model import Family, Order, Package
-from ..packages.offline_repository import Stock
+from ..packages.offline_repository import OfflineRepository
 from ..packages.repository import Mirror, Repository
 from .version import VARIABLE, has_escapes, installed, wanted_version
 
@@ -74,13 +74,13 @@ def storage_problems(system: System) -> list[str]:
 
 
 def packages_for(system: System, mirror: Mirror | None) -> Family:
-    folder = (
+    directory = (
         f"rpm/{system.architecture}" if system.enterprise else f"deb/{ARCHITECTURES[system.architecture]}"
     )
     repository = Repository(
         name="container-toolkit",
         vendor_host="https://nvidia.github.io",
-        path=f"libnvidia-container/stable/{folder}",
+        path=f"libnvidia-container/stable/{directory}",
         key_path="libnvidia-container/gpgkey",
         vendor_fingerprint="C95B321B61E88C1809C4F759DDCAE044F796ECB0",
         vendor_keyring=Path("/usr/share/keyrings/nvidia-container-toolkit-keyring.gpg"),
@@ -92,27 +92,36 @@ def packages_for(system: System, mirror: Mirror | None) -> Family:
 
 
 def ensure(
-    changes: Changes, system: System, version: str | None, origin: Mirror | Stock | None, exposed: bool
+    changes: Changes,
+    system: System,
+    version: str | None,
+    origin: Mirror | OfflineRepository | None,
+    exposed: bool,
 ) -> tuple[str | None, list[str]]:
     """Return the version, which check mode may not know, and in that mode the bundle's files to be sent."""
-    wanted, stock = wanted_version(version), origin if isinstance(origin, Stock) else None
-    manager = managers.for_system(system, stock)
+    wanted, offline = wanted_version(version), origin if isinstance(origin, OfflineRepository) else None
+    manager = managers.for_system(system, offline)
     present = manager.installed()
     found = present.get(_PACKAGES[0])
     ours = _PACKAGES[0] in (*changes.record.packages, *changes.record.holds)
     if found and not ours and not wanted:
         changes.report.warnings += check_age(present, exposed)
         return found.upstream, []
-    if not isinstance(origin, Stock):
-        return family.ensure(changes, manager, packages_for(system, origin), wanted), []
-    toolkit = replace(packages_for(system, None), repository=None, bundled=True)
+    if isinstance(origin, OfflineRepository):
+        toolkit = replace(packages_for(system, None), repository=None, bundled=True)
+    else:
+        toolkit = packages_for(system, origin)
     chosen = family.ensure(changes, manager, toolkit, wanted)
+    if lacking := family.missing(toolkit, present, chosen):
+        changes.did(f"toolkit {chosen} installed" if chosen else "toolkit installed")
+    if offline is None:
+        return chosen, []
     if not changes.check_mode:
-        origin.empty()
-    elif chosen and family.missing(toolkit, present, chosen):
-        members = origin.matching(lambda item: toolkit.covers(item.name) and item.upstream == chosen)
-        # The package manager can plan nothing until a killed install is mended.
+        offline.empty()
+    elif chosen and lacking:
+        members = offline.matching(lambda item: toolkit.covers(item.name) and item.upstream == chosen)
+        # The package manager can plan nothing until a killed install is repaired.
         if all(package.configured for name, package in present.items() if toolkit.covers(name)):
-            members = managers.needed(system, origin, Order(toolkit, chosen, toolkit.packages))
-        return chosen, origin.undelivered(members)
+            members = managers.needed(system, offline, Order(toolkit, chosen, toolkit.packages))
+        return chosen, offline.undelivered(members)
     return chosen, []

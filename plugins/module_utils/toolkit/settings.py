@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import shutil
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 from ..base import stored
 from ..base.files import read_text
 from ..base.paths import STATE_FILE
+from ..runtime.discovery import Runtime
 
 CONFIG = Path("/etc/nvidia-container-runtime/config.toml")
 # Not in the config's comments, since the toolkit's package drops those at each installation.
@@ -57,15 +57,15 @@ def takes_annotations(config: Path = CONFIG) -> bool:
     return not re.search(none, read_text(config) or "", re.M)
 
 
-def hidden_runtimes(runtime: Mapping[str, Any], searched: str = _SEARCHED) -> list[str]:
+def hidden_runtimes(runtime: Runtime, searched: str = _SEARCHED) -> list[str]:
     """The full paths of this runtime's runc or crun, where the toolkit would find neither by name."""
     if any(shutil.which(name, path=searched) for name in DEFAULT_RUNTIMES):
         return []
-    if runtime.get("distribution"):
+    if runtime.distribution:
         # A distribution may unpack it only at its first start.
-        return [_BUNDLED[runtime["distribution"]].format(runtime["data_dir"])]
-    beside = [str(Path(runtime["executable"]).with_name(name)) for name in DEFAULT_RUNTIMES]
-    return [path for path in (_CRIO if runtime["name"] == "crio" else beside) if shutil.which(path)]
+        return [_BUNDLED[runtime.distribution].format(runtime.data_dir)]
+    beside = [str(Path(runtime.executable).with_name(name)) for name in DEFAULT_RUNTIMES]
+    return [path for path in (_CRIO if runtime.name == "crio" else beside) if shutil.which(path)]
 
 
 @dataclass(frozen=True)

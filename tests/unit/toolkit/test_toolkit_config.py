@@ -1,16 +1,16 @@
 """The edit of the toolkit's config.toml, and what the node reads back from it."""
 
 import tomllib
-from dataclasses import asdict
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.base.packing import pack
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
-from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit import node
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.discovery import Runtime
+from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit.install import ConfigEdit, write_config
 from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit.settings import (
     MOUNTS_KEY,
     VARIABLE_KEY,
@@ -102,8 +102,8 @@ def test_a_hidden_runtime_goes_last(text, listed):
 
 def test_runtimes_are_hidden_only_where_no_name_finds_one(tmp_path):
     (tmp_path / "runc").touch(0o755)
-    containerd = {"name": "containerd", "executable": f"{tmp_path}/containerd"}
-    rke2 = {**containerd, "distribution": "rke2", "data_dir": "/data"}
+    containerd = Runtime("containerd", None, f"{tmp_path}/containerd", None, None)
+    rke2 = replace(containerd, distribution="rke2", data_dir="/data")
     assert hidden_runtimes(containerd, searched=f"{tmp_path}/elsewhere") == [f"{tmp_path}/runc"]
     assert hidden_runtimes(rke2, searched=f"{tmp_path}/elsewhere") == ["/data/bin/runc"]
     assert hidden_runtimes(rke2, searched=str(tmp_path)) == []
@@ -134,10 +134,10 @@ def test_the_node_writes_only_over_the_text_that_was_planned_on(tmp_path):
     config, stored = tmp_path / "config.toml", tmp_path / "record.json"
     changes = Changes("container_toolkit", False, tmp_path / "state.json")
     text, record = plan(None, Record(), HARDENED, [])
-    node.edit(changes, pack([None, text, asdict(record)]), config, stored)
+    write_config(changes, ConfigEdit(None, text, record), config, stored)
     assert (accepts(config), Record.read(stored)) == (HARDENED, record)
     with pytest.raises(GpunodeError, match="changed while it was being edited"):
-        node.edit(changes, pack([None, "", asdict(record)]), config, stored)
+        write_config(changes, ConfigEdit(None, "", record), config, stored)
     assert config.read_text() == text
 
 
