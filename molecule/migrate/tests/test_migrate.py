@@ -94,7 +94,7 @@ def test_one_node_changes_plugins_under_a_running_pod(lab, play, rtx, pod, their
     assert not cordoned(lab)
     wait_advertised(lab, rtx, 2, 2)
 
-    play.kill(MIGRATE, "rtx", "Run our plugin", **VALUES)
+    play.kill(MIGRATE, "rtx", "Starting gpunode's plugin", **VALUES)
     assert cordoned(lab)
     play.playbook(MIGRATE, "rtx", **VALUES)
     assert not cordoned(lab)

@@ -1,4 +1,4 @@
-"""Surveys the node's toolkit, installs its packages, and writes the config that the controller has planned."""
+"""Surveys the node's toolkit, installs its packages, and writes the config that the controller plans."""
 
 from __future__ import annotations
 

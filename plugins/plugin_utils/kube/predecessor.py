@@ -52,15 +52,15 @@ def daemon_set_of(cluster: Cluster, pod: Object) -> DaemonSet:
 
 
 def take(cluster: Cluster, node: Node, pod: Object | None, task: str, *, dry_run: bool) -> bool:
-    """Have the DaemonSet leave the node, and return whether anything changed.
+    """Have the DaemonSet leave the node, and return whether that changed a DaemonSet.
 
     Without its pod, the node was taken by an earlier run, which may have left the update strategy changed.
     """
     with run_memory.entry("migrated nodes", cluster.identity) as shared:
         if pod:
-            daemon_set_of(cluster, pod).leave_out(dry_run=dry_run)
+            changed = daemon_set_of(cluster, pod).leave_out(dry_run=dry_run)
             _label(cluster, node, "true", dry_run)
-            return True
+            return changed
         if shared.get("repaired") == task:
             return False
         results = [it.leave_out(dry_run=dry_run) for it in migrated_nodes.daemon_sets(cluster)]

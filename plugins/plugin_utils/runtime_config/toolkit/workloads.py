@@ -14,6 +14,7 @@ from ...kube.client.api import Cluster, Node, Object
 from ...kube.runtime_class import CLASSES
 
 _PLACEMENT = ("nodeName", "nodeSelector", "affinity", "tolerations")
+_MEMORY = "toolkit workloads"
 _NRI_ANNOTATION = "nvidia.cdi.k8s.io/"
 
 Environments = Mapping[str, Mapping[str, str]]
@@ -21,12 +22,18 @@ Environments = Mapping[str, Mapping[str, str]]
 
 def listed(cluster: Cluster, play: str) -> list[Object]:
     """The workloads that could rely on the variable. The first host of a play lists them for all."""
-    with run_memory.entry("toolkit workloads", play, cluster.identity) as shared:
+    with run_memory.entry(_MEMORY, play, cluster.identity) as shared:
         if "found" not in shared:
             classes = {it["metadata"]["name"]: it for it in cluster.items(CLASSES)}
             found = (_candidate(name, template, classes) for name, template in users.templates(cluster))
             shared["found"] = [it for it in found if it]
         return list(shared["found"])
+
+
+def forget(cluster: Cluster, play: str) -> None:
+    """Have the next host list them again, as one has changed."""
+    with run_memory.entry(_MEMORY, play, cluster.identity) as shared:
+        shared.clear()
 
 
 def relying(

@@ -1,0 +1,36 @@
+"""The node's side of a migration: predicts our plugin's devices, and withdraws that plugin again."""
+
+from __future__ import annotations
+
+from ..base.components import PLUGIN_READY_UNIT, PLUGIN_UNIT
+from ..base.process import run
+from ..gpu.nvml import read_inventory
+from ..host import systemd
+from ..host.changes import Changes
+from ..kubelet import devices
+from ..plugin_config.load import from_text
+from ..sharing.resources import advertised
+
+
+def devices_before_and_after(config: str) -> tuple[dict[str, set[str]], dict[str, set[str]]]:
+    """The healthy IDs of each resource that the kubelet has now, and would have under this config."""
+    inventory = read_inventory()
+    resources = advertised(inventory, from_text(config, "The plugin's config"))
+    # The IDs of a missing GPU would only be listed.
+    predicted = {
+        name: {it.id for it in each if it.gpu.uuid not in inventory.missing}
+        for name, each in resources.items()
+    }
+    return devices.offered(), predicted
+
+
+def withdraw_plugin(changes: Changes) -> None:
+    """Stop our plugin and delete its units, so that the next run installs them afresh.
+
+    systemd is not reloaded, as that could take GPUs from containers that have started meanwhile.
+    """
+    for unit in (PLUGIN_READY_UNIT, PLUGIN_UNIT):
+        path = systemd.UNIT_FOLDER / unit
+        if path.exists() and not changes.check_mode:
+            run(["systemctl", "disable", "--now", "--no-reload", unit], timeout=600)
+        changes.remove(path)
