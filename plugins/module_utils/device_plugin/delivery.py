@@ -1,16 +1,44 @@
-"""Whether what the plugin answers really brings a pod its GPUs. Where it does not, the pod starts without."""
+"""Checks that what the plugin answers brings a pod its GPUs. Where it does not, the pod starts without."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+from ..base.errors import GpunodeError
 from ..plugin_config.model import Config
+from ..runtime.containerd import live as containerd
 from ..runtime.live import Live
 from ..toolkit import settings
 
 _USE_CDI = "Or have CDI on and name no strategy, so that the role picks CDI."
 _APPLY = "Run site.yml, or apply the role"
+
+
+@dataclass(frozen=True)
+class Route:
+    """The way from the plugin's answer to a container."""
+
+    strategies: Sequence[str]
+    passes_cdi_devices: bool
+    containerd_socket: str | None = None
+    """That of a containerd which has to serve the strategies already."""
+    handlers: Sequence[str] = ()
+    """The runtime's. Like the two below, they matter only where no strategy uses CDI."""
+    default_handler: str = "runc"
+    accepts: settings.Accepts | None = None
+    """None has the toolkit's config read."""
+
+    def require_gpus(self) -> list[str]:
+        """On the node, refuse a route that leaves pods without GPUs. Returns warnings."""
+        accepts = self.accepts or settings.accepts()
+        live = containerd.ask(self.containerd_socket) if self.containerd_socket else None
+        if problem := obstacle(
+            self.strategies, self.passes_cdi_devices, self.handlers, accepts.mounts, accepts.variable
+        ) or (live and containerd_obstacle(self.strategies, live)):
+            raise GpunodeError(problem)
+        return cautions(self.strategies, self.default_handler)
 
 
 def strategies_of(config: Config) -> list[str]:

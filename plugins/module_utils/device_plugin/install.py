@@ -1,25 +1,22 @@
-"""Giving the device plugin its config and its unit: checked first, and taken back if it refuses."""
+"""Gives the device plugin its config and its units: checked first, and taken back if it refuses them."""
 
 from __future__ import annotations
 
-import json
-import tempfile
 import time
-from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from ..base.components import PLUGIN_UNIT
+from ..base.components import BOOT_PLUGIN_UNIT, PLUGIN_READY_UNIT, PLUGIN_UNIT
 from ..base.errors import GpunodeError
-from ..base.files import read_text, write_atomically
-from ..base.paths import PLUGIN_CONFIG, PLUGIN_STATE, PROGRAM_HOME, PROGRAM_LINK
-from ..base.prerequisites import MissingPrerequisiteError
-from ..base.process import last_lines, run
-from ..gpu.nvml import read_inventory
-from ..host import release, systemd
+from ..base.files import read_text
+from ..base.paths import PLUGIN_CONFIG, PLUGIN_STATE
+from ..base.process import run
+from ..host import systemd
 from ..host.changes import Changes
 from ..kubelet import plugin_status
+from ..kubelet.plugin_pod import MARK
 from ..plugin_config.load import from_text
-from . import delivery
+from . import config_check, delivery, selinux
 
 PREVIOUS_CONFIG = Path(f"{PLUGIN_CONFIG}.previous")
 # In the node's record, in place of a digest. It keeps the unit off while the label cannot be read.
@@ -28,71 +25,127 @@ _CONFIRM_SECONDS = 20
 _POLL_SECONDS = 0.3
 
 
-def can_check(wanted_release: str | None) -> bool:
-    """False in a dry run whose earlier roles would have brought the program or the driver."""
-    if not wanted_release or release.current(PROGRAM_HOME) != wanted_release:
-        return False
-    try:
-        read_inventory()
-    except MissingPrerequisiteError:
-        return False
-    return True
+@dataclass(frozen=True)
+class PluginSpec:
+    config: str
+    origin: str
+    """What messages call the config."""
+    unit: str
+    """The text of the plugin's unit. With `in_pod`, that of the one which serves at boot until the pod can."""
+    ready_unit: str
+    """The text of the unit that the kubelet waits for at boot."""
+    in_pod: bool
+    code_version: str
+    same_program: bool
+    """Whether the node's program has the very code that runs here."""
+    deploy: bool | None
+    """False stops and disables the plugin. None leaves it on or off, and installs a first one."""
 
 
-def check_config(text: str, origin: str) -> list[str]:
-    """Returns the program's notices about settings that have no effect on this node."""
-    with tempfile.TemporaryDirectory() as scratch:
-        candidate = Path(scratch, PLUGIN_CONFIG.name)
-        write_atomically(candidate, text)
-        done = run([str(PROGRAM_LINK), "config", "check", "--json", str(candidate)], check=False)
-    try:
-        answer = json.loads(done.stdout)
-    except ValueError as error:
-        raise GpunodeError(
-            "`gpunode config check` gave no answer. Apply the role gpunode.k8s.node_tools, which delivers "
-            f"the matching program.\n{last_lines(done.stderr)}"
-        ) from error
-    if not answer["ok"]:
-        reason = "\n".join(answer["errors"]).replace(str(candidate), origin)
-        raise GpunodeError(f"The plugin's config does not pass on this node, so nothing changed. {reason}")
-    for reason in delivery.missing_dev_root(from_text(text, origin)):
-        raise GpunodeError(f"{origin}: {reason}")
-    return [notice.replace(str(candidate), origin) for notice in answer["notices"]]
+@dataclass(frozen=True)
+class Installed:
+    running: bool
+    config_replaced: bool
 
 
-def ensure(changes: Changes, config: str, unit: str, restart_on: Sequence[str], deploy: bool | None) -> bool:
-    """Returns whether the plugin is to run. `deploy` is None where the cluster could not be asked."""
-    before = systemd.status(PLUGIN_UNIT)
+def apply(changes: Changes, spec: PluginSpec, route: delivery.Route) -> Installed:
+    _check(changes, spec, route)
+    return ensure(changes, spec)
+
+
+def try_out(changes: Changes, spec: PluginSpec, route: delivery.Route | None) -> Installed:
+    """Make preflight's dry run. The checks are left to `apply` if that has to run anyway."""
+    installed = ensure(changes, spec)
+    if spec.in_pod:
+        make_way_for_pod(changes)
+    if route and not changes.pending:
+        _check(changes, spec, route, strict=True)
+    return installed
+
+
+def _check(changes: Changes, spec: PluginSpec, route: delivery.Route, strict: bool = False) -> None:
+    if spec.deploy is not False:
+        changes.warn(*route.require_gpus())
+    # Earlier roles of a dry run have not brought the program or the driver.
+    if strict or not changes.check_mode or (spec.same_program and config_check.has_driver()):
+        changes.warn(*config_check.require_fit(spec.config, spec.origin, spec.same_program))
+        for reason in delivery.missing_dev_root(from_text(spec.config, spec.origin)):
+            raise GpunodeError(f"{spec.origin}: {reason}")
+    else:
+        changes.warn(
+            "The plugin's config is well-formed. It is checked against the GPUs only once the node has the "
+            "driver and this release of the program."
+        )
+
+
+def ensure(changes: Changes, spec: PluginSpec) -> Installed:
+    selinux.allow_gpus(changes)
+    if spec.in_pod:
+        installed = Installed(spec.deploy is not False, _write_config(changes, spec.config))
+    else:
+        installed = _ensure_unit(changes, spec)
+    changes.keep_writes()
+    if installed.running:
+        if spec.in_pod:
+            systemd.ensure_unit(changes, BOOT_PLUGIN_UNIT, spec.unit, [], triggered=True)
+        else:
+            systemd.remove_unit(changes, BOOT_PLUGIN_UNIT)
+        systemd.ensure_unit(changes, PLUGIN_READY_UNIT, spec.ready_unit, [])
+    elif spec.deploy is False:
+        for unit in (PLUGIN_READY_UNIT, BOOT_PLUGIN_UNIT):
+            systemd.remove_unit(changes, unit)
+    return installed
+
+
+def make_way_for_pod(changes: Changes) -> bool:
+    """Record that the plugin is in a pod, and stop its unit. Returns whether that was running."""
+    unit = systemd.status(PLUGIN_UNIT)
+    if MARK not in changes.record.started:
+        changes.note("device plugin", "", "in a pod")
+        changes.own("files", [str(PLUGIN_STATE)])
+        # What the unit was started with, for the way back.
+        changes.record.started[MARK] = changes.record.started.get(PLUGIN_UNIT, "on")
+        changes.save()
+    _turn_off(changes, unit)
+    return unit.active
+
+
+def _ensure_unit(changes: Changes, spec: PluginSpec) -> Installed:
+    before, runs = systemd.status(PLUGIN_UNIT), spec.deploy
     last_start = changes.record.started.get(PLUGIN_UNIT)
-    stopped = before.exists and before.state == "inactive" and last_start is not None
-    runs = deploy if deploy is not None else before.active or not (last_start == _OFF or stopped)
-    if deploy is False:
-        turn_off(changes, before)
-    replaced = write_config(changes, config)
+    if runs is None:
+        stopped = before.exists and before.state == "inactive" and last_start is not None
+        runs = before.active or not (last_start == _OFF or stopped)
+    if spec.deploy is False and _turn_off(changes, before):
+        changes.did("device plugin turned off")
+    replaced = _write_config(changes, spec.config)
     if not runs:
-        return False
+        return Installed(False, replaced)
     try:
         changes.own("files", [str(PLUGIN_STATE)])
-        systemd.ensure_unit(changes, PLUGIN_UNIT, unit, restart_on)
+        systemd.ensure_unit(changes, PLUGIN_UNIT, spec.unit, [spec.code_version])
         # A plugin that has just started has read the file. One that refuses it does not start.
-        restarted = not before.active or changes.record.started.get(PLUGIN_UNIT) != last_start
-        if replaced and not restarted and not changes.check_mode:
-            _confirm(config)
+        if not before.active or changes.record.started.get(PLUGIN_UNIT) != last_start:
+            changes.did(f"device plugin {'restarted' if before.active else 'started'}")
+        elif replaced and not changes.check_mode:
+            _confirm(spec.config)
     except GpunodeError:
         changes.undo_writes()
         raise
-    return True
+    return Installed(True, replaced)
 
 
-def write_config(changes: Changes, config: str) -> bool:
+def _write_config(changes: Changes, config: str) -> bool:
     """Returns whether it differed. A plugin in a pod has its own copy. The CDI specs and NRI read this."""
     earlier = read_text(PLUGIN_CONFIG)
     if earlier not in (None, config):
         changes.write(PREVIOUS_CONFIG, earlier or "", summary="(the config until now)")
+        changes.did("device plugin's config changed")
     return changes.write(PLUGIN_CONFIG, config)
 
 
-def turn_off(changes: Changes, found: systemd.UnitStatus) -> None:
+def _turn_off(changes: Changes, found: systemd.UnitStatus) -> bool:
+    """Returns whether the unit was on."""
     if changes.record.started.get(PLUGIN_UNIT) != _OFF:
         changes.record.started[PLUGIN_UNIT] = _OFF
         changes.save()
@@ -102,6 +155,8 @@ def turn_off(changes: Changes, found: systemd.UnitStatus) -> None:
             systemd.disable(changes, PLUGIN_UNIT, now=True)
         elif not changes.check_mode:
             run(["systemctl", "stop", PLUGIN_UNIT], timeout=120)
+        return True
+    return False
 
 
 def _confirm(config: str) -> None:

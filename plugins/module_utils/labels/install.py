@@ -1,8 +1,9 @@
-"""The node's side of labelling: reading the labels, and the file that Node Feature Discovery reads."""
+"""Reads a node's labels, and keeps the file that gives them to Node Feature Discovery."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..base.files import HEADER, read_text
@@ -18,6 +19,13 @@ from .names import PRESENT, as_lines
 FILE_NAME = "gpunode"
 
 
+@dataclass(frozen=True)
+class Published:
+    labels: dict[str, str]
+    withdrawn: frozenset[str] = frozenset()
+    """The keys that NFD is no longer given."""
+
+
 def read_labels(config_text: str | None) -> tuple[dict[str, str], list[str]]:
     """The labels, and warnings. There is no timestamp, which would make every run a change."""
     config = from_text(config_text, str(PLUGIN_CONFIG)) if config_text else installed_config()
@@ -29,15 +37,24 @@ def read_labels(config_text: str | None) -> tuple[dict[str, str], list[str]]:
     return labels, discovery.warnings(inventory, config)
 
 
-def publish(changes: Changes, labels: Mapping[str, str], folder: Path | None) -> list[str]:
-    """Leave our file in this folder only, or nowhere. Returns the keys that NFD is no longer given."""
+def publish(
+    changes: Changes,
+    has_gpus: bool,
+    config_text: str | None,
+    directory: Path | None,
+    without: Collection[str],
+) -> Published:
+    """Read the labels, and leave our file in this directory only, or nowhere. It lacks the keys `without`."""
+    labels, warnings = read_labels(config_text) if has_gpus else ({}, [])
+    changes.warn(*warnings)
+    for_file = {key: value for key, value in labels.items() if directory and key not in without}
     earlier = [Path(path) for path in changes.record.files]
     lines = [line for path in earlier for line in (read_text(path) or "").splitlines()]
-    given = {line.partition("=")[0] for line in lines if not line.startswith("#")}
-    file = folder / FILE_NAME if folder and labels else None
+    given = frozenset(line.partition("=")[0] for line in lines if not line.startswith("#"))
+    file = directory / FILE_NAME if directory and for_file else None
     if file:
-        changes.write(file, HEADER + as_lines(labels))
+        changes.write(file, HEADER + as_lines(for_file))
     for path in earlier:
         if path != file:
             changes.remove(path)
-    return sorted(given.difference(labels if file else ()))
+    return Published(labels, given.difference(for_file))

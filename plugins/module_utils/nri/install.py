@@ -1,12 +1,13 @@
-"""Running the NRI plugin, and noticing when the runtime goes on without it."""
+"""Runs the NRI plugin, and notices when the runtime goes on without it."""
 
 from __future__ import annotations
 
 import re
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ..base import paths, stored
 from ..base.components import NRI_UNIT
@@ -24,31 +25,24 @@ _CONNECT_SECONDS = 30
 _RECONNECT_SECONDS = 3
 
 
-@dataclass(frozen=True)
-class Namespaces:
-    toolkit: str | None
-    management: Sequence[str] | None
-    gpu: Sequence[str] | None
-
-    def flags(self) -> list[str]:
-        """Raises on a name that the plugin would refuse, so what passes needs no quotes."""
-        own = settings.namespaces([self.toolkit or ""], "nri_plugin_namespace")
-        if len(own) != 1:
-            raise GpunodeError(
-                "nri_plugin_namespace takes one name. List others in nri_plugin_management_namespaces."
-            )
-        others = settings.namespaces(self.management or (), "nri_plugin_management_namespaces")
-        flags = [f"--nri-namespace={own[0]}"]
-        flags += [f"--nri-management-cdi-device-namespaces={name}" for name in others]
-        if self.gpu is not None:
-            allowed = settings.namespaces(self.gpu, "nri_plugin_gpu_namespaces")
-            flags.append(f"--nri-gpu-namespaces={','.join(allowed)}")
-        return flags
+def namespace_flags(variables: Mapping[str, Any]) -> list[str]:
+    """The flags for the role's variables. A name that the plugin would refuse raises, so none needs quotes."""
+    own = settings.namespaces([variables["nri_plugin_namespace"] or ""], "nri_plugin_namespace")
+    if len(own) != 1:
+        raise GpunodeError(
+            "nri_plugin_namespace takes one name. List others in nri_plugin_management_namespaces."
+        )
+    management, gpu = "nri_plugin_management_namespaces", "nri_plugin_gpu_namespaces"
+    others = settings.namespaces(variables[management] or (), management)
+    flags = [f"--nri-namespace={own[0]}", *(f"--nri-management-cdi-device-namespaces={it}" for it in others)]
+    if variables[gpu] is not None:
+        flags.append(f"--nri-gpu-namespaces={','.join(settings.namespaces(variables[gpu], gpu))}")
+    return flags
 
 
 def place_flags(socket: str, spec_dirs: Sequence[str]) -> list[str]:
     """The plugin has to judge the very specs that the runtime applies."""
-    places = [("nri-socket", socket), *(("cdi-spec-dir", folder) for folder in spec_dirs)]
+    places = [("nri-socket", socket), *(("cdi-spec-dir", it) for it in spec_dirs)]
     for _, path in places:
         if not _PLAIN_PATH.fullmatch(path):
             raise GpunodeError(
@@ -57,20 +51,26 @@ def place_flags(socket: str, spec_dirs: Sequence[str]) -> list[str]:
     return [f"--{name}={path}" for name, path in places]
 
 
-def ensure(changes: Changes, unit: str, release: str, words: Sequence[str], *, runtime_runs: bool) -> None:
-    flags = " ".join(words)
+def ensure(changes: Changes, unit: str, code_version: str, words: Sequence[str], runtime_runs: bool) -> bool:
+    """Run the plugin with these flags. A dry run returns False where a real one would wait for it."""
+    flags, last_start = " ".join(words), changes.record.started.get(NRI_UNIT)
     # The unit keeps its reservations there, also on a node that has no device plugin.
     changes.own("files", [str(paths.PLUGIN_STATE)])
     changes.write(FLAGS_FILE, f'{HEADER}NRI_FLAGS="{flags}"\n')
     try:
-        systemd.ensure_unit(changes, NRI_UNIT, unit, [flags, release])
+        systemd.ensure_unit(changes, NRI_UNIT, unit, [flags, code_version])
     except GpunodeError:
         changes.undo_writes()
         raise
-    if runtime_runs and not changes.check_mode:
-        found = _connected(_CONNECT_SECONDS)
-        if not (found and found.connected):
-            raise GpunodeError(_disconnected(found))
+    if changes.record.started.get(NRI_UNIT) != last_start:
+        changes.did(f"NRI plugin {'restarted' if last_start else 'started'}")
+    if not runtime_runs:
+        return True
+    found = _connected(0 if changes.check_mode else _CONNECT_SECONDS)
+    connected = bool(found and found.connected)
+    if not (connected or changes.check_mode):
+        raise GpunodeError(_disconnected(found))
+    return connected
 
 
 def remove(changes: Changes) -> None:
@@ -79,6 +79,7 @@ def remove(changes: Changes) -> None:
             "Without the NRI plugin, nvidia.cdi.k8s.io annotations have no effect. Containers that have "
             "devices through them lose those at their next restart: give such pods an nvidia.com/gpu limit."
         )
+        changes.did("NRI plugin removed")
     systemd.remove_unit(changes, NRI_UNIT)
     changes.remove(FLAGS_FILE)
     _hand_over_reservations(changes)

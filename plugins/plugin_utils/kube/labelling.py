@@ -14,7 +14,7 @@ from .taint import Taint
 
 
 @dataclass(frozen=True)
-class Wanted:
+class LabelSpec:
     labels: Mapping[str, str]
     taint: Taint | None = None
     through_nfd: bool = False
@@ -25,7 +25,7 @@ class Wanted:
 
 
 @dataclass(frozen=True)
-class Plan:
+class LabelPlan:
     patch: dict[str, Any]
     """Empty where nothing differs."""
     before: str
@@ -38,10 +38,10 @@ def opted_out(node: Node) -> bool:
     return node.labels.get(PRESENT) == "false"
 
 
-def apply(cluster: Cluster, node: Node, wanted: Wanted, timeout: float, *, dry_run: bool) -> Plan:
+def apply(cluster: Cluster, node: Node, wanted: LabelSpec, timeout: float, *, dry_run: bool) -> LabelPlan:
     """Plan from this reading, and from a fresh one if another writer has got in between."""
 
-    def attempt(current: Node) -> Plan:
+    def attempt(current: Node) -> LabelPlan:
         planned = plan(current, wanted)
         if planned.patch:
             try:
@@ -55,7 +55,7 @@ def apply(cluster: Cluster, node: Node, wanted: Wanted, timeout: float, *, dry_r
     return lookup.patiently(lambda: lookup.edit(cluster, node, attempt), timeout)
 
 
-def plan(node: Node, wanted: Wanted) -> Plan:
+def plan(node: Node, wanted: LabelSpec) -> LabelPlan:
     record = ownership.read_record(node)
     admins = {PRESENT} if opted_out(node) else set()
     direct = set() if wanted.through_nfd else set(wanted.labels) - admins
@@ -84,7 +84,7 @@ def plan(node: Node, wanted: Wanted) -> Plan:
         taints=taints,
         annotations={k: v for k, v in {**node.annotations, **annotations}.items() if v is not None},
     )
-    return Plan(_patch(node, after), _show(node), _show(after), _warnings(node, wanted, direct & nfds))
+    return LabelPlan(_patch(node, after), _show(node), _show(after), _warnings(node, wanted, direct & nfds))
 
 
 def _taints(
@@ -127,7 +127,7 @@ def _show(node: Node) -> str:
     return as_lines(node.labels) + "".join(f"{line}\n" for line in lines)
 
 
-def _warnings(node: Node, wanted: Wanted, left_to_nfd: set[str]) -> list[str]:
+def _warnings(node: Node, wanted: LabelSpec, left_to_nfd: set[str]) -> list[str]:
     warnings = []
     if wanted.labels and opted_out(node):
         warnings.append(

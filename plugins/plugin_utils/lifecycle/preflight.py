@@ -6,18 +6,17 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Callable
 
 from ...module_utils.base.components import BY_ROLE, COMPONENTS
-from ...module_utils.base.errors import GpunodeError, ProblemsError
+from ...module_utils.base.errors import ProblemsError
 from ...module_utils.lifecycle.facts import gather
 from ...module_utils.lifecycle.preflight import problems as node_problems
 from ...module_utils.lifecycle.preflight.storage import Obstacles
 from ...module_utils.lifecycle.preflight.survey import Survey, survey
 from ...module_utils.runtime import reload_risk
 from ..artifacts.bundle import supply
-from ..components import container_runtime
+from ..components import container_runtime, device_plugin
 from ..framework.host_state import Trial
 from ..framework.task import Task
-from ..kube import access, host, probe, rounds
-from ..kube.daemonset.objects import DEPLOY_LABEL
+from ..kube import access, host, probe
 from ..settings import variables
 from . import roles
 
@@ -93,18 +92,11 @@ def _conflicts(task: Task, found: Survey, coming: set[str]) -> Iterator[str]:
     yield from found.stored_files
     if coming & _OPERATORS_WORK:
         yield from found.operator
-    if found.other_plugins and "device_plugin" in coming and not _left_to_other_plugin(task):
+    clashes = found.other_plugins and "device_plugin" in coming
+    if clashes and device_plugin.deploy_label(task, brief=True).deploy is not False:
         yield from found.other_plugins
     if variables.of(task)["gpunode_nri_enabled"] and coming & {"nri_plugin", "device_plugin"}:
         yield from found.annotated_pods
-
-
-def _left_to_other_plugin(task: Task) -> bool:
-    try:
-        labels = host.locate(task, rounds.join(task), 0)[1].labels if access.joined(task) else {}
-    except GpunodeError:
-        return False
-    return labels.get(DEPLOY_LABEL, "").lower() == "false"
 
 
 def _storage(obstacles: Obstacles, trials: Mapping[str, Trial[Any]], coming: set[str]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""The user's whole config for the plugin, from a file or from a ConfigMap."""
+"""Composes a host's config for the plugin, with the user's file or ConfigMap if there is one."""
 
 from __future__ import annotations
 
@@ -9,12 +9,17 @@ from typing import Any
 from ...module_utils.base.errors import GpunodeError
 from ..framework.task import Task
 from ..kube import host, rounds
-from . import user_files
-from .plugin_config import Source
+from . import plugin_config, user_files, variables
+from .plugin_config import Composed, Source
 
 _FILE, _MAP = "device_plugin_config_file", "device_plugin_config_map"
 # NVIDIA's Helm chart and operator choose a node's entry by it.
 _LABEL = "nvidia.com/device-plugin.config"
+
+
+def compose(task: Task) -> Composed:
+    values = variables.of(task)
+    return plugin_config.compose(values, read(task, values), task.facts.passes_cdi_devices)
 
 
 def read(task: Task, values: Mapping[str, Any]) -> Source | None:

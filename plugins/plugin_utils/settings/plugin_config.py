@@ -13,6 +13,8 @@ import yaml
 from ...module_utils.base.errors import GpunodeError
 from ...module_utils.base.files import HEADER
 from ...module_utils.device_plugin.delivery import strategies_of, uses_cdi
+from ...module_utils.images import names
+from ...module_utils.kubelet.plugin_pod import NAMESPACE
 from ...module_utils.plugin_config import document, values
 from ...module_utils.plugin_config.load import emptied, from_text
 from ...module_utils.plugin_config.model import Config
@@ -65,6 +67,34 @@ def check_strategy(variables: Mapping[str, Any]) -> None:
         _check_strategies([variables[name]], variables, name)
     elif not variables["gpunode_cdi_enabled"]:
         _check_strategies(["volume-mounts"], variables, "gpunode_cdi_enabled: false")
+
+
+def check_pod_variables(variables: Mapping[str, Any]) -> None:
+    """Refuse variables that do not go with device_plugin_mode."""
+    pod_only = ("device_plugin_image", "device_plugin_image_pull_secret", "device_plugin_manifest_dir")
+    if variables["device_plugin_mode"] != "daemonset":
+        for name in filter(variables.get, pod_only):
+            raise GpunodeError(f"{name} has no effect under systemd. Set device_plugin_mode: daemonset.")
+        return
+    if variables["device_plugin_image"]:
+        names.normalise(variables["device_plugin_image"])
+    has_handler = (
+        variables["gpunode_toolkit_enabled"] and variables["container_runtime_nvidia_handler"] is not False
+    )
+    if not (has_handler or variables["gpunode_nri_enabled"]):
+        raise GpunodeError(
+            "With device_plugin_mode: daemonset, the plugin reaches NVML through the toolkit's nvidia "
+            "handler or through NRI, and both are off. Turn one on, or use systemd."
+        )
+    authorised = {
+        variables["nri_plugin_namespace"],
+        *values.split(variables["nri_plugin_management_namespaces"] or ()),
+    }
+    if variables["gpunode_nri_enabled"] and NAMESPACE not in authorised:
+        raise GpunodeError(
+            f"The plugin's pod is in {NAMESPACE}, to which NRI would deny the management device. "
+            "Add it to nri_plugin_management_namespaces."
+        )
 
 
 def _check_strategies(strategies: Sequence[str], variables: Mapping[str, Any], origin: str) -> None:

@@ -15,14 +15,13 @@ from ...module_utils.base.errors import GpunodeError
 from ...module_utils.cdi import settings as cdi_settings
 from ...module_utils.driver import request
 from ...module_utils.images import request as images
-from ...module_utils.nri.install import Namespaces
+from ...module_utils.nri.install import namespace_flags
 from ...module_utils.packages.repository import Mirror
 from ...module_utils.toolkit.settings import OPT_OUT
 from ...module_utils.toolkit.version import wanted_version
 from ..framework.node_code import COLLECTION
 from ..framework.task import Task
 from ..kube import access
-from ..kube.daemonset import variant
 from ..kube.disruption import limit
 from ..kube.taint import Taint
 from ..lifecycle import upgrade_plan
@@ -41,7 +40,6 @@ _TELLING_PREFIXES = (
     "node_tools_",
     "node_labels_",
 )
-_NRI_NAMESPACES = ("namespace", "management_namespaces", "gpu_namespaces")
 
 
 @cache
@@ -103,9 +101,9 @@ def check_values(values: Mapping[str, Any], options: Mapping[str, Any]) -> dict[
     _check_modes(checked)
     _check_network(checked)
     plugin_config.check_strategy(checked)
-    variant.check(checked)
+    plugin_config.check_pod_variables(checked)
     mig_layout.check(checked)
-    Namespaces(*(checked[f"nri_plugin_{name}"] for name in _NRI_NAMESPACES)).flags()
+    namespace_flags(checked)
     cdi_settings.chosen(checked["cdi_generator"], toolkit=checked["gpunode_toolkit_enabled"])
     request.parse(checked)
     images.parse(checked, checked["gpunode_runtime"], "image_import_")

@@ -1,69 +1,32 @@
 ---
-- name: Take the plugin's pod off a host that no longer has GPUs
-  gpunode.k8s.node_plugin_pod:
-    state: absent
-    manifest_dir: "{{ device_plugin_manifest_dir }}"
-  when: ansible_facts.gpunode.plugin_in_pod and not ansible_facts.gpunode.gpu_node
-
-- name: Leave a host without GPUs alone
-  ansible.builtin.meta: end_role
-  when: not ansible_facts.gpunode.gpu_node
-
-- name: Compose the plugin's config
-  gpunode.k8s.node_plugin_config:
-    passes_cdi_devices: "{{ ansible_facts.gpunode.passes_cdi_devices }}"
-  register: __device_plugin_composed
-
-- name: Ask the cluster whether this node is to run the plugin
-  gpunode.k8s.node_plugin_label:
-    node: "{{ gpunode_node_name }}"
-    kubeconfig: "{{ gpunode_kubeconfig }}"
-    context: "{{ gpunode_kube_context }}"
-  register: __device_plugin_label
-
-- name: Find the runtime's handlers, which a strategy without CDI depends on
-  gpunode.k8s.node_runtime:
-    observe: "{{ not __device_plugin_runtime_to_come }}"
-  check_mode: true
-  diff: false
-  changed_when: false
-  register: __device_plugin_runtime
-  when: not __device_plugin_composed.uses_cdi
-
-- name: Take the plugin out of its pod
-  gpunode.k8s.node_plugin_pod:
-    state: absent
-    manifest_dir: "{{ device_plugin_manifest_dir }}"
-  when: (ansible_facts.gpunode.plugin_in_pod or __device_plugin_label.in_pod | default(false)) and not __device_plugin_in_pod
-
 - name: Configure and run the device plugin
-  gpunode.k8s.node_plugin:
-    config: "{{ __device_plugin_composed.text }}"
-    origin: "{{ __device_plugin_composed.origin }}"
-    strategies: "{{ __device_plugin_composed.strategies }}"
-    passes_cdi_devices: "{{ ansible_facts.gpunode.passes_cdi_devices }}"
-    handlers: "{{ __device_plugin_runtime.runtimes | default(omit) }}"
-    default_handler: "{{ __device_plugin_runtime.default_runtime | default(omit) }}"
-    accepts: "{{ __container_toolkit_state.accepts | default(omit) }}"
-    containerd_socket: >-
-      {{ ansible_facts.gpunode.runtime.socket
-         if ansible_facts.gpunode.runtime.name == 'containerd' and not __device_plugin_runtime_to_come else omit }}
-    unit: "{{ lookup('ansible.builtin.template', 'gpunode-device-plugin.service.j2') if not __device_plugin_in_pod else omit }}"
-    ready_unit: "{{ lookup('ansible.builtin.template', 'gpunode-plugin-ready.service.j2') }}"
-    boot_plugin_unit: "{{ lookup('ansible.builtin.template', 'gpunode-device-plugin.service.j2') if __device_plugin_in_pod else omit }}"
-    release: "{{ __node_tools_program.release | default(ansible_facts.gpunode.release) }}"
-    deploy: "{{ __device_plugin_label.deploy }}"
-  register: __device_plugin_unit
+  gpunode.k8s.component:
+    role: device_plugin
+    settings:
+      mode: "{{ device_plugin_mode }}"
+      config: "{{ device_plugin_config }}"
+      config_file: "{{ device_plugin_config_file }}"
+      replicas: "{{ device_plugin_replicas }}"
+      mig_strategy: "{{ device_plugin_mig_strategy }}"
+      excluded_gpus: "{{ device_plugin_excluded_gpus }}"
+      device_list_strategy: "{{ device_plugin_device_list_strategy }}"
+      metrics_address: "{{ device_plugin_metrics_address }}"
+      disable_healthchecks: "{{ device_plugin_disable_healthchecks }}"
+      enable_healthchecks: "{{ device_plugin_enable_healthchecks }}"
+      image: "{{ device_plugin_image }}"
+      image_pull_secret: "{{ device_plugin_image_pull_secret }}"
+      image_repositories: "{{ device_plugin_image_repositories }}"
+      manifest_dir: "{{ device_plugin_manifest_dir }}"
+      config_map: "{{ device_plugin_config_map }}"
 
-- name: Run the plugin in a pod
-  ansible.builtin.include_tasks: daemonset.yml
-  when: __device_plugin_in_pod
+# Hosts share DaemonSets, so each task below has to wait until all hosts have ended the one before.
+- name: Skip the DaemonSet under systemd
+  ansible.builtin.meta: end_role
+  when: device_plugin_mode != 'daemonset'
 
-- name: Report a node that does not run the plugin
-  ansible.builtin.debug:
-    msg: "The device plugin stays off on {{ inventory_hostname }}: {{ __device_plugin_label.reason }}"
-  when: not __device_plugin_unit.running
+- name: Put the node into its DaemonSet
+  gpunode.k8s.daemon_set:
 
-- name: Remove the CDI specs once no pod needs them
-  gpunode.k8s.node_cdi_retire:
-  when: not gpunode_cdi_enabled | bool
+- name: Move on to the main DaemonSet, if the other hosts have just given it this node's variant
+  gpunode.k8s.daemon_set:
+    settle: true

@@ -105,7 +105,7 @@ def test_an_expired_list_without_such_a_token_never_passes_for_the_whole(script)
 
 
 def label(script):
-    wanted = labelling.Wanted({COUNT: "8"})
+    wanted = labelling.LabelSpec({COUNT: "8"})
     return labelling.apply(script.cluster, api.Node.from_json(node()), wanted, 0, dry_run=False)
 
 

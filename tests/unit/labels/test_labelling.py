@@ -82,7 +82,7 @@ def node(monkeypatch):
 
 def apply(node, *wanted, dry_run=False, **options):
     found = node.cluster.node("a")
-    return labelling.apply(node.cluster, found, labelling.Wanted(*wanted, **options), 0, dry_run=dry_run)
+    return labelling.apply(node.cluster, found, labelling.LabelSpec(*wanted, **options), 0, dry_run=dry_run)
 
 
 def test_one_patch_sets_all_and_a_second_run_sends_none(node):

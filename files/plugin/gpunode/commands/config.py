@@ -10,12 +10,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..module_utils.base.errors import GpunodeError
-from ..module_utils.gpu.imex import imex_remarks
-from ..module_utils.gpu.nvml import read_inventory
+from ..module_utils.device_plugin import config_check
 from ..module_utils.plugin_config import options
 from ..module_utils.plugin_config.load import load
 from ..module_utils.sharing.devices import Device
-from ..module_utils.sharing.resources import advertised, remarks, unmatched
+from ..module_utils.sharing.resources import advertised
 
 Json = dict[str, Any]
 
@@ -46,25 +45,15 @@ def _check(arguments: argparse.Namespace) -> Json:
     if not arguments.file or arguments.config_file not in (None, [arguments.file]):
         raise GpunodeError("Name one file to check, as FILE and without --config-file.")
     config = load(argparse.Namespace(**{**vars(arguments), "config_file": [arguments.file]}), os.environ)
-    try:
-        inventory = read_inventory(config.library_roots, config.state_dir)
-    except GpunodeError as error:
-        raise GpunodeError(
-            f"{config.file} is well formed, but there are no GPUs to try it on. {error}"
-        ) from error
-    resources = advertised(inventory, config)
+    inventory = config_check.read_gpus(config)
+    found, resources = config_check.findings(inventory, config), advertised(inventory, config)
     return {
         "resources": {
             name: {"count": len(devices), "devices": _hardware(devices)}
             for name, devices in sorted(resources.items())
         },
-        "notices": [
-            *config.notices,
-            *remarks(inventory, config),
-            *map(str, inventory.unreadable),
-            *imex_remarks(config),
-        ],
-        "errors": [f"{config.file}: {sentence}" for sentence in unmatched(inventory, config)],
+        "notices": found.notices,
+        "errors": found.errors,
     }
 
 

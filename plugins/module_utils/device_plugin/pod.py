@@ -1,4 +1,4 @@
-"""The node's steps when its device plugin moves between the unit and a pod."""
+"""Checks a node before and after its device plugin moves into a pod, and takes that move back."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import time
 from ..base.components import BOOT_PLUGIN_UNIT, PLUGIN_UNIT
 from ..base.errors import GpunodeError
 from ..base.files import read_text
-from ..base.paths import PLUGIN_CONFIG, PLUGIN_STATE
+from ..base.paths import PLUGIN_CONFIG
 from ..gpu.nvml import read_inventory
 from ..host import systemd
 from ..host.changes import Changes
@@ -32,19 +32,6 @@ def require_fit() -> None:
                 f"GPU {found.index} is in MIG mode with no MIG device, so a pod would not see it. Give it a "
                 "layout, turn its MIG off, or use device_plugin_mode: systemd."
             )
-
-
-def enter(changes: Changes) -> bool:
-    """Returns whether the unit was running."""
-    unit = systemd.status(PLUGIN_UNIT)
-    if MARK not in changes.record.started:
-        changes.note("device plugin", "", "in a pod")
-        changes.own("files", [str(PLUGIN_STATE)])
-        # What the unit was started with, for the way back.
-        changes.record.started[MARK] = changes.record.started.get(PLUGIN_UNIT, "on")
-        changes.save()
-    install.turn_off(changes, unit)
-    return unit.active
 
 
 def leave(changes: Changes, *, start_unit: bool) -> None:

@@ -1,4 +1,4 @@
-"""All that tells one of our DaemonSets from another."""
+"""Works out a node's variant, which is all that tells one of our DaemonSets from another."""
 
 from __future__ import annotations
 
@@ -10,12 +10,10 @@ from typing import Any
 
 from ....module_utils.base.errors import GpunodeError
 from ....module_utils.images import names
-from ....module_utils.kubelet.plugin_pod import NAMESPACE
 from ....module_utils.plugin_config.load import from_text
-from ....module_utils.plugin_config.values import split
 from ....module_utils.runtime.discovery import KUBELET_ROOT
+from ...kube.taint import Taint
 from ...settings import plugin_config
-from ..taint import Taint
 
 _MIG_LAYOUTS = ("mig_layout", "mig_parted_config", "mig_parted_config_file", "mig_parted_selected_config")
 
@@ -83,28 +81,3 @@ def of(values: Mapping[str, Any], config_text: str, image: str, kubelet_root: st
             "address, or use device_plugin_mode: systemd."
         )
     return variant
-
-
-def check(values: Mapping[str, Any]) -> None:
-    """All that needs no node."""
-    pod_only = ("device_plugin_image", "device_plugin_image_pull_secret", "device_plugin_manifest_dir")
-    if values["device_plugin_mode"] != "daemonset":
-        for name in filter(values.get, pod_only):
-            raise GpunodeError(f"{name} has no effect under systemd. Set device_plugin_mode: daemonset.")
-        return
-    if values["device_plugin_image"]:
-        names.normalise(values["device_plugin_image"])
-    has_handler = (
-        values["gpunode_toolkit_enabled"] and values["container_runtime_nvidia_handler"] is not False
-    )
-    if not (has_handler or values["gpunode_nri_enabled"]):
-        raise GpunodeError(
-            "With device_plugin_mode: daemonset, the plugin reaches NVML through the toolkit's nvidia "
-            "handler or through NRI, and both are off. Turn one on, or use systemd."
-        )
-    authorised = {values["nri_plugin_namespace"], *split(values["nri_plugin_management_namespaces"] or ())}
-    if values["gpunode_nri_enabled"] and NAMESPACE not in authorised:
-        raise GpunodeError(
-            f"The plugin's pod is in {NAMESPACE}, to which NRI would deny the management device. "
-            "Add it to nri_plugin_management_namespaces."
-        )

@@ -1,39 +1,56 @@
-"""Our DaemonSets and ConfigMaps in one cluster, and the nodes' labels that choose among them."""
+"""Reads and changes our DaemonSets, their ConfigMaps and their pods in one cluster."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import yaml
 
 from ....module_utils.base.errors import GpunodeError
-from ....module_utils.base.report import diff_entry
+from ....module_utils.base.report import Report
 from ....module_utils.kubelet.plugin_pod import KEY_LABEL, NAMESPACE, VARIABLE
-from .. import lookup, users
-from ..client.api import NODES, Cluster, Object
-from ..runtime_class import other_owner
-from ..waiting import until
+from ...kube import lookup, users
+from ...kube.client.api import NODES, Cluster, Object
+from ...kube.runtime_class import other_owner
+from ...kube.waiting import until
+from ...maintenance.plugin_pod import PAUSED, PODS, Membership
 from . import objects
-from .objects import CONFIG_MAP, DAEMON_SET
+from .objects import CONFIG_MAP, DAEMON_SET, MAIN
 from .variant import Variant
 
 _SETS = f"/apis/apps/v1/namespaces/{NAMESPACE}/daemonsets"
 _MAPS = f"/api/v1/namespaces/{NAMESPACE}/configmaps"
-_PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
-# Before a node's key, while its driver or MIG layout changes. No DaemonSet selects that.
-PAUSED = "paused."
 _HOPELESS = ("CrashLoopBackOff", "ErrImageNeverPull", "ImagePullBackOff", "InvalidImageName")
+
+
+def key_for(node: str, desired: Mapping[str, str], sets: Mapping[str, str], on_main: Iterable[str]) -> str:
+    """Choose a node's DaemonSet, so that no node outside the play is ever given another variant.
+
+    `desired` has a variant's digest for each node of the play, and `sets` one for each key that exists.
+
+    `on_main` are the nodes of the main set, and are read only as far as needed. The set whose key is returned
+    gets the node's variant.
+    """
+    wanted = desired[node]
+    if sets.get(MAIN) == wanted:
+        return MAIN
+    agreeing = (desired.get(name) == wanted for name in on_main)
+    if (first := next(agreeing, None)) is not None:
+        return MAIN if first and all(agreeing) else wanted
+    counts = Counter(desired.values())
+    return MAIN if wanted == min(counts, key=lambda digest: (-counts[digest], digest)) else wanted
 
 
 @dataclass
 class Fleet:
     cluster: Cluster
     dry_run: bool
-    diff: list[dict[str, str]] = field(default_factory=list)
+    report: Report
 
     def refuse_anothers(self) -> None:
         for kind, name in ((_SETS, DAEMON_SET), (_MAPS, CONFIG_MAP)):
@@ -68,15 +85,6 @@ class Fleet:
                 continue
             self._note(wanted["kind"], wanted, _shown(live, wanted), _shown(wanted, wanted))
 
-    def label(self, node: str, before: str | None, after: str | None) -> None:
-        if before != after:
-            self.cluster.merge(
-                NODES, node, {"metadata": {"labels": {KEY_LABEL: after}}}, dry_run=self.dry_run
-            )
-            self.diff.append(
-                diff_entry(f"Node {node}", *(f"{KEY_LABEL}={it}\n" * bool(it) for it in (before, after)))
-            )
-
     def sweep(self, node: str, its_key: str | None) -> None:
         """Delete what no node uses. A ConfigMap stays while anything in the namespace refers to it."""
 
@@ -97,34 +105,25 @@ class Fleet:
                 self.cluster.delete(_MAPS, found, dry_run=self.dry_run)
                 self._note("ConfigMap", found, _shown(found, found), "")
 
-    def pods(self, node: str) -> list[Object]:
-        return list(self.cluster.items(_PODS, labelSelector=KEY_LABEL, fieldSelector=f"spec.nodeName={node}"))
-
-    def replace_pods(self, node: str, uids: Collection[str]) -> bool:
+    def replace_pods(self, member: Membership, uids: Collection[str]) -> bool:
         """Returns whether the node still had one of these."""
-        found = [pod for pod in self.pods(node) if pod["metadata"]["uid"] in uids]
+        found = [pod for pod in member.pods() if pod["metadata"]["uid"] in uids]
         for pod in found:
-            self.cluster.delete(_PODS, pod, dry_run=self.dry_run)
+            self.cluster.delete(PODS, pod, dry_run=self.dry_run)
             self._note("Pod", pod, "(does not serve)\n", "")
         return bool(found)
 
-    def await_no_pod(self, node: str, seconds: float) -> None:
-        if not self.dry_run and not until(lambda: not self.pods(node), seconds):
-            raise GpunodeError(
-                f"The plugin's pod on {node} has not ended in {seconds:g} s. See that its kubelet runs."
-            )
-
-    def await_pod(self, node: str, variant: Variant, seconds: float) -> None:
+    def await_pod(self, member: Membership, variant: Variant, seconds: float) -> None:
         """An outdated pod is deleted, as a rolling update would take the nodes one at a time."""
         trouble = "There is none. See `kubectl describe daemonset`."
 
         def settled() -> bool:
             nonlocal trouble
-            for pod in self.pods(node):
+            for pod in member.pods():
                 if "deletionTimestamp" in pod["metadata"]:
                     continue
                 if {"name": VARIABLE, "value": variant.digest} not in pod["spec"]["containers"][0]["env"]:
-                    self.cluster.delete(_PODS, pod, dry_run=False)
+                    self.cluster.delete(PODS, pod, dry_run=False)
                     continue
                 (status,) = pod["status"].get("containerStatuses") or [{}]
                 trouble = "" if status.get("ready") else _trouble(pod, status)
@@ -133,10 +132,10 @@ class Fleet:
 
         until(lambda: lookup.patiently(settled, seconds), seconds)
         if trouble:
-            raise GpunodeError(f"The plugin's pod on {node} does not run. {trouble}")
+            raise GpunodeError(f"The plugin's pod on {member.node} does not run. {trouble}")
 
     def _note(self, kind: str, found: Object, before: str, after: str) -> None:
-        self.diff.append(diff_entry(f"{kind} {found['metadata']['name']}", before, after))
+        self.report.note(f"{kind} {found['metadata']['name']}", before, after)
 
 
 def _trouble(pod: Object, status: Object) -> str:

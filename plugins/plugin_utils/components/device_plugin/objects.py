@@ -1,4 +1,4 @@
-"""A variant's DaemonSet and ConfigMap. Pure functions."""
+"""Builds a variant's DaemonSet and ConfigMap, in pure functions."""
 
 from __future__ import annotations
 
@@ -17,16 +17,16 @@ from ....module_utils.kubelet.plugin_pod import CONTAINER, KEY_LABEL, NAMESPACE,
 from ....module_utils.plugin_config.model import Config
 from ...artifacts.image.build import REPOSITORY
 from ...artifacts.image.layers import PYTHON
-from ..client.api import Object
-from ..runtime_class import HANDLER, MANAGED
+from ...kube.client.api import Object
+from ...kube.runtime_class import HANDLER, MANAGED
+from ...maintenance.plugin_pod import DEPLOY_LABEL
 from .variant import Variant
 
 MAIN = "main"
 """The key of the DaemonSet that has the names which other tools look up."""
-DEPLOY_LABEL = "nvidia.com/gpu.deploy.device-plugin"
 DAEMON_SET, CONFIG_MAP = PLUGIN_DAEMON_SET, "nvidia-device-plugin-config"
 _VARIANT, _FORMAT_VERSION = "gpunode.k8s/variant", 1
-_CONFIG_FOLDER, _CONFIG_KEY = "/etc/nvidia-device-plugin", "config.yaml"
+_CONFIG_DIRECTORY, _CONFIG_KEY = "/etc/nvidia-device-plugin", "config.yaml"
 _HEARTBEAT = "/dev/shm/gpunode-heartbeat"
 
 
@@ -158,7 +158,7 @@ def _environment(variant: Variant) -> dict[str, str]:
         paths.HEARTBEAT_VARIABLE: _HEARTBEAT,
     }
     return {
-        "CONFIG_FILE": f"{_CONFIG_FOLDER}/{_CONFIG_KEY}",
+        "CONFIG_FILE": f"{_CONFIG_DIRECTORY}/{_CONFIG_KEY}",
         "FAIL_ON_INIT_ERROR": "false",
         "NVIDIA_VISIBLE_DEVICES": "void",
         **({"NVIDIA_MIG_MONITOR_DEVICES": "all"} if _monitors_mig(variant) else {}),
@@ -184,7 +184,7 @@ def _pod_resources(variant: Variant) -> PurePosixPath:
 
 
 def _mounts(key: str, variant: Variant) -> dict[str, tuple[Object, Object]]:
-    """Each volume with its mount. The host's folders keep their paths, which `gpunode status` shows."""
+    """Each volume with its mount. The host's directories keep their paths, which `gpunode status` shows."""
 
     def host(path: object, kind: str = "DirectoryOrCreate", **how: object) -> tuple[Object, Object]:
         return {"hostPath": {"path": str(path), "type": kind}}, {"mountPath": str(path), **how}
@@ -192,7 +192,7 @@ def _mounts(key: str, variant: Variant) -> dict[str, tuple[Object, Object]]:
     config = {"configMap": {"name": name_of(CONFIG_MAP, key)}}
     mounts = {
         "device-plugin": host(paths.KUBELET_SOCKET.parent),
-        "config": (config, {"mountPath": _CONFIG_FOLDER, "readOnly": True}),
+        "config": (config, {"mountPath": _CONFIG_DIRECTORY, "readOnly": True}),
     }
     if not variant.nri:
         request = "/var/run/nvidia-container-devices/all"
