@@ -9,27 +9,22 @@
         name: gpunode.k8s.upgrade
         tasks_from: plan
 
-    - name: Begin no rollout beside a node that may be a broken canary # noqa: run-once[task]
-      ansible.builtin.fail:
-        msg: "No node is upgraded, as these have no plan: {{ lost | sort | join(', ') }}. Mend them, or leave them out with --limit."
-      vars:
-        lost: "{{ ansible_play_hosts_all | difference(ansible_play_hosts) }}"
+    - name: Order the rollout, unless a node has no plan # noqa: run-once[task]
+      gpunode.k8s.upgrade:
+        step: line_up
       run_once: true
-      when: lost is truthy
+      register: __upgrade_rollout
 
-    - name: Line up the nodes that change, after any that a killed run left half done
+    - name: Line up the nodes that change
       ansible.builtin.add_host:
         name: "{{ item }}"
         groups: gpunode_upgrading
-      loop: "{{ (due | selectattr('1.resumed') + due | rejectattr('1.resumed')) | map('first') }}"
-      vars:
-        due: "{{ ansible_play_batch | zip(__upgrade_plans) | selectattr('1.changes', 'defined') | selectattr('1.changes') }}"
+      loop: "{{ __upgrade_rollout.hosts }}"
       changed_when: false
-      when: not ansible_check_mode
 
 - name: Upgrade a canary, and then the other nodes in batches
   hosts: "{{ groups.gpunode_upgrading | default('!all') }}"
-  serial: "{{ groups.gpunode_upgrading | default([]) | gpunode.k8s.upgrade_batches(hostvars | default({})) }}"
+  serial: "{{ hostvars[groups.gpunode_upgrading[0]].__upgrade_rollout.batches if groups.gpunode_upgrading is defined else 1 }}"
   become: true
   gather_facts: false
   pre_tasks:

@@ -103,9 +103,13 @@ class Task:
 
     @property
     def roles(self) -> frozenset[str]:
-        """Those that --tags leaves too, and that therefore run."""
+        """Those that --tags leaves too, and that therefore run. An operation is chosen as a whole."""
         tags = self.variables.get("ansible_run_tags", ["all"])
-        return self.listed_roles if "all" in tags else self.listed_roles.intersection(tags)
+        return (
+            self.listed_roles
+            if "all" in tags or self.operation.roles
+            else self.listed_roles.intersection(tags)
+        )
 
     def template(self, value: Any) -> Any:
         return self.runner.template(value)

@@ -30,7 +30,7 @@ def drain(
 ) -> eviction.Outcome:
     """Cordon the node and evict its GPU pods. A drain that fails lifts its own cordon.
 
-    With `reboots`, all pods go. With `gpus`, only those go that are in the way of a MIG change on these UUIDs.
+    With `reboots`, all pods go. With `gpus`, only those go in the way of a MIG change on these UUIDs.
     `only_pods` refuses, before any eviction, if a process outside the pods uses a GPU.
     """
     if not access.joined(task):

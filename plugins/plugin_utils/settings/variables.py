@@ -24,7 +24,6 @@ from ..framework.task import Task
 from ..kube import access
 from ..kube.disruption import limit
 from ..kube.taint import Taint
-from ..lifecycle import upgrade_plan
 from ..lifecycle.verify import assertions
 from . import driver_aliases, mig_layout, plugin_config
 
@@ -111,7 +110,7 @@ def check_values(values: Mapping[str, Any], options: Mapping[str, Any]) -> dict[
     Mirror.parse(checked["gpunode_mirror_url"], checked["gpunode_mirror_fingerprints"])
     Taint.parse(checked["node_labels_taint"])
     limit.count(checked[limit.VARIABLE], 1)
-    upgrade_plan.check_batches(checked["upgrade_batches"])
+    limit.check_batches(checked["upgrade_batches"])
     assertions.parse(checked["verify_assertions"])
     if checked["verify_cuda_image"] and not checked["verify_smoke_test"]:
         raise GpunodeError("verify_cuda_image runs only in the smoke test. Set verify_smoke_test: true.")
