@@ -69,7 +69,7 @@ def boot(nvml_library, tmp_path):
 @pytest.fixture
 def no_turns(monkeypatch):
     """For a stand-in of the action, which has no play whose hosts could take turns."""
-    turn = "ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.disruption.turn"
+    turn = "ansible_collections.gpunode.k8s.plugins.plugin_utils.maintenance.turn"
     monkeypatch.setattr(importlib.import_module(turn), "restarting", lambda *_: nullcontext())
 
 

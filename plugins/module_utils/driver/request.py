@@ -11,7 +11,7 @@ from typing import Any
 from ..base import versions
 from ..base.errors import GpunodeError
 from ..gpu.pci import PciGpu
-from ..mig.model import Rule
+from ..mig.layout import MigRule
 from ..packages.offline_repository import OfflineRepository
 from ..packages.repository import Mirror
 
@@ -53,7 +53,7 @@ class Request:
     """Takes the GPUs for idle. Only for a dry run, and for staging."""
     stock: OfflineRepository | None = None
     """The bundle's packages, in place of every repository."""
-    mig_rules: tuple[Rule, ...] = ()
+    mig_rules: tuple[MigRule, ...] = ()
     """The declared MIG layout, where it bears on the driver."""
 
     def turns_mig_on(self, gpus: Sequence[PciGpu]) -> bool | None:
@@ -62,7 +62,7 @@ class Request:
         for rule in self.mig_rules:
             if not rule.models or any(model[0] >> 16 in ids for model in rule.models):
                 # The last rule for a GPU counts, and one for some of them leaves the others as they are.
-                enabled = rule.wish.enabled or (rule.gpus is not None and bool(enabled))
+                enabled = rule.spec.enabled or (rule.gpus is not None and bool(enabled))
         return enabled
 
 

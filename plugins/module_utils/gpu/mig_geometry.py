@@ -1,4 +1,4 @@
-"""How a GPU is cut into MIG devices, and how it could be, as plain values."""
+"""Describes how a GPU is partitioned into MIG devices, and how it could be, as plain values."""
 
 from __future__ import annotations
 
@@ -49,8 +49,8 @@ class Instance:
 
 
 @dataclass(frozen=True)
-class Shape:
-    """How one GPU is cut, and how it could be."""
+class MigGeometry:
+    """How one GPU is partitioned, and how it could be."""
 
     gpu: Gpu
     pci_ids: tuple[int, int]  # The device's and the subsystem's, each with its vendor's in the low half.
@@ -68,8 +68,8 @@ class Shape:
 
 
 @dataclass(frozen=True)
-class Survey:
-    shapes: Mapping[str, Shape]  # By UUID, in index order.
+class MigSurvey:
+    geometries: Mapping[str, MigGeometry]  # By UUID, in index order.
     unreadable: tuple[UnreadableGpu, ...] = ()
     forgotten: tuple[Gpu, ...] = ()
     numbering_error: str | None = None

@@ -17,7 +17,7 @@ from ..gpu.nvml import read_inventory
 from ..host import release
 from ..host.changes import Changes
 from ..host.system import read_system
-from ..mig.model import Wish
+from ..mig.layout import MigSpec
 from ..packages import managers
 
 FILE = STATE_FILE.with_name("upgrade.json")
@@ -32,7 +32,7 @@ class NodeVersions:
     release: str | None
     config: str | None
     """The device plugin's."""
-    layout: dict[str, Wish]
+    layout: dict[str, MigSpec]
     """By UUID, for each GPU that has MIG."""
     unfinished: dict[str, Any] | None = None
     """The values in the note of an interrupted upgrade."""
@@ -44,7 +44,7 @@ def read() -> NodeVersions:
     # After a killed driver change, NVML may not answer.
     with suppress(GpunodeError):
         layout = {
-            gpu.uuid: Wish(gpu.mig_mode == "enabled", Counter(it.profile for it in gpu.mig_devices))
+            gpu.uuid: MigSpec(gpu.mig_mode == "enabled", Counter(it.profile for it in gpu.mig_devices))
             for gpu in read_inventory().gpus
             if gpu.mig_mode
         }

@@ -1,0 +1,1 @@
+"""Finds who holds a GPU, stops and restarts its clients, and keeps other runs off the node."""

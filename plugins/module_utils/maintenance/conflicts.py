@@ -1,4 +1,4 @@
-"""Others who manage this node's GPUs. Two managers undo each other's work."""
+"""Finds others who manage this node's GPUs. Two managers undo each other's work."""
 
 from __future__ import annotations
 
@@ -18,19 +18,19 @@ _OPERATOR_TRACES = ("validations/*-ready", "driver/usr/bin/nvidia-smi", "toolkit
 _PLUGIN_SOCKETS = ("nvidia-gpu*.sock", "nvidia-mig-*.sock", "nvidiaGPU*.sock")
 
 
-def operator(folder: Path = Path("/run/nvidia")) -> list[str]:
-    traces = [path for pattern in _OPERATOR_TRACES for path in sorted(folder.glob(pattern))]
+def operator(directory: Path = Path("/run/nvidia")) -> list[str]:
+    traces = [path for pattern in _OPERATOR_TRACES for path in sorted(directory.glob(pattern))]
     return [
         f"NVIDIA's GPU Operator manages this node ({trace}). Take the node from it with `kubectl label node "
         "NAME nvidia.com/gpu.deploy.operands=false`, and the same for nvidia.com/gpu.deploy.driver. Once "
-        f"its pods have ended, reboot the node, or remove {folder} if no driver of the operator's is loaded."
+        f"its pods have ended, reboot the node, or remove {directory} if no driver of the operator's is loaded."
         for trace in traces[:1]
     ]
 
 
-def servers(folder: Path = KUBELET_SOCKET.parent) -> Iterator[tuple[Path, processes.Process]]:
+def servers(directory: Path = KUBELET_SOCKET.parent) -> Iterator[tuple[Path, processes.Process]]:
     """Each GPU plugin's socket that answers, with its process."""
-    for socket in sorted(path for pattern in _PLUGIN_SOCKETS for path in folder.glob(pattern)):
+    for socket in sorted(path for pattern in _PLUGIN_SOCKETS for path in directory.glob(pattern)):
         with suppress(OSError, GpunodeError):
             if server := processes.listening_on(str(socket)):
                 yield socket, server
@@ -43,9 +43,9 @@ def _in_our_pod(socket: Path) -> bool:
     return False
 
 
-def plugins(folder: Path = KUBELET_SOCKET.parent) -> list[str]:
+def plugins(directory: Path = KUBELET_SOCKET.parent) -> list[str]:
     found: dict[str, Path] = {}
-    for socket, server in servers(folder):
+    for socket, server in servers(directory):
         if server.unit not in (PLUGIN_UNIT, BOOT_PLUGIN_UNIT) and not _in_our_pod(socket):
             found.setdefault(server.executable, socket)
     return [

@@ -1,4 +1,4 @@
-"""Who holds a GPU, and would be hurt if it went away.
+"""Finds who holds a GPU, and would be hurt if it went away.
 
 A process holds a GPU that it has open, a container one that it was given, and a pod one that is booked for
 it, whether or not one of its containers runs.
@@ -76,22 +76,22 @@ def holding(
 ) -> Iterator[Holder]:
     """The processes that have one of the driver's device nodes open."""
     pods = {space: it.pod for it in containers if (space := _mount_namespace(proc / str(it.pid)))}
-    for folder in sorted(proc.glob("[0-9]*"), key=lambda folder: int(folder.name)):
-        nodes = _open_nodes(folder) if int(folder.name) not in (os.getpid(), *spared) else []
+    for directory in sorted(proc.glob("[0-9]*"), key=lambda directory: int(directory.name)):
+        nodes = _open_nodes(directory) if int(directory.name) not in (os.getpid(), *spared) else []
         # It may end while we look.
         with suppress(OSError, GpunodeError):
-            if nodes and processes.read(folder).unit not in ignored_units:
-                yield Holder(_process_name(folder), _minors(nodes), pods.get(_mount_namespace(folder)))
+            if nodes and processes.read(directory).unit not in ignored_units:
+                yield Holder(_process_name(directory), _minors(nodes), pods.get(_mount_namespace(directory)))
 
 
 def given(containers: Collection[Container], proc: Path = processes.PROC) -> Iterator[Holder]:
     """The containers that were given a GPU. A job between two CUDA programs has nothing open."""
     for container in containers:
-        folder = proc / str(container.pid)
+        directory = proc / str(container.pid)
         with suppress(OSError, GpunodeError):
-            minors = _minors([node.name for node in (folder / "root/dev").glob("nvidia*")])
+            minors = _minors([node.name for node in (directory / "root/dev").glob("nvidia*")])
             # A privileged container, such as a CNI's, has all of the host's devices without asking.
-            if minors and (not container.privileged or _has_driver_library(folder)):
+            if minors and (not container.privileged or _has_driver_library(directory)):
                 yield Holder(f"container {container.name}", minors, container.pod)
 
 
@@ -141,26 +141,26 @@ def _pod(name: str, uuids: Iterable[str]) -> Holder:
     return Holder(f"pod {name}", pod=name, uuids=frozenset(uuids))
 
 
-def _process_name(folder: Path) -> str:
+def _process_name(directory: Path) -> str:
     with suppress(OSError):
-        return f"process {folder.name} ({(folder / 'comm').read_text(errors='replace').strip()})"
-    return f"process {folder.name}"
+        return f"process {directory.name} ({(directory / 'comm').read_text(errors='replace').strip()})"
+    return f"process {directory.name}"
 
 
-def _has_driver_library(folder: Path) -> bool:
-    return bool(_DRIVER_LIBRARY.search(read_text(folder / "mountinfo") or ""))
+def _has_driver_library(directory: Path) -> bool:
+    return bool(_DRIVER_LIBRARY.search(read_text(directory / "mountinfo") or ""))
 
 
-def _mount_namespace(folder: Path) -> str:
+def _mount_namespace(directory: Path) -> str:
     with suppress(OSError):
-        return str((folder / "ns/mnt").readlink())
+        return str((directory / "ns/mnt").readlink())
     return ""
 
 
-def _open_nodes(folder: Path) -> list[str]:
+def _open_nodes(directory: Path) -> list[str]:
     nodes = []
     with suppress(OSError):
-        for descriptor in (folder / "fd").iterdir():
+        for descriptor in (directory / "fd").iterdir():
             with suppress(OSError):
                 target = str(descriptor.readlink()).removesuffix(" (deleted)")
                 if target.startswith("/dev/nvidia"):

@@ -1,1 +1,1 @@
-"""Changing the MIG layout of a running node. core/mig plans and cuts; this minds who uses the GPUs."""
+"""Plans, applies, stores and restores a node's MIG layout, without disturbing the GPUs that stay."""

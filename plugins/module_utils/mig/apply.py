@@ -8,16 +8,16 @@ from typing import Callable
 
 from ..base.errors import GpunodeError
 from ..base.process import last_lines, run
-from ..gpu.mig_geometry import Shape, Survey
+from ..gpu.mig_geometry import MigGeometry, MigSurvey
 from ..gpu.nvml import mig_instances
 from ..gpu.nvml.mig_geometry import read_survey
-from .plan import Step, plan
+from .plan import MigStep, plan
 
 _RESET_SECONDS = 180
 _DISPLAY_MODULE = Path("/sys/module/nvidia_drm")
 
 
-def carry_out(steps: Sequence[Step], vet: Callable[[Survey], None]) -> tuple[Survey, dict[str, str]]:
+def carry_out(steps: Sequence[MigStep], vet: Callable[[MigSurvey], None]) -> tuple[MigSurvey, dict[str, str]]:
     """Returns the new state, and by UUID why a mode is still pending.
 
     `vet` may refuse once more when every GPU lists its profiles, which is before anything is destroyed.
@@ -25,74 +25,82 @@ def carry_out(steps: Sequence[Step], vet: Callable[[Survey], None]) -> tuple[Sur
     try:
         return _carry_out(steps, vet)
     except GpunodeError as error:
-        failures = [failure for step in steps if (failure := _restore(step.shape))]
+        failures = [failure for step in steps if (failure := _restore(step.geometry))]
         raise GpunodeError("\n".join([str(error), *(failures or ["The earlier layout is back."])])) from error
 
 
-def _carry_out(steps: Sequence[Step], vet: Callable[[Survey], None]) -> tuple[Survey, dict[str, str]]:
+def _carry_out(
+    steps: Sequence[MigStep], vet: Callable[[MigSurvey], None]
+) -> tuple[MigSurvey, dict[str, str]]:
     targets = [step.target for step in steps]
     turning_on = [
-        it.shape for it in steps if it.target.wish.enabled and not (it.shape.enabled and it.shape.pending)
+        it.geometry
+        for it in steps
+        if it.target.spec.enabled and not (it.geometry.enabled and it.geometry.pending)
     ]
     survey, pending = _switch(turning_on, True)
     vet(survey)
     for step in _planned(steps, survey):
-        if step.cuts and step.shape.enabled and step.target.wish.enabled:
-            mig_instances.cut(step.shape, step.instances or ())
+        if step.repartitions and step.geometry.enabled and step.target.spec.enabled:
+            mig_instances.partition(step.geometry, step.instances or ())
     # Last, because taking it back may need a reset.
-    turning_off = [survey.shapes[target.uuid] for target in targets if not target.wish.enabled]
-    for shape in turning_off:
-        if shape.instances:
-            mig_instances.cut(shape, ())
+    turning_off = [survey.geometries[target.uuid] for target in targets if not target.spec.enabled]
+    for geometry in turning_off:
+        if geometry.instances:
+            mig_instances.partition(geometry, ())
     survey, also_pending = _switch(turning_off, False)
     pending.update(also_pending)
     # The reboot may be refused, and until then these GPUs are of use only with their devices.
-    if emptied := [shape for shape in turning_off if shape.instances and shape.gpu.uuid in also_pending]:
-        for shape in emptied:
-            mig_instances.cut(_now(shape, survey), shape.instances, keep=True)
+    if emptied := [
+        geometry for geometry in turning_off if geometry.instances and geometry.gpu.uuid in also_pending
+    ]:
+        for geometry in emptied:
+            mig_instances.partition(_now(geometry, survey), geometry.instances, keep=True)
         survey = read_survey()
     for step in _planned(steps, survey):
         if step.differs and step.target.uuid not in pending:
             raise GpunodeError(
-                f"GPU {step.shape.gpu.index} has {step.shape} after it was given {step}. "
+                f"GPU {step.geometry.gpu.index} has {step.geometry} after it was given {step}. "
                 "Stop the other program that changes MIG on this node."
             )
     return survey, pending
 
 
-def _planned(steps: Sequence[Step], survey: Survey) -> list[Step]:
+def _planned(steps: Sequence[MigStep], survey: MigSurvey) -> list[MigStep]:
     for step in steps:
-        _now(step.shape, survey)
+        _now(step.geometry, survey)
     planned, refusals = plan([step.target for step in steps], survey)
     if refusals:
         raise GpunodeError("\n".join(refusals))
     return planned
 
 
-def _now(shape: Shape, survey: Survey) -> Shape:
-    if shape.gpu.uuid not in survey.shapes:
-        raise GpunodeError(f"GPU {shape.gpu.index} no longer answers. Look for an Xid in `journalctl -k`.")
-    return survey.shapes[shape.gpu.uuid]
+def _now(geometry: MigGeometry, survey: MigSurvey) -> MigGeometry:
+    if geometry.gpu.uuid not in survey.geometries:
+        raise GpunodeError(f"GPU {geometry.gpu.index} no longer answers. Look for an Xid in `journalctl -k`.")
+    return survey.geometries[geometry.gpu.uuid]
 
 
-def _switch(shapes: Sequence[Shape], enabled: bool) -> tuple[Survey, dict[str, str]]:
+def _switch(geometries: Sequence[MigGeometry], enabled: bool) -> tuple[MigSurvey, dict[str, str]]:
     """NVML resets an Ampere GPU by itself where it can. nvidia-smi gets a try at the others."""
-    answers = {shape.gpu.uuid: mig_instances.set_mode(shape.gpu, enabled) for shape in shapes}
+    answers = {geometry.gpu.uuid: mig_instances.set_mode(geometry.gpu, enabled) for geometry in geometries}
     survey = read_survey()
-    waiting = [shape for shape in shapes if _now(shape, survey).enabled != enabled]
-    resets = {shape.gpu.uuid: _reset(shape) for shape in waiting}
+    waiting = [geometry for geometry in geometries if _now(geometry, survey).enabled != enabled]
+    resets = {geometry.gpu.uuid: _reset(geometry) for geometry in waiting}
     if waiting:
         survey = read_survey()
     return survey, {
-        shape.gpu.uuid: f"NVML: {answers[shape.gpu.uuid] or 'pending'}; nvidia-smi: {resets[shape.gpu.uuid]}"
-        for shape in waiting
-        if _now(shape, survey).enabled != enabled
+        geometry.gpu.uuid: f"NVML: {answers[geometry.gpu.uuid] or 'pending'}; nvidia-smi: {resets[geometry.gpu.uuid]}"
+        for geometry in waiting
+        if _now(geometry, survey).enabled != enabled
     }
 
 
-def _reset(shape: Shape) -> str:
+def _reset(geometry: MigGeometry) -> str:
     try:
-        done = run(["nvidia-smi", "--gpu-reset", "--id", shape.gpu.uuid], check=False, timeout=_RESET_SECONDS)
+        done = run(
+            ["nvidia-smi", "--gpu-reset", "--id", geometry.gpu.uuid], check=False, timeout=_RESET_SECONDS
+        )
     except GpunodeError as error:
         return str(error).rstrip(".")
     answer = " ".join(last_lines(done.stdout + done.stderr, 3).split()).rstrip(".")
@@ -100,19 +108,19 @@ def _reset(shape: Shape) -> str:
     return answer + hint
 
 
-def _restore(before: Shape) -> str | None:
+def _restore(before: MigGeometry) -> str | None:
     """Returns what went wrong."""
     try:
         now = _now(before, read_survey())
         if now.enabled and not before.enabled:
-            mig_instances.cut(now, ())
+            mig_instances.partition(now, ())
         if (now.enabled, now.pending) != (before.enabled, before.enabled):
             survey, pending = _switch([now], before.enabled)
             if pending:
                 raise GpunodeError(f"Its mode changes at the next reboot ({pending[before.gpu.uuid]}).")
             now = _now(before, survey)
         if now.instances != before.instances:
-            mig_instances.cut(now, before.instances, keep=True)
+            mig_instances.partition(now, before.instances, keep=True)
     except GpunodeError as error:
         return f"GPU {before.gpu.index} could not be put back to {before}. {error}"
     return None

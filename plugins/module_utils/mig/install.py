@@ -12,7 +12,7 @@ from ..base.paths import MIG_LAYOUT, PLUGIN_CONFIG
 from ..base.prerequisites import MissingPrerequisiteError
 from ..base.process import run
 from ..gpu.inventory import Gpu
-from ..gpu.mig_geometry import Survey, count_devices
+from ..gpu.mig_geometry import MigSurvey, count_devices
 from ..host.changes import Changes
 from ..kubelet import devices, plugin_pod
 from ..maintenance.holders import Holder
@@ -20,16 +20,16 @@ from ..plugin_config.load import from_file
 from ..plugin_config.model import Config
 from ..runtime.distributions.detection import detect
 from . import selection, store, strategy, traces
-from .change import Change, Outcome
-from .model import Rule, Target
-from .plan import Step
+from .change import MigChange, MigOutcome
+from .layout import MigRule, MigTarget
+from .plan import MigStep
 
-_RIVAL = "nvidia-mig-manager.service"
+_MIG_MANAGER = "nvidia-mig-manager.service"
 
 
 @dataclass(frozen=True)
 class MigRequest:
-    rules: Sequence[Rule]
+    rules: Sequence[MigRule]
     stop_units: Sequence[str] = ()
     runtime: str = "auto"
     plugin: Config | None = None
@@ -76,13 +76,13 @@ class _UnpreparedError(Exception):
         self.plugin_in_pod = plugin_in_pod
 
 
-class Declared(Change):
+class DeclaredChange(MigChange):
     """A change to the layout of a request, which reports into `changes`."""
 
     def __init__(self, changes: Changes, request: MigRequest, root: Path = Path("/")) -> None:
         super().__init__(request.stop_units, root)
         self._changes, self._request = changes, request
-        self.outcome: Outcome | None = None
+        self.outcome: MigOutcome | None = None
         """Stays None in a dry run on a node whose driver is not usable yet."""
         try:
             self.stored = store.load(root / MIG_LAYOUT.relative_to("/"))
@@ -90,10 +90,10 @@ class Declared(Change):
             self.stored = []
             self.warnings.append(str(error))
 
-    def targets(self, survey: Survey) -> list[Target]:
+    def targets(self, survey: MigSurvey) -> list[MigTarget]:
         return selection.select(self._request.rules, survey, self.stored, self.warnings)
 
-    def objections(self, steps: Sequence[Step], survey: Survey) -> list[str]:
+    def objections(self, steps: Sequence[MigStep], survey: MigSurvey) -> list[str]:
         plugin = self._request.plugin or _present_config(self._root)
         conflicts = strategy.conflicts(steps, survey, plugin) if plugin else []
         if self._request.plugin:
@@ -101,7 +101,7 @@ class Declared(Change):
         self.warnings += conflicts
         return []
 
-    def before_change(self, steps: Sequence[Step]) -> None:
+    def before_change(self, steps: Sequence[MigStep]) -> None:
         if self._request.prepared:
             return
         # A pod keeps the device nodes that it started with, so any new MIG device takes a new one.
@@ -118,7 +118,7 @@ class Declared(Change):
         return runtime.socket if runtime else None
 
     def apply(self) -> MigResult:
-        self._refuse_rival()
+        self._refuse_mig_manager()
         cordon_left = traces.has_cordon(self._changes)
         try:
             self.outcome = self._try_out() if self._changes.check_mode else self.make()
@@ -132,29 +132,29 @@ class Declared(Change):
         gpus, outcome = self._report(self.outcome), self.outcome
         return MigResult(gpus, outcome.restarted, outcome.reboot_reason, cordon_left=cordon_left)
 
-    def _try_out(self) -> Outcome | None:
+    def _try_out(self) -> MigOutcome | None:
         try:
             return self.predict()
         except MissingPrerequisiteError as error:
             self.warnings.append(f"The MIG layout cannot be compared with the GPUs yet. {error}")
             return None
 
-    def _report(self, outcome: Outcome) -> list[GpuResult]:
+    def _report(self, outcome: MigOutcome) -> list[GpuResult]:
         changes = self._changes
         gpus = [_result(step, outcome.survey, changes.check_mode) for step in outcome.steps]
         for step, gpu in zip(outcome.steps, gpus):
             if gpu.changed:
-                changes.note(f"GPU {gpu.index}", str(step.shape), gpu.layout)
+                changes.note(f"GPU {gpu.index}", str(step.geometry), gpu.layout)
         if changed := [str(gpu.index) for gpu in gpus if gpu.changed]:
             changes.did(f"MIG layout of GPU {', '.join(changed)} changed")
         for unit in outcome.restarted:
             changes.note(unit, "", "restarted")
         return gpus
 
-    def _refuse_rival(self) -> None:
+    def _refuse_mig_manager(self) -> None:
         if not (self._root / "run/systemd/system").is_dir():
             return
-        if run(["systemctl", "is-enabled", _RIVAL], check=False).stdout.startswith("enabled"):
+        if run(["systemctl", "is-enabled", _MIG_MANAGER], check=False).stdout.startswith("enabled"):
             raise GpunodeError(
                 f"{_RIVAL} is enabled, and would replace this MIG layout with its own at the next boot. "
                 f"Run `systemctl disable {_RIVAL}`, or leave MIG to it and declare no layout."
@@ -163,13 +163,13 @@ class Declared(Change):
 
 def apply_once(changes: Changes, request: MigRequest, root: Path = Path("/")) -> MigResult:
     """Apply the layout without storing it."""
-    change = Declared(changes, request, root)
+    change = DeclaredChange(changes, request, root)
     result = change.apply()
-    stored = {target.uuid: target.wish for target in change.stored}
+    stored = {target.uuid: target.spec for target in change.stored}
     for step in change.outcome.steps if change.outcome else ():
-        if step.differs and stored.get(step.target.uuid, step.target.wish) != step.target.wish:
+        if step.differs and stored.get(step.target.uuid, step.target.spec) != step.target.spec:
             changes.warn(
-                f"The next boot gives GPU {step.shape.gpu.index} the layout in {MIG_LAYOUT} again, and "
+                f"The next boot gives GPU {step.geometry.gpu.index} the layout in {MIG_LAYOUT} again, and "
                 "a GPU that it partitions is never advertised as a full GPU. "
                 "To keep this one, declare it for the role gpunode.k8s.mig."
             )
@@ -187,10 +187,10 @@ def _present_config(root: Path) -> Config | None:
     return None
 
 
-def _result(step: Step, survey: Survey, check_mode: bool) -> GpuResult:
-    now = survey.shapes[step.target.uuid]
+def _result(step: MigStep, survey: MigSurvey, check_mode: bool) -> GpuResult:
+    now = survey.geometries[step.target.uuid]
     layout = str(step if check_mode else now)
     profiles = dict(count_devices((step.instances or ()) if check_mode else now.instances))
     return GpuResult(
-        now.gpu.index, now.gpu.uuid, step.differs and layout != str(step.shape), layout, profiles
+        now.gpu.index, now.gpu.uuid, step.differs and layout != str(step.geometry), layout, profiles
     )

@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..base.errors import GpunodeError
-from ..gpu.mig_geometry import Survey
+from ..gpu.mig_geometry import MigSurvey
 from ..gpu.nvml.mig_geometry import read_survey
-from .change import REFUSED, Change, Outcome
-from .model import Target
+from .change import REFUSED, MigChange, MigOutcome
+from .layout import MigTarget
 from .plan import plan
 from .selection import recognise, unexplained
 
 
-class _Restoration(Change):
+class _Restoration(MigChange):
     def __init__(
-        self, targets: Sequence[Target], stop_units: Sequence[str], root: Path, socket: str | None
+        self, targets: Sequence[MigTarget], stop_units: Sequence[str], root: Path, socket: str | None
     ) -> None:
         super().__init__(stop_units, root)
         self._targets, self._socket = targets, socket
@@ -24,12 +24,12 @@ class _Restoration(Change):
     def runtime_socket(self) -> str | None:
         return self._socket
 
-    def targets(self, survey: Survey) -> list[Target]:
+    def targets(self, survey: MigSurvey) -> list[MigTarget]:
         return recognise(self._targets, survey)[0]
 
 
 def restore(
-    stored: Sequence[Target],
+    stored: Sequence[MigTarget],
     stop_units: Sequence[str] = (),
     root: Path = Path("/"),
     runtime_socket: str | None = None,
@@ -51,7 +51,7 @@ def restore(
     return [line for outcome in outcomes for line in _report(outcome)], failures
 
 
-def differences(stored: Sequence[Target]) -> list[str]:
+def differences(stored: Sequence[MigTarget]) -> list[str]:
     survey = read_survey()
     found, missing = recognise(stored, survey)
     steps, refusals = plan(found, survey)
@@ -59,28 +59,28 @@ def differences(stored: Sequence[Target]) -> list[str]:
         *map(_missing, unexplained(missing, survey)),
         *refusals,
         *(
-            f"GPU {step.shape.gpu.index} has {step.shape}, but its stored MIG layout is {step}. Run site.yml."
+            f"GPU {step.geometry.gpu.index} has {step.geometry}, but its stored MIG layout is {step}. Run site.yml."
             for step in steps
             if step.differs
         ),
     ]
 
 
-def _missing(target: Target) -> str:
+def _missing(target: MigTarget) -> str:
     return (
         f"The stored MIG layout names {target.uuid} at {target.pci_address}, where NVML shows no GPU with "
         "MIG. Look for NVRM lines in `journalctl -k`. If it was removed, run site.yml."
     )
 
 
-def _report(outcome: Outcome) -> list[str]:
+def _report(outcome: MigOutcome) -> list[str]:
     lines = []
     for step, now in zip(outcome.steps, outcome.targets):
-        shape = outcome.survey.shapes[now.uuid]
-        lines.append(f"GPU {shape.gpu.index} {'now has' if step.differs else 'already has'} {shape}")
+        geometry = outcome.survey.geometries[now.uuid]
+        lines.append(f"GPU {geometry.gpu.index} {'now has' if step.differs else 'already has'} {geometry}")
         if step.differs and not set(step.target.device_uuids) <= set(now.device_uuids):
             lines.append(
-                f"The MIG devices of GPU {shape.gpu.index} have other UUIDs than before. "
+                f"The MIG devices of GPU {geometry.gpu.index} have other UUIDs than before. "
                 "Delete the pods that held the old ones."
             )
     return lines

@@ -1,4 +1,4 @@
-"""The layout that the node restores at boot."""
+"""Writes and reads the layout that the node restores at boot."""
 
 from __future__ import annotations
 
@@ -12,15 +12,18 @@ from ..base.errors import GpunodeError
 from ..base.files import read_text
 from ..gpu.mig_geometry import Compute, Instance
 from ..gpu.nvml import mig_profiles
-from .model import Target, Wish
+from .layout import MigSpec, MigTarget
 
 _FORMAT_VERSION = 1
 
 
-def text_of(targets: Sequence[Target]) -> str:
+def text_of(targets: Sequence[MigTarget]) -> str:
     gpus = [
         {
-            **asdict(target),
+            "uuid": target.uuid,
+            "pci_address": target.pci_address,
+            "wish": asdict(target.spec),
+            "device_uuids": target.device_uuids,
             "instances": [
                 {**asdict(it), "compute": [c._asdict() for c in it.compute]} for it in target.instances
             ],
@@ -30,7 +33,7 @@ def text_of(targets: Sequence[Target]) -> str:
     return json.dumps({"version": _FORMAT_VERSION, "gpus": gpus}, indent=2, sort_keys=True) + "\n"
 
 
-def load(path: Path) -> list[Target]:
+def load(path: Path) -> list[MigTarget]:
     """Empty where no layout is stored."""
     text = read_text(path)
     if text is None:
@@ -49,13 +52,15 @@ def load(path: Path) -> list[Target]:
     return targets
 
 
-def _target(uuid: str, pci_address: str, wish: Any, instances: Any, device_uuids: Any) -> Target:
-    wanted = Wish(**wish)
+def _target(uuid: str, pci_address: str, wish: Any, instances: Any, device_uuids: Any) -> MigTarget:
+    wanted = MigSpec(**wish)
     counts_ok = all(type(count) is int and count > 0 for count in wanted.devices.values())
     if not (isinstance(wanted.enabled, bool) and counts_ok):
         raise ValueError(f"the wish for {uuid} is malformed")
-    cut = tuple(Instance(**{**it, "compute": tuple(Compute(**c) for c in it["compute"])}) for it in instances)
-    for name in (*wanted.devices, *(it.profile for it in cut)):
+    parts = tuple(
+        Instance(**{**it, "compute": tuple(Compute(**c) for c in it["compute"])}) for it in instances
+    )
+    for name in (*wanted.devices, *(it.profile for it in parts)):
         if mig_profiles.parse(name) is None:
             raise ValueError(f"{name} is no profile")
-    return Target(str(uuid), str(pci_address), wanted, cut, tuple(device_uuids))
+    return MigTarget(str(uuid), str(pci_address), wanted, parts, tuple(device_uuids))

@@ -1,4 +1,4 @@
-"""Whether the device plugin could offer a layout that is not there yet."""
+"""Checks whether the device plugin could offer a layout that is not there yet."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from ..base.errors import GpunodeError
 from ..gpu.inventory import Gpu, Inventory, MigDevice, MigMode
-from ..gpu.mig_geometry import Survey
+from ..gpu.mig_geometry import MigSurvey
 from ..plugin_config.model import Config
 from ..sharing.resource_names import MIG_MODE_FIX, check_mig_layout
 from ..sharing.resources import usable_gpus
 from .placement import by_name
-from .plan import Step
+from .plan import MigStep
 
 NEEDS_STRATEGY = (
     "the device plugin's MIG strategy none offers no MIG devices. "
@@ -20,15 +20,15 @@ NEEDS_STRATEGY = (
 )
 
 
-def conflicts(steps: Sequence[Step], survey: Survey, config: Config) -> list[str]:
+def conflicts(steps: Sequence[MigStep], survey: MigSurvey, config: Config) -> list[str]:
     planned = {step.target.uuid: step for step in steps}
     gpus = tuple(
-        _foreseen(planned[uuid]) if uuid in planned else it.gpu for uuid, it in survey.shapes.items()
+        _foreseen(planned[uuid]) if uuid in planned else it.gpu for uuid, it in survey.geometries.items()
     )
     usable = usable_gpus(Inventory("", None, gpus), config)
-    cut = [str(gpu.index) for gpu in usable if gpu.uuid in planned and gpu.mig_mode == "enabled"]
-    if cut and config.mig_strategy == "none":
-        return [f"The layout has MIG on for GPU {', '.join(cut)}, but {NEEDS_STRATEGY}"]
+    partitioned = [str(gpu.index) for gpu in usable if gpu.uuid in planned and gpu.mig_mode == "enabled"]
+    if partitioned and config.mig_strategy == "none":
+        return [f"The layout has MIG on for GPU {', '.join(partitioned)}, but {NEEDS_STRATEGY}"]
     if config.mig_strategy == "none" and (
         left := [str(it.index) for it in usable if it.mig_mode == "enabled"]
     ):
@@ -44,8 +44,8 @@ def conflicts(steps: Sequence[Step], survey: Survey, config: Config) -> list[str
     return []
 
 
-def _foreseen(step: Step) -> Gpu:
-    known = by_name(step.shape.profiles)
+def _foreseen(step: MigStep) -> Gpu:
+    known = by_name(step.geometry.profiles)
     devices: list[MigDevice] = []
     for instance in step.instances or ():
         profile = known[instance.profile]
@@ -62,8 +62,8 @@ def _foreseen(step: Step) -> Gpu:
                 compute_slices=compute.slices,
             )
             devices.append(device)
-    mode: MigMode = "enabled" if step.target.wish.enabled else "disabled"
-    return replace(step.shape.gpu, mig_mode=mode, mig_devices=tuple(devices))
+    mode: MigMode = "enabled" if step.target.spec.enabled else "disabled"
+    return replace(step.geometry.gpu, mig_mode=mode, mig_devices=tuple(devices))
 
 
 def _comparable(mig: MigDevice) -> MigDevice:

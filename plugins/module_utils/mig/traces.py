@@ -1,4 +1,4 @@
-"""What the role mig has left on a node. Most have nothing, and are spared the rest of its code."""
+"""Finds what the role mig has left on a node. Most have nothing, and are spared the rest of its code."""
 
 from __future__ import annotations
 

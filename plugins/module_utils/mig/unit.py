@@ -1,4 +1,4 @@
-"""The stored MIG layout, and the unit that restores it at boot."""
+"""Stores the MIG layout with the unit that restores it at boot, checks both, and removes them."""
 
 from __future__ import annotations
 
@@ -13,19 +13,18 @@ from ..gpu.nvml import read_inventory
 from ..host import systemd
 from ..host.changes import Changes
 from . import restore, selection, store, traces
-from .change import Outcome
-from .daemons import Daemons
-from .install import Declared, MigRequest, MigResult
-from .model import Target
+from .change import MigClients, MigOutcome
+from .install import DeclaredChange, MigRequest, MigResult
+from .layout import MigTarget
 
 
-class _Stored(Declared):
-    def layout(self, outcome: Outcome) -> list[Target]:
+class _StoredChange(DeclaredChange):
+    def layout(self, outcome: MigOutcome) -> list[MigTarget]:
         """What is to be stored, which takes in the GPUs that are missing."""
         postponed = selection.postponed(self._request.rules, outcome.survey, self.stored)
         return sorted([*outcome.targets, *postponed], key=lambda target: target.pci_address)
 
-    def keep(self, outcome: Outcome) -> None:
+    def keep(self, outcome: MigOutcome) -> None:
         if layout := self.layout(outcome):
             self._changes.write(MIG_LAYOUT, store.text_of(layout), summary="(the new layout)")
             # The GPUs have it now, so a unit that fails to start must not bring the old one back.
@@ -34,7 +33,7 @@ class _Stored(Declared):
 
 def ensure(changes: Changes, request: MigRequest, unit: str) -> MigResult:
     """Apply the layout, and store it once the GPUs have it or wait for a reboot."""
-    change = _Stored(changes, request)
+    change = _StoredChange(changes, request)
     if systemd.status(MIG_UNIT).enablement.startswith("masked"):
         raise GpunodeError(
             f"{MIG_UNIT} is masked. Run `systemctl unmask {MIG_UNIT}`, or declare no MIG layout."
@@ -48,7 +47,11 @@ def ensure(changes: Changes, request: MigRequest, unit: str) -> MigResult:
     else:
         _keep(changes, change, outcome, unit)
     # A reboot would end the jobs on every GPU, and not only on those that change.
-    gpus = [shape.gpu for shape in outcome.survey.shapes.values()] if outcome and outcome.pending else []
+    gpus = (
+        [geometry.gpu for geometry in outcome.survey.geometries.values()]
+        if outcome and outcome.pending
+        else []
+    )
     if busy := change.busy(gpus):
         objections = [
             "A reboot would end the work on the other GPUs.",
@@ -61,9 +64,9 @@ def ensure(changes: Changes, request: MigRequest, unit: str) -> MigResult:
 
 def refuse_withdrawal(stored_layout: Path = MIG_LAYOUT) -> None:
     """Refuse to forget a layout that has MIG on. Its devices would be gone after the next boot."""
-    if cut := [target.pci_address for target in store.load(stored_layout) if target.wish.enabled]:
+    if enabled := [target.pci_address for target in store.load(stored_layout) if target.spec.enabled]:
         raise GpunodeError(
-            f"No MIG layout is declared any more, but the node's stored one has MIG on for {some(cut)}. "
+            f"No MIG layout is declared any more, but the node's stored one has MIG on for {some(enabled)}. "
             "Nothing was changed. To turn MIG off, play once with `-e mig_layout=all-disabled`; upgrade.yml "
             "evicts those GPUs' pods first. To keep MIG, declare the layout again. To leave it to another "
             f"tool, delete {MIG_LAYOUT} on the node."
@@ -85,7 +88,7 @@ def withdraw(changes: Changes) -> None:
             "A100 or A30 its MIG mode beyond it. To turn MIG off, play once with `mig_layout: all-disabled`."
         )
     _remove(changes)
-    daemons = Daemons()
+    daemons = MigClients()
     for unit in daemons.stopped():
         changes.note(unit, "inactive", "active")
     if not changes.check_mode:
@@ -109,16 +112,16 @@ def problems() -> list[str]:
 
 
 def _may_have_mig_on() -> bool:
-    """The stored layout has a mode that waits for a reboot, and NVML the GPUs that earlier layouts cut."""
+    """The stored layout has a mode that waits for a reboot, and NVML the GPUs that earlier layouts partitioned."""
     try:
-        return any(target.wish.enabled for target in store.load(MIG_LAYOUT)) or any(
+        return any(target.spec.enabled for target in store.load(MIG_LAYOUT)) or any(
             gpu.mig_mode == "enabled" for gpu in read_inventory().gpus
         )
     except GpunodeError:
         return True
 
 
-def _keep(changes: Changes, change: _Stored, outcome: Outcome | None, unit: str) -> None:
+def _keep(changes: Changes, change: _StoredChange, outcome: MigOutcome | None, unit: str) -> None:
     if outcome is None or (changes.check_mode and any(step.differs for step in outcome.steps)):
         changes.note(str(MIG_LAYOUT), "", "(the new layout)")
     elif changes.check_mode:

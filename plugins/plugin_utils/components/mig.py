@@ -14,7 +14,7 @@ from ...module_utils.driver import kernels
 from ...module_utils.maintenance import clients
 from ...module_utils.mig import install, traces, unit
 from ...module_utils.mig.install import MigRequest, MigResult
-from ...module_utils.mig.model import Rule
+from ...module_utils.mig.layout import MigRule
 from ...module_utils.mig.strategy import NEEDS_STRATEGY
 from ...module_utils.plugin_config.model import Config
 from ..framework import units
@@ -93,12 +93,12 @@ def _cordoned_if_needed(task: Task, attempt: Callable[[bool], MigResult]) -> Mig
         return attempt(True)
 
 
-def _coming_config(task: Task, rules: Sequence[Rule]) -> Config:
+def _coming_config(task: Task, rules: Sequence[MigRule]) -> Config:
     """What bears on MIG in the config that the device plugin is about to get."""
     config = config_source.compose(task).config
     # This much is known before the node has a driver.
     last = rules[-1]
-    certain = last.wish.enabled and last.gpus != () and not (last.models or config.excluded)
+    certain = last.spec.enabled and last.gpus != () and not (last.models or config.excluded)
     if certain and config.mig_strategy == "none":
         raise GpunodeError(f"The MIG layout turns MIG on, but {NEEDS_STRATEGY}")
     return Config(

@@ -17,10 +17,9 @@ from ..components import container_toolkit, device_plugin, mig, node_tools, nvid
 from ..framework import run_memory
 from ..framework.host_state import Operation
 from ..framework.task import Task
-from ..kube.disruption import limit, turn
-from ..kube.disruption.slots import NodeKind
-from ..maintenance import drain
-from ..settings import variables
+from ..maintenance import drain, turn
+from ..maintenance.turn import NodeKind
+from ..settings import batch_limits, variables
 from . import preflight, roles, upgrade_plan, verify
 from .upgrade_plan import PLUGIN_CONFIG, RELEASE, TOOLKIT_VERSION, Forecast, UpgradePlan
 
@@ -34,7 +33,7 @@ class _Due:
     """A host whose plan has changes, as the later tasks of every host find it."""
 
     plan: UpgradePlan
-    disruption: limit.Disruption
+    disruption: batch_limits.Disruption
     batch_sizes: Sequence[str]
     max_unavailable: str
 
@@ -50,12 +49,12 @@ def make_plan(task: Task) -> bool:
     task.say(f"{plan}.")
     if plan.changes:
         values, kind = variables.of(task), turn.kind_of(task)
-        disruption = limit.Disruption(
+        disruption = batch_limits.Disruption(
             drains=plan.drains and kind is not NodeKind.UNJOINED,
             has_workloads=kind in (NodeKind.BUSY, NodeKind.SERVER),
             is_server=kind is NodeKind.SERVER,
         )
-        due = _Due(plan, disruption, values["upgrade_batches"], values[limit.VARIABLE])
+        due = _Due(plan, disruption, values["upgrade_batches"], values[batch_limits.VARIABLE])
         run_memory.write(due, "upgrade", task.host)
     return bool(plan.changes)
 
@@ -112,7 +111,7 @@ def line_up(task: Task) -> tuple[list[str], list[int]]:
     if task.check_mode or not hosts:
         return [], []
     first, disruptions = due[hosts[0]], [due[host].disruption for host in hosts]
-    return hosts, limit.batches(disruptions, first.batch_sizes, first.max_unavailable, len(hosts))
+    return hosts, batch_limits.batches(disruptions, first.batch_sizes, first.max_unavailable, len(hosts))
 
 
 def check_batch(task: Task) -> None:
@@ -121,7 +120,7 @@ def check_batch(task: Task) -> None:
     if task.check_mode or not draining:
         return
     disruptions, hosts = [it.disruption for it in draining], len(task.variables["ansible_play_hosts_all"])
-    if len(limit.batches(disruptions, ["100%"], draining[0].max_unavailable, hosts)) > 1:
+    if len(batch_limits.batches(disruptions, ["100%"], draining[0].max_unavailable, hosts)) > 1:
         raise GpunodeError(
             "This batch would drain more nodes than gpunode_max_unavailable allows, or a server beside "
             "another node. Set `serial` on the play, or use the playbook gpunode.k8s.upgrade."

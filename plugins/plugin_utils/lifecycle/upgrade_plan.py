@@ -14,7 +14,7 @@ from ...module_utils.driver.context import DriverOutcome
 from ...module_utils.driver.request import PREFIX
 from ...module_utils.lifecycle.upgrade import NodeVersions
 from ...module_utils.mig.install import GpuResult, MigResult
-from ...module_utils.mig.model import Wish
+from ...module_utils.mig.layout import MigSpec
 from ..components.container_toolkit import ToolkitState
 from ..settings import driver_aliases
 
@@ -137,10 +137,10 @@ def _add_layout(plan: UpgradePlan, has: NodeVersions, changing: Sequence[GpuResu
 
 def _departed(has: NodeVersions, earlier: Sequence[Mapping[str, Any]]) -> list[str]:
     """The GPUs that no longer have the layout to which an interrupted upgrade would go back."""
-    was = {it["gpus"][0]: Wish(it["enabled"], it.get("profiles", {})) for it in earlier}
+    was = {it["gpus"][0]: MigSpec(it["enabled"], it.get("profiles", {})) for it in earlier}
     return [uuid for uuid, now in has.layout.items() if was.get(uuid, now) != now]
 
 
-def _in_words(spec: Wish) -> str:
+def _in_words(spec: MigSpec) -> str:
     devices = ", ".join(f"{count} x {name}" for name, count in spec.devices.items())
     return devices or ("MIG on" if spec.enabled else "MIG off")

@@ -12,11 +12,10 @@ from ...module_utils.lifecycle.facts import gather
 from ...module_utils.lifecycle.preflight.problems import problems
 from ..framework.task import Task
 from ..kube import host
-from ..kube.disruption import health, turn
-from ..kube.disruption.slots import NodeKind
 from ..kube.waiting import until
 from ..settings import variables
-from . import drain
+from . import drain, health, turn
+from .turn import NodeKind
 
 _RUNTIME_SECONDS = 120
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from ...module_utils.base.errors import GpunodeError
 from ...module_utils.gpu.nvml import mig_profiles
 from ...module_utils.gpu.selectors import GPU_FORMS, gpu_selector
-from ...module_utils.mig.model import Rule, Wish
+from ...module_utils.mig.layout import MigRule, MigSpec
 from ...module_utils.plugin_config import document, values
 from ...module_utils.plugin_config.document import FileError, Node
 from ...module_utils.plugin_config.values import shown
@@ -20,12 +20,12 @@ _NVIDIA = 0x10DE
 _PCI_ID = r"0[xX][0-9a-fA-F]{1,8}|[1-9][0-9]{0,9}"
 
 
-def own_layout(source: Source) -> list[Rule]:
+def own_layout(source: Source) -> list[MigRule]:
     with _parsed(source) as root:
         return [_own_entry(entry) for entry in _items(root, "the layout")]
 
 
-def parted_configs(source: Source) -> dict[str, list[Rule]]:
+def parted_configs(source: Source) -> dict[str, list[MigRule]]:
     """Each config's rules. As for nvidia-mig-parted, a mistake in any of them counts."""
     with _parsed(source) as root:
         if isinstance(root.value, dict) and "apiVersion" in root.value:
@@ -54,28 +54,28 @@ def _parsed(source: Source) -> Iterator[Node]:
         raise GpunodeError(f"{source.name}{where}") from error
 
 
-def _own_entry(node: Node) -> Rule:
+def _own_entry(node: Node) -> MigRule:
     entry = _section(node, "an entry", optional=("gpus", "enabled", "profiles"))
     if not entry.keys() & {"enabled", "profiles"}:
         raise FileError(node.line, "an entry needs `profiles`, or `enabled`.")
     enabled = "enabled" not in entry or _boolean(entry["enabled"], "enabled")
     gpus = _gpus(entry["gpus"], "gpus", GPU_FORMS) if "gpus" in entry else None
-    return Rule(_wish(enabled, entry.get("profiles"), "profiles"), gpus)
+    return MigRule(_spec(enabled, entry.get("profiles"), "profiles"), gpus)
 
 
-def _parted_entry(node: Node) -> Rule:
+def _parted_entry(node: Node) -> MigRule:
     entry = _section(node, "an entry", ("devices", "mig-enabled"), ("device-filter", "mig-devices"))
     enabled = _boolean(entry["mig-enabled"], "mig-enabled")
     if enabled and "mig-devices" not in entry:
         raise FileError(node.line, "mig-enabled is true, so mig-devices is needed. `{}` sets the mode alone.")
-    wish = _wish(enabled, entry.get("mig-devices"), "mig-devices")
+    spec = _spec(enabled, entry.get("mig-devices"), "mig-devices")
     gpus = _gpus(entry["devices"], "devices", "an index")
-    return Rule(wish, gpus, _models(entry.get("device-filter")), tolerant=True)
+    return MigRule(spec, gpus, _models(entry.get("device-filter")), tolerant=True)
 
 
-def _wish(enabled: bool, node: Node | None, key: str) -> Wish:
+def _spec(enabled: bool, node: Node | None, key: str) -> MigSpec:
     if node is None or (node.value is None and not enabled):
-        return Wish(enabled)
+        return MigSpec(enabled)
     if not isinstance(node.value, dict):
         raise FileError(
             node.line, f"{key} must map profiles to counts, such as {{1g.10gb: 7}}, or be `{{}}`."
@@ -92,7 +92,7 @@ def _wish(enabled: bool, node: Node | None, key: str) -> Wish:
         devices[str(profile)] += int(text)
     if node.value and not enabled:
         raise FileError(node.line, f"{key} lists devices for GPUs whose MIG is off. Remove one of the two.")
-    return Wish(enabled, dict(sorted((+devices).items())))
+    return MigSpec(enabled, dict(sorted((+devices).items())))
 
 
 def _gpus(node: Node, key: str, forms: str) -> tuple[str, ...] | None:

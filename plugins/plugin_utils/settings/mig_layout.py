@@ -10,8 +10,7 @@ from typing import Any, Callable
 
 from ...module_utils.base.errors import GpunodeError
 from ...module_utils.gpu.nvml import mig_profiles
-from ...module_utils.mig.model import Rule, Wish
-from ...module_utils.mig.presets import BALANCED
+from ...module_utils.mig.layout import BALANCED, MigRule, MigSpec
 from ...module_utils.plugin_config.values import shown
 from . import mig_entries
 from .plugin_config import Source
@@ -50,14 +49,14 @@ def check(values: Mapping[str, Any], names: Names = VARIABLES) -> None:
 
 def declared(
     values: Mapping[str, Any], read: Callable[[str, str], Source], names: Names = VARIABLES
-) -> list[Rule]:
+) -> list[MigRule]:
     """The rules, also from a file. `read` takes the input's name and the path."""
     _refuse_two(values, names)
     path = values[names.config_file]
     return rules(values, read(names.config_file, path) if path else None, names)
 
 
-def rules(values: Mapping[str, Any], file: Source | None, names: Names = VARIABLES) -> list[Rule]:
+def rules(values: Mapping[str, Any], file: Source | None, names: Names = VARIABLES) -> list[MigRule]:
     """Empty where nothing is declared."""
     layout, config, selected = values[names.layout], values[names.config], values[names.selected]
     if file or _given(config):
@@ -98,7 +97,7 @@ def _source(name: str, value: Any) -> Source:
     return Source(name, json.dumps(value, default=str), has_lines=False)
 
 
-def _selected(source: Source, selected: str | None, names: Names) -> list[Rule]:
+def _selected(source: Source, selected: str | None, names: Names) -> list[MigRule]:
     configs = mig_entries.parted_configs(source)
     if not selected and len(configs) == 1:
         (selected,) = configs
@@ -108,13 +107,13 @@ def _selected(source: Source, selected: str | None, names: Names) -> list[Rule]:
     return configs[selected]
 
 
-def _stock(name: str, origin: str) -> Rule:
+def _stock(name: str, origin: str) -> MigRule:
     if name in ("all-disabled", "all-enabled"):
-        return Rule(Wish(name == "all-enabled"))
+        return MigRule(MigSpec(name == "all-enabled"))
     # A stock name has a dot for the plus sign.
     kind = name.removeprefix("all-").replace("gb.", "gb+", 1)
     profile = mig_profiles.parse(kind)
     is_stock = kind == BALANCED or (profile and profile.compute_slices == profile.gpu_slices)
     if not (name.startswith("all-") and is_stock):
         raise GpunodeError(f"{origin} is {shown(name)}, which is no stock layout. Those are {_STOCK}.")
-    return Rule(Wish(True, stock=str(profile or kind)))
+    return MigRule(MigSpec(True, stock=str(profile or kind)))

@@ -22,10 +22,8 @@ from ...module_utils.toolkit.version import wanted_version
 from ..framework.node_code import COLLECTION
 from ..framework.task import Task
 from ..kube import access
-from ..kube.disruption import limit
 from ..kube.taint import Taint
-from ..lifecycle.verify import assertions
-from . import driver_aliases, mig_layout, plugin_config
+from . import batch_limits, driver_aliases, mig_layout, plugin_config, query
 
 _SHARED_PREFIX = "gpunode_"
 # Other roles' variables may well start with `cdi_` or `verify_`, but hardly with these.
@@ -109,9 +107,9 @@ def check_values(values: Mapping[str, Any], options: Mapping[str, Any]) -> dict[
     wanted_version(checked["container_toolkit_version"])
     Mirror.parse(checked["gpunode_mirror_url"], checked["gpunode_mirror_fingerprints"])
     Taint.parse(checked["node_labels_taint"])
-    limit.count(checked[limit.VARIABLE], 1)
-    limit.check_batches(checked["upgrade_batches"])
-    assertions.parse(checked["verify_assertions"])
+    batch_limits.count(checked[batch_limits.VARIABLE], 1)
+    batch_limits.check_batches(checked["upgrade_batches"])
+    query.parse_assertions(checked["verify_assertions"])
     if checked["verify_cuda_image"] and not checked["verify_smoke_test"]:
         raise GpunodeError("verify_cuda_image runs only in the smoke test. Set verify_smoke_test: true.")
     return checked

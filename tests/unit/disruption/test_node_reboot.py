@@ -8,7 +8,7 @@ import pytest
 from ansible_collections.gpunode.k8s.plugins.action import node_reboot
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube import host
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.client.api import Node
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.disruption import slots
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.maintenance import turn
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.settings import variables
 
 FACTS = {"gpunode": {"kubelet": {"joined": True}, "identity": {"boot_id": "new"}}}
@@ -36,7 +36,7 @@ class Reboot(node_reboot.ActionModule):
 def reboot(monkeypatch, tmp_path):
     cluster = mock.Mock(pods=lambda node: [], node=lambda name: node)
     node = Node("a", "", "new", frozenset(), {}, {}, "True")
-    monkeypatch.setattr(slots.constants, "DEFAULT_LOCAL_TMP", str(tmp_path))
+    monkeypatch.setattr(turn.constants, "DEFAULT_LOCAL_TMP", str(tmp_path))
     monkeypatch.setattr(host, "locate", lambda *_, **__: (cluster, node))
     monkeypatch.setattr(variables, "of", lambda action: VALUES)
 

@@ -9,10 +9,10 @@ import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.client.api import Node, UnavailableError
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.disruption import limit, slots, turn
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.disruption.health import Health
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.disruption.slots import NodeKind
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.settings import variables
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.maintenance import turn
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.maintenance.health import Health
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.maintenance.turn import NodeKind
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.settings import batch_limits, variables
 from lab.plays import ansible
 
 SERVER, BUSY, EMPTY, UNJOINED = NodeKind
@@ -25,12 +25,12 @@ class WaitsError(Exception):
 
 @pytest.fixture(autouse=True)
 def run_directory(tmp_path, monkeypatch):
-    monkeypatch.setattr(slots.constants, "DEFAULT_LOCAL_TMP", str(tmp_path))
+    monkeypatch.setattr(turn.constants, "DEFAULT_LOCAL_TMP", str(tmp_path))
 
 
 def hold(name, kind, most=1):
     """Raises in place of a second try."""
-    return slots.hold(name, kind, most, mock.Mock(side_effect=[None, WaitsError]))
+    return turn.hold(name, kind, most, mock.Mock(side_effect=[None, WaitsError]))
 
 
 def fail(name, kind, most=1, *, disrupted=True):
@@ -88,8 +88,8 @@ def test_a_failed_server_stops_the_others_under_any_limit():
 
 @pytest.mark.parametrize("value", [0, "0%", "101%", -1, "1.5", "half", None, True])
 def test_a_wrong_limit_is_refused(value):
-    with pytest.raises(GpunodeError, match=limit.VARIABLE):
-        variables.check_values({limit.VARIABLE: value}, variables.declared())
+    with pytest.raises(GpunodeError, match=batch_limits.VARIABLE):
+        variables.check_values({batch_limits.VARIABLE: value}, variables.declared())
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_an_upgrades_batches_keep_to_the_limit(fleet, most, sizes):
     """The nodes have workloads, are empty, change only a config, or are servers."""
     shared = {"joined": True, "max_unavailable": most}
     plans = [{"drains": it != "c", "workloads": it != "e", "server": it == "s", **shared} for it in fleet]
-    assert limit.batches(plans, [1, "50%"], len(fleet)) == sizes
+    assert batch_limits.batches(plans, [1, "50%"], len(fleet)) == sizes
 
 
 def pod(kind, ready="True"):
@@ -168,7 +168,7 @@ class ActionModule(ControllerAction):
     argument_spec = {}
 
     def work(self, params):
-        from ansible_collections.gpunode.k8s.plugins.plugin_utils.disruption import turn
+        from ansible_collections.gpunode.k8s.plugins.plugin_utils.maintenance import turn
 
         log = Path(self.task_vars["playbook_dir"], "log")
         with turn.restarting(self, True), log.open("a") as file:

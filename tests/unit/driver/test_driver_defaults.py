@@ -10,13 +10,13 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.driver.survey import N
 from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.pci import Bus, PciGpu
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.system import System
-from ansible_collections.gpunode.k8s.plugins.module_utils.mig.model import Rule, Wish
+from ansible_collections.gpunode.k8s.plugins.module_utils.mig.layout import MigRule, MigSpec
 
 MODE, CHANNEL = "NVreg_CoherentGPUMemoryMode", "NVreg_CreateImexChannel0"
 CDMM, NUMA = {MODE: "driver"}, {MODE: "numa"}
 GH200, GB200, GB300, H100, B200, B300, GB10 = 0x2342, 0x2941, 0x31C2, 0x2330, 0x2901, 0x3182, 0x2E12
 SYSTEM = System("ubuntu", "24.04", "aarch64", "6.8.0", True, "/usr/bin/python3", "3.12")
-MIG_ON, MIG_OFF = Rule(Wish(True)), Rule(Wish(False))
+MIG_ON, MIG_OFF = MigRule(MigSpec(True)), MigRule(MigSpec(False))
 MOVABLE = "online_movable"
 
 

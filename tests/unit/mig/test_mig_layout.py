@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.mig.model import Rule, Wish
+from ansible_collections.gpunode.k8s.plugins.module_utils.mig.layout import MigRule, MigSpec
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.settings import mig_layout, variables
 from lab.sim import hardware
 
@@ -23,8 +23,8 @@ mig-configs:
         3c.3g.20gb: 1
         2g.10gb: 0
 """
-SERVING = Rule(
-    Wish(True, {"1g.5gb+me": 1, "3g.20gb": 1}), ("0", "1"), ((0x20B010DE,), (0x233010DE, 0x16C110DE)), True
+SERVING = MigRule(
+    MigSpec(True, {"1g.5gb+me": 1, "3g.20gb": 1}), ("0", "1"), ((0x20B010DE,), (0x233010DE, 0x16C110DE)), True
 )
 
 
@@ -40,9 +40,9 @@ def test_text_and_mapping_mean_the_same(config):
 
 def test_stock_names_and_nothing():
     assert rules() == rules(mig_layout=[]) == rules(mig_layout="", mig_parted_config={}) == []
-    assert rules(mig_parted_selected_config="all-disabled") == [Rule(Wish(False))]
+    assert rules(mig_parted_selected_config="all-disabled") == [MigRule(MigSpec(False))]
     for name, profile in [("1g.24gb.me.all", "1g.24gb+me.all"), ("1g.24gb-me",) * 2, ("1g.5gb+me",) * 2]:
-        assert rules(mig_layout=f"all-{name}") == [Rule(Wish(True, stock=profile))]
+        assert rules(mig_layout=f"all-{name}") == [MigRule(MigSpec(True, stock=profile))]
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.mig_geometry import GpuProfile, count_devices
-from ansible_collections.gpunode.k8s.plugins.module_utils.mig import presets
-from ansible_collections.gpunode.k8s.plugins.module_utils.mig.model import Wish
+from ansible_collections.gpunode.k8s.plugins.module_utils.mig import layout
+from ansible_collections.gpunode.k8s.plugins.module_utils.mig.layout import MigSpec
 from ansible_collections.gpunode.k8s.plugins.module_utils.mig.placement import ImpossibleLayoutError, place
 
 A100 = [
@@ -93,6 +93,7 @@ def test_parts_share_a_gpu_instance_and_need_a_size_that_exists():
 def test_an_a30s_stock_layouts_ignore_the_counts_that_it_overstates():
     profiles = [replace(it, most=7) for it in A30]
     found = [
-        presets.devices_of(Wish(True, stock=name), profiles) for name in ("balanced", "2g.12gb", "1g.6gb+me")
+        layout.devices_of(MigSpec(True, stock=name), profiles)
+        for name in ("balanced", "2g.12gb", "1g.6gb+me")
     ]
     assert found == [{"1g.6gb": 2, "2g.12gb": 1}, {"2g.12gb": 2}, {"1g.6gb+me": 1}]

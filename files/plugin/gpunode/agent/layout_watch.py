@@ -28,7 +28,7 @@ class LayoutWatch:
 
             self._version = version
             try:
-                self._cut = {it.uuid: it.pci_address for it in store.load(self._path) if it.wish.enabled}
+                self._cut = {it.uuid: it.pci_address for it in store.load(self._path) if it.spec.enabled}
             except GpunodeError as error:
                 log.error("%s", error)
         gpus = (*inventory.listed, *inventory.forgotten) if inventory and self._cut else ()

@@ -1,4 +1,4 @@
-"""Reads how GPUs are cut and how they could be. Most of these calls need root."""
+"""Reads how GPUs are partitioned and how they could be. Most of these calls need root."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any, Callable, NamedTuple
 
 from ...base.errors import GpunodeError
 from ..inventory import Gpu
-from ..mig_geometry import Compute, GpuProfile, Instance, Shape, Survey
+from ..mig_geometry import Compute, GpuProfile, Instance, MigGeometry, MigSurvey
 from . import library, mig_profiles
 from .library import optional
 from .survey import read_inventory
@@ -29,14 +29,14 @@ class Live(NamedTuple):
     compute_handles: list[Any]
 
 
-def read_survey() -> Survey:
+def read_survey() -> MigSurvey:
     inventory = read_inventory()  # It finds the GPUs that hang, which are asked nothing more.
-    shapes = {}
+    geometries = {}
     with library.session() as nvml:
         for gpu in inventory.gpus:
             with explained(nvml, gpu, "be read"):
-                shapes[gpu.uuid] = _shape(nvml, gpu)
-    return Survey(shapes, inventory.unreadable, inventory.forgotten, inventory.numbering_error)
+                geometries[gpu.uuid] = _geometry(nvml, gpu)
+    return MigSurvey(geometries, inventory.unreadable, inventory.forgotten, inventory.numbering_error)
 
 
 def process_ids(gpus: Sequence[Gpu]) -> dict[str, list[int]]:
@@ -93,18 +93,18 @@ def compute_profiles(nvml: Any, gpu_instance: Any) -> list[Any]:
     return [info for _, info in _offered(nvml, lambda constant: ask(gpu_instance, constant, _SHARED_ENGINES))]
 
 
-def _shape(nvml: Any, gpu: Gpu) -> Shape:
+def _geometry(nvml: Any, gpu: Gpu) -> MigGeometry:
     handle = nvml.nvmlDeviceGetHandleByUUID(gpu.uuid)
     pci = nvml.nvmlDeviceGetPciInfo(handle)
     ids = pci.pciDeviceId, pci.pciSubSystemId
     if gpu.mig_mode is None:
-        return Shape(gpu, ids)
+        return MigGeometry(gpu, ids)
     _, pending = nvml.nvmlDeviceGetMigMode(handle)
     profiles = tuple(_profiles(nvml, handle, gpu.memory))
     live = live_instances(nvml, handle, profiles) if gpu.mig_mode == "enabled" else ()
     first_slots = {mig.gpu_instance: mig.slot for mig in reversed(gpu.mig_devices)}
     ordered = sorted(live, key=lambda it: (first_slots.get(it.id, _ROOM), it.id))
-    return Shape(
+    return MigGeometry(
         gpu, ids, pending == nvml.NVML_DEVICE_MIG_ENABLE, profiles, tuple(it.instance for it in ordered)
     )
 

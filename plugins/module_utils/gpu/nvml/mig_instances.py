@@ -9,7 +9,7 @@ from typing import Any
 
 from ...base.errors import GpunodeError
 from ..inventory import Gpu
-from ..mig_geometry import Compute, GpuProfile, Instance, Shape
+from ..mig_geometry import Compute, GpuProfile, Instance, MigGeometry
 from . import library
 from .mig_geometry import compute_profiles, explained, live_instances
 
@@ -22,17 +22,17 @@ def set_mode(gpu: Gpu, enabled: bool) -> str | None:
         return None if activation == nvml.NVML_SUCCESS else str(nvml.NVMLError(activation))
 
 
-def cut(shape: Shape, wanted: Sequence[Instance], *, keep: bool = False) -> None:
+def partition(geometry: MigGeometry, wanted: Sequence[Instance], *, keep: bool = False) -> None:
     """Give a GPU in MIG mode these instances, in this order.
 
     `keep` spares those that are already right or only lack compute instances, as they may be in use.
     """
-    gpu = shape.gpu
+    gpu = geometry.gpu
     with library.session() as nvml:
         kept = {}
         with explained(nvml, gpu, "destroy its MIG instances"):
             handle = nvml.nvmlDeviceGetHandleByUUID(gpu.uuid)
-            for live in list(live_instances(nvml, handle, shape.profiles)):
+            for live in list(live_instances(nvml, handle, geometry.profiles)):
                 if keep and (whole := next((it for it in wanted if _is_part(live.instance, it)), None)):
                     kept[whole] = live
                     continue
@@ -42,7 +42,7 @@ def cut(shape: Shape, wanted: Sequence[Instance], *, keep: bool = False) -> None
         for instance in wanted:
             with explained(nvml, gpu, f"create {', '.join(instance.devices) or instance.profile}"):
                 there = kept.get(instance)
-                outer = there.handle if there else _create(nvml, handle, shape.profiles, instance)
+                outer = there.handle if there else _create(nvml, handle, geometry.profiles, instance)
                 missing = list(instance.compute)
                 for compute in there.instance.compute if there else ():
                     missing.remove(compute)

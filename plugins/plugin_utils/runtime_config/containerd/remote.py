@@ -16,7 +16,7 @@ from ....module_utils.runtime.containerd.node import Order
 from ....module_utils.runtime.containerd.snapshot import Snapshot
 from ....module_utils.runtime.live import Features, Live
 from ...framework.task import Task
-from ...kube.disruption import turn
+from ...maintenance import turn
 from .. import config_secrets
 from .effective import Config
 from .loader import UnreadImportError, load

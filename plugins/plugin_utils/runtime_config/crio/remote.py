@@ -12,7 +12,7 @@ from ....module_utils.runtime.crio.files import Files
 from ....module_utils.runtime.crio.node import Order
 from ....module_utils.runtime.live import Live
 from ...framework.task import Task
-from ...kube.disruption import turn
+from ...maintenance import turn
 from .. import config_secrets
 from .effective import SOCKET, default_root, release_of
 from .planner import Node, Plan

@@ -1,4 +1,4 @@
-"""What the cluster says of a node before it is disrupted, and the wait until that holds again."""
+"""Reads what the cluster says of a node before it is disrupted, and waits until that holds again."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from ....module_utils.base.errors import GpunodeError
-from ....module_utils.base.words import some
-from ....module_utils.kubelet.devices import VENDOR
-from .. import lookup, pods
-from ..client.api import Cluster, Node
-from ..waiting import until
+from ...module_utils.base.errors import GpunodeError
+from ...module_utils.base.words import some
+from ...module_utils.kubelet.devices import VENDOR
+from ..kube import lookup, pods
+from ..kube.client.api import Cluster, Node
+from ..kube.waiting import until
 
 
 def has_workloads(cluster: Cluster, node: str) -> bool:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ....module_utils.base.errors import GpunodeError
+from ...module_utils.base.errors import GpunodeError
 
 VARIABLE = "gpunode_max_unavailable"
 
