@@ -86,7 +86,7 @@ def test_bad_input_and_check_mode_change_nothing(nodes, steps, save, picture, tm
     cases = {
         "cut.tar is cut short": {"src": [good, f"{tmp_path}/cut.tar"]},
         "wrong architecture: linux/arm64": {"src": [good, save(docker({"arm": picture("arm", "arm64")}))]},
-        "escapes its folder": {"src": save({**docker({"x": picture("x")}), "../../x": b""}, "escape.tar")},
+        "escapes its directory": {"src": save({**docker({"x": picture("x")}), "../../x": b""}, "escape.tar")},
         "99 % of it is to stay free": {"src": good, "keep_free_percent": 99},
         "which the controller does not have": {"src": "nowhere.tar"},
         "Cannot read /nowhere.tar": {"src": "/nowhere.tar", "remote_src": True},

@@ -1,1 +1,1 @@
-"""Container images, from archives into a node's runtime."""
+"""Imports container images from archives into a node's runtime."""

@@ -1,4 +1,4 @@
-"""One pass over an archive: every file's digest, and the small JSON ones in full."""
+"""Reads an archive in one pass, for every file's digest and the small JSON files in full."""
 
 from __future__ import annotations
 
@@ -113,7 +113,7 @@ def _escapes(name: str) -> bool:
 
 def _escape(path: Path, member: str) -> GpunodeError:
     return GpunodeError(
-        f"{path} has the member {member!r}, which escapes its folder. No image tool writes that: find out "
+        f"{path} has the member {member!r}, which escapes its directory. No image tool writes that: find out "
         "where the file came from."
     )
 

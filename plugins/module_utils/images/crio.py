@@ -1,8 +1,11 @@
-"""CRI-O's storage. CRI has no import, so skopeo writes to it beside the daemon."""
+"""Imports images into CRI-O's storage, and pins them. skopeo writes there, as CRI has no import."""
 
 from __future__ import annotations
 
+import json
+import re
 import shutil
+import time
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Callable
@@ -13,19 +16,91 @@ from ..host.changes import Changes
 from ..host.space import Needs
 from ..runtime.crio.binary import Binary
 from ..runtime.crio.daemon import Daemon
+from ..runtime.crio.files import PINS, DropIn, Files, load_order
+from ..runtime.crio.node import locate
 from ..runtime.discovery import Runtime
+from ..runtime.rollout import turn
 from . import layout, names
-from .cri_images import Images
-from .crio_pins import Pins
-from .model import Archive, Held, Image, packed_size, unpacked_size
-from .store import IMPORT_SECONDS, remove_scratch, scratch
+from .model import Archive, Image, StoredImage, packed_size, unpacked_size
+from .store import IMPORT_SECONDS, CriImages, remove_scratch, scratch
+
+_HEADER = (
+    "# Written by gpunode.k8s, format 1. Edits are lost: pin your images in another file, and play again.\n"
+)
+_LIST = re.compile(r"(?ms)^pinned_images = \[(.*?)\]$")
+_RELOAD_SECONDS = 15
+
+
+class Pins:
+    """Pins images by a list in CRI-O's config. A later file replaces that list, so ours repeats the admin's.
+
+    Making one refuses what would stand in the way.
+    """
+
+    def __init__(self, binary: Binary, daemon: Daemon) -> None:
+        self._daemon = daemon
+        self._files = files = Files.read(*locate(None, None, daemon))
+        self._path = str(Path(files.directory, PINS))
+        self._before = files.texts.get(self._path)
+        if self._before is not None and not self._before.startswith(_HEADER.partition(" Edits")[0]):
+            raise GpunodeError(f"{self._path} is not of this release of gpunode.k8s. Rename or remove it.")
+        others = {path: text for path, text in files.texts.items() if path != self._path}
+        for path, text in others.items():
+            later = path != files.root and load_order(path) > load_order(self._path)
+            if later and re.search(r"(?m)^[^#\n]*\bpinned_images\b", text):
+                raise GpunodeError(
+                    f"{path} would undo the pins in {PINS}. Give it a name that sorts earlier."
+                )
+        found = _LIST.search(binary.validate(others, daemon.flags))
+        self._admins: list[str] = re.findall(r'"([^"]+)"', found[1]) if found else []
+
+    def ensure(self, changes: Changes, names: Collection[str]) -> bool:
+        """Returns whether the daemon has them."""
+        pins = list(dict.fromkeys([*self._admins, *sorted(names)]))
+        listed = "".join(f"    {json.dumps(name)},\n" for name in pins)
+        text = f"{_HEADER}\n[crio.image]\npinned_images = [\n{listed}]\n" if names else None
+        differs = text != self._before
+        if differs:
+            changes.note(self._path, self._before or "", text or "")
+        if differs and not changes.check_mode:
+            with turn(self._files.directory):
+                DropIn(self._path, self._before, text).make()
+            self._before = text
+        if not differs and self._live(names):
+            return True
+        if {"runtimes", "default-runtime"}.intersection(self._daemon.flags):
+            changes.warn(
+                f"CRI-O takes the pins in {self._path} at its next restart. A reload would lose the runtime "
+                f"handlers that the flags of {self._daemon.unit} give it."
+            )
+            return False
+        changes.note(self._daemon.unit, "", "reloaded")
+        if not changes.check_mode:
+            self._reload(names)
+        return True
+
+    def _live(self, names: Collection[str]) -> bool:
+        status = self._daemon.status()
+        return status is not None and set(names) <= set(status.pinned_images)
+
+    def _reload(self, names: Collection[str]) -> None:
+        run(["systemctl", "reload", "--", self._daemon.unit])
+        deadline = time.monotonic() + _RELOAD_SECONDS
+        while not self._live(names):
+            if time.monotonic() > deadline:
+                raise GpunodeError(
+                    f"CRI-O has not taken the pins in {self._path}. Pins need 1.28 or later; "
+                    f"`journalctl -u {self._daemon.unit}` says why a reload failed."
+                )
+            time.sleep(0.2)
+
 
 _SCRATCH = Path("/var/cache/gpunode/blobs")
 
 
 class Crio:
     def __init__(self, runtime: Runtime) -> None:
-        self._cri = Images(runtime.socket)
+        self._cri = CriImages(runtime.socket)
         daemon = Daemon(runtime.unit or "crio.service", runtime.socket)
         status = daemon.status()
         if not (status and status.storage):
@@ -33,7 +108,7 @@ class Crio:
         self._storage = f"containers-storage:{status.storage}"
         self._pins = Pins(Binary(runtime.executable), daemon)
 
-    def find(self, name: str) -> Held | None:
+    def find(self, name: str) -> StoredImage | None:
         return self._cri.find(name)
 
     def clean(self, changes: Changes) -> None:
@@ -56,11 +131,11 @@ class Crio:
     def needs(self, images: Sequence[Image]) -> Needs:
         _require_skopeo()
         # skopeo makes a copy of its own.
-        return [(_SCRATCH, 2 * packed_size(images)), (self._cri.folder, unpacked_size(images))]
+        return [(_SCRATCH, 2 * packed_size(images)), (self._cri.directory, unpacked_size(images))]
 
     def load(self, archive: Archive, images: Sequence[Image]) -> None:
         with scratch(_SCRATCH):
-            layout.write_folder(archive, images, _SCRATCH)
+            layout.write_directory(archive, images, _SCRATCH)
             for image in images:
                 # Older skopeos find Docker's kind of manifest only as an index's single entry.
                 layout.point_at(_SCRATCH, image)

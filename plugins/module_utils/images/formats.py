@@ -1,4 +1,4 @@
-"""The images in a docker-archive or an OCI archive, with every digest checked."""
+"""Finds the images in a docker-archive or an OCI archive, and checks every digest."""
 
 from __future__ import annotations
 

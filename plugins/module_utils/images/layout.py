@@ -34,18 +34,18 @@ def write_names(images: Sequence[Image], sink: IO[bytes]) -> None:
     sink.write(_END)
 
 
-def write_folder(archive: Archive, images: Sequence[Image], folder: Path) -> None:
+def write_directory(archive: Archive, images: Sequence[Image], directory: Path) -> None:
     """It has no index until `point_at` writes one."""
-    make_folder(folder / "blobs/sha256")
+    make_folder(directory / "blobs/sha256")
     for name, data in {"oci-layout": _MARKER, **_manifests(images)}.items():
-        (folder / name).write_bytes(data)
+        (directory / name).write_bytes(data)
     for digest, _, chunks in _blobs(archive, blobs_of(images)):
-        with (folder / blob_name(digest)).open("wb") as file:
+        with (directory / blob_name(digest)).open("wb") as file:
             file.writelines(chunks)
 
 
-def point_at(folder: Path, image: Image) -> None:
-    (folder / "index.json").write_bytes(_index({image.name: image}))
+def point_at(directory: Path, image: Image) -> None:
+    (directory / "index.json").write_bytes(_index({image.name: image}))
 
 
 def _digest_names(images: Sequence[Image]) -> dict[str, Image]:

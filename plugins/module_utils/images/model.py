@@ -1,4 +1,4 @@
-"""What an archive or a node holds, as plain values."""
+"""Describes what an archive or a node holds, as plain values."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ class Archive:
 
 
 @dataclass(frozen=True)
-class Held:
+class StoredImage:
     """An image on the node, as the kubelet sees it."""
 
     id: str

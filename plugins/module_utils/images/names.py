@@ -1,4 +1,4 @@
-"""Image names in the one form under which the kubelet's runtime looks them up."""
+"""Normalises image names to the form under which the kubelet's runtime looks them up."""
 
 from __future__ import annotations
 

@@ -14,11 +14,11 @@ from ..base.locks import exclusive
 from ..host.changes import Changes
 from ..runtime.discovery import SOCKETS, Runtime, installed_runtime
 from ..runtime.distributions.detection import detect
-from . import folders, names, selection, sources
+from . import auto_import, names, selection, sources
 from .containerd import Containerd
 from .crio import Crio
 from .model import Archive
-from .store import IMPORT_SECONDS, Store
+from .store import IMPORT_SECONDS, ImageStore
 from .sync import Shipment, Sync, Transfer
 
 _LOCK = Path("/run/gpunode-images.lock")
@@ -103,13 +103,15 @@ def _unwanted(request: ImageRequest, archives: Sequence[Archive]) -> list[str]:
     return list(dict.fromkeys([*map(names.normalise, request.names), *packed]))
 
 
-def _store(choice: str) -> Store:
+def _store(choice: str) -> ImageStore:
     runtime = _runtime(choice)
     if runtime.distribution and runtime.data_dir:
-        folder = folders.Folder(Path(runtime.data_dir, folders.BELOW_DATA_DIR[runtime.distribution]))
+        directory = auto_import.ImportDirectory(
+            Path(runtime.data_dir, auto_import.BELOW_DATA_DIR[runtime.distribution])
+        )
         if not runtime.running:
-            return folders.Dormant(folder, runtime.distribution)
-        return folders.Running(folder, Containerd(runtime))
+            return auto_import.StoppedDistribution(directory, runtime.distribution)
+        return auto_import.RunningDistribution(directory, Containerd(runtime))
     return Crio(runtime) if runtime.name == "crio" else Containerd(runtime)
 
 

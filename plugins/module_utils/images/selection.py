@@ -1,4 +1,4 @@
-"""Which image each name is to stand for on a node. Pure functions."""
+"""Selects the image that each name is to stand for on a node."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""From the paths that a user gives to their archives. Each file is read through once, until it changes."""
+"""Finds and scans the archives at a user's paths. Each file is read through once, until it changes."""
 
 from __future__ import annotations
 

@@ -1,24 +1,101 @@
-"""The contract that each place for images fulfils."""
+"""Defines what each place for images has to do, and reads images as the kubelet does, through the CRI."""
 
 from __future__ import annotations
 
 import shutil
+import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Callable, Protocol
 
+from ..base.errors import GpunodeError
 from ..host.changes import Changes
 from ..host.space import Needs
-from .model import Archive, Held, Image
+from ..runtime.cri import client, containers, wire
+from .model import Archive, Image, StoredImage
+
+_SERVICE = "ImageService"
+_SETTLE_SECONDS = 30
+
+
+class CriImages:
+    """Reads and removes images through the CRI. Raises GpunodeError unless the runtime answers."""
+
+    def __init__(self, socket: str) -> None:
+        self.socket = socket
+        usage = next(wire.fields(self._call("ImageFsInfo", b""), 1), b"")
+        mount = wire.text(next(wire.fields(usage, 2), b""), 1)
+        if not mount:
+            raise GpunodeError(f"The runtime on {socket} does not serve CRI. See its journal.")
+        self.directory = Path(mount)
+        """Where layers are unpacked."""
+
+    def find(self, reference: str) -> StoredImage | None:
+        """By name or ID. A list would also show the short names that no look-up finds."""
+        found = next(wire.fields(self._call("ImageStatus", _spec(reference)), 1), None)
+        if found is None:
+            return None
+        tags, digests = (tuple(it.decode() for it in wire.fields(found, number)) for number in (2, 3))
+        return StoredImage(_id(wire.text(found, 1)), tags, digests, bool(wire.number(found, 8)))
+
+    def remove(self, reference: str) -> None:
+        self._call("RemoveImage", _spec(reference), REMOVAL_SECONDS)
+
+    def await_ids(self, images: Sequence[Image]) -> None:
+        for image in images:
+            self._await(image.name, f"is not {image.id}", lambda held, id=image.id: held and held.id == id)
+
+    def await_name(self, name: str) -> None:
+        self._await(name, "is missing", bool)
+
+    def await_pins(self, names: Sequence[str]) -> None:
+        for name in names:
+            self._await(name, "is not pinned", lambda held: held and held.pinned)
+
+    def await_gone(self, name: str) -> None:
+        self._await(name, "is still there. A container that has ended may hold it", lambda held: not held)
+
+    def users(self, name: str) -> list[str]:
+        """The running containers with its content. The runtimes do not say by which name they asked."""
+        image, found = self.find(name), []
+        for listed in containers.listed(self.socket) if image else ():
+            references = {wire.text(listed, number) for number in (5, 10)}
+            if image and (image.id in map(_id, references) or references.intersection(image.digests)):
+                found.append(containers.name_of(listed))
+        return found
+
+    def _await(self, name: str, fault: str, is_right: Callable[..., object]) -> None:
+        """CRI follows the runtime's own store with a delay."""
+        deadline = time.monotonic() + _SETTLE_SECONDS
+        while not is_right(self.find(name)):
+            if time.monotonic() > deadline:
+                raise GpunodeError(f"As the kubelet sees it, {name} {fault}. See the runtime's journal.")
+            time.sleep(0.1)
+
+    def _call(self, method: str, message: bytes, seconds: float = 60) -> bytes:
+        try:
+            return client.call(self.socket, method, message, service=_SERVICE, seconds=seconds)
+        except OSError as error:
+            raise GpunodeError(f"The runtime does not answer on {self.socket}: {error}. Start it.") from error
+
+
+def _spec(reference: str) -> bytes:
+    return wire.encode(1, wire.encode(1, reference.encode()))
+
+
+def _id(text: str) -> str:
+    """CRI-O leaves out the algorithm."""
+    return f"sha256:{text.removeprefix('sha256:')}"
+
 
 IMPORT_SECONDS, REMOVAL_SECONDS = 7200, 600
 
 
-class Store(Protocol):
-    """Every failure is a GpunodeError."""
+class ImageStore(Protocol):
+    """Holds a node's images. Every failure is a GpunodeError."""
 
-    def find(self, name: str) -> Held | None: ...
+    def find(self, name: str) -> StoredImage | None: ...
 
     def clean(self, changes: Changes) -> None:
         """Remove what a killed import has left."""

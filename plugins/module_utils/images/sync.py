@@ -7,15 +7,36 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ..base import stored
 from ..base.errors import GpunodeError
+from ..base.files import write_atomically
+from ..base.paths import STATE_FILE
 from ..base.words import some
 from ..host import space
 from ..host.changes import Changes
 from ..host.space import Needs
-from . import contents, names, record, tarstream
-from .model import Archive, Held, Image, blobs_of, packed_size
+from . import contents, names, tarstream
+from .model import Archive, Image, StoredImage, blobs_of, packed_size
 from .selection import SelectedImage
-from .store import Store
+from .store import ImageStore
+
+RECORD = STATE_FILE.with_name("images.json")
+_RECORD_FIX = "Move the file away, and import all the images again."
+
+
+def load_record(path: Path) -> dict[str, str]:
+    """The ID of each name that was imported. In the state file, they would mark the host as a GPU node."""
+    return (
+        stored.read(path, lambda it: {name: str(id) for name, id in it["images"].items()}, _RECORD_FIX) or {}
+    )
+
+
+def save_record(path: Path, images: Mapping[str, str]) -> None:
+    if not images:
+        path.unlink(missing_ok=True)
+        return
+    write_atomically(path, stored.render({"images": dict(sorted(images.items()))}))
+
 
 # What a tar file has besides its blobs.
 _OVERHEAD = 1 << 20
@@ -47,9 +68,9 @@ class Shipment:
 
 
 class Sync:
-    def __init__(self, changes: Changes, store: Store, record_file: Path = record.FILE) -> None:
+    def __init__(self, changes: Changes, store: ImageStore, record_file: Path = RECORD) -> None:
         self._changes, self._store, self._record_file = changes, store, record_file
-        self._ours = record.load(record_file)
+        self._ours = load_record(record_file)
         self.changed: list[str] = []
         """The names whose image has changed, or would."""
 
@@ -151,11 +172,11 @@ class Sync:
 
     def _keep(self, ours: dict[str, str]) -> None:
         if ours != self._ours and not self._changes.check_mode:
-            record.save(self._record_file, ours)
+            save_record(self._record_file, ours)
         self._ours = ours
 
 
-def _why_it_stays(name: str, image: Held, unwanted: Sequence[str]) -> str | None:
+def _why_it_stays(name: str, image: StoredImage, unwanted: Sequence[str]) -> str | None:
     if names.is_pause(name):
         return "no pod starts without the pause image"
     tags = [tag for tag in image.tags if tag not in unwanted]

@@ -1,1 +1,1 @@
-"""The NVIDIA Container Toolkit on the node."""
+"""Installs and hardens the NVIDIA Container Toolkit on the node."""

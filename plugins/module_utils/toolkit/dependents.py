@@ -1,4 +1,4 @@
-"""What on a node would stop working once the toolkit ignores NVIDIA_VISIBLE_DEVICES."""
+"""Finds what on a node would stop working once the toolkit ignores NVIDIA_VISIBLE_DEVICES."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The toolkit's config file, and our record of what it said before."""
+"""Reads the toolkit's config file, and gpunode's record of what it said before."""
 
 from __future__ import annotations
 

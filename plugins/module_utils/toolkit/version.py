@@ -1,4 +1,4 @@
-"""The release of the toolkit that the user asks for, and the one that the node has."""
+"""Checks the release of the toolkit that the user asks for, and finds the one that the node has."""
 
 from __future__ import annotations
 

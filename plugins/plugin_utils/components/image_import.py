@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,11 +10,13 @@ from pathlib import Path
 from ansible import constants
 
 from ...module_utils.base.errors import GpunodeError
-from ...module_utils.images import request, selection, sources
-from ...module_utils.images.model import Archive
+from ...module_utils.base.locks import exclusive
+from ...module_utils.host import space
+from ...module_utils.images import layout, request, selection, sources
+from ...module_utils.images.model import Archive, Image, packed_size
 from ...module_utils.images.request import ImageRequest, ImageResult
+from ...module_utils.images.store import IMPORT_SECONDS
 from ...module_utils.images.sync import Shipment, Transfer
-from ..artifacts import partial_archive
 from ..artifacts.bundle import supply
 from ..framework.task import Task
 from ..settings import user_files, variables
@@ -94,6 +97,24 @@ def _file(transfer: Transfer, archives: list[Archive], platform: str, default_na
     selected = selection.select(archives, platform, default_name)
     chosen = [it for it in selected if it.image.name in transfer.names]
     # Ansible removes that directory when the run ends.
-    return partial_archive.pack(
-        chosen[0].archive, [it.image for it in chosen], Path(constants.DEFAULT_LOCAL_TMP)
-    )
+    return partial_archive(chosen[0].archive, [it.image for it in chosen], Path(constants.DEFAULT_LOCAL_TMP))
+
+
+def partial_archive(archive: Archive, images: Sequence[Image], directory: Path) -> Path:
+    """Make an archive with only these images. Nodes that lack the same ones share a file."""
+    key = hashlib.sha256(repr([(it.name, it.digest, it.id) for it in images]).encode()).hexdigest()
+    path = directory / f"gpunode-{key[:32]}.tar"
+    with exclusive(path.with_suffix(".lock"), IMPORT_SECONDS, "Another node's worker", "Let it end."):
+        if not path.exists():
+            partial = path.with_suffix(".tmp")
+            try:
+                space.require([(directory, packed_size(images))], 0)
+                with partial.open("wb") as file:
+                    layout.write_tars(archive, [(images, file)])
+                partial.rename(path)
+            except (GpunodeError, OSError) as error:
+                partial.unlink(missing_ok=True)
+                raise GpunodeError(
+                    f"The controller cannot repack {archive.path} in ANSIBLE_LOCAL_TEMP. {error}"
+                ) from error
+    return path

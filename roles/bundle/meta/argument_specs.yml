@@ -16,7 +16,7 @@ argument_specs:
         elements: raw
         default: []
       bundle_images:
-        description: Image archives, folders of them, and C(docker://NAME) for an image in a registry.
+        description: Image archives, directories of them, and C(docker://NAME) for an image in a registry.
         type: list
         elements: str
         default: []

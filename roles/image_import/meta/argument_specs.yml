@@ -8,7 +8,7 @@ argument_specs:
     options:
       image_import_src:
         description:
-          - Archives, or folders of them.
+          - Archives, or directories of them.
           - Each is a docker-archive or an OCI archive, plain, gzip or zstd.
           - A relative path is sought beside the inventory, then as M(ansible.builtin.copy) would.
           - See C(docs/images.md#archives).

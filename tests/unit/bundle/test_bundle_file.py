@@ -19,7 +19,7 @@ from lab.bundles import make_key, rewritten
 
 NODE = System("rocky", "9.6", "x86_64", "5.14.0", True, "/usr/bin/python3", "3.9")
 PLATFORM = Platform("rocky-9", "x86_64", ["5.14.0"], ["3.9"], [], [])
-PACKAGE, INDEX = f"{PLATFORM.folder}/pool/a.rpm", f"{PLATFORM.folder}/repodata/repomd.xml"
+PACKAGE, INDEX = f"{PLATFORM.directory}/pool/a.rpm", f"{PLATFORM.directory}/repodata/repomd.xml"
 
 
 @pytest.fixture
@@ -104,8 +104,8 @@ def test_a_truncated_bundle_is_refused(bundle, share):
         (lambda files: files.update(extra=b""), "does not list extra"),
         (lambda files: files.pop(INDEX), f"it lacks {INDEX}"),
         (lambda files: files.pop("manifest.json"), "is no bundle"),
-        (lambda files: files.update({"../../x": b""}), "escapes its folder"),
-        (with_manifest(files={"/etc/x": {"sha256": "", "size": 0, "origin": ""}}), "escapes its folder"),
+        (lambda files: files.update({"../../x": b""}), "escapes its directory"),
+        (with_manifest(files={"/etc/x": {"sha256": "", "size": 0, "origin": ""}}), "escapes its directory"),
         (with_manifest(version=2, platforms="anything"), "manifest version 2, and this release reads 1"),
         (with_manifest(files=[]), "is damaged"),
     ],

@@ -34,7 +34,7 @@ def test_a_target_needs_only_its_os_and_kernel():
 
 
 @pytest.mark.parametrize(
-    ("given", "node", "python", "folder"),
+    ("given", "node", "python", "directory"),
     [
         ("ubuntu-26.04", ("ubuntu", "26.04", ""), "3.14", "ubuntu2604"),
         ("ubuntu-24.04", ("linuxmint", "22.1", "ubuntu 24.04"), "3.12", "ubuntu2404"),
@@ -44,11 +44,11 @@ def test_a_target_needs_only_its_os_and_kernel():
         ("el-9", ("navix", "9.4", "el 9"), "3.9", "rhel9"),
     ],
 )
-def test_a_target_has_the_name_that_its_nodes_look_for(given, node, python, folder):
+def test_a_target_has_the_name_that_its_nodes_look_for(given, node, python, directory):
     found = target(os=given, repositories=[{"url": "http://a.test", "key": "k"}])
     system = System(*node[:2], "x86_64", "6.1.0", True, "python3", python, node[2])
     assert (found.os, found.system.python_version) == (system.package_os, python)
-    assert found.driver(Bus()).family.repository.url.endswith(f"/{folder}/x86_64")
+    assert found.driver(Bus()).family.repository.url.endswith(f"/{directory}/x86_64")
 
 
 def test_the_archive_of_ubuntu_2604_is_known():

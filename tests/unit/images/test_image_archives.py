@@ -219,7 +219,7 @@ def test_one_name_for_two_images_is_refused(save):
     "member", [{"../x": b""}, {"/etc/x": b""}, {"a/../../x": b""}, {"x": "/etc/shadow"}, {"a/x": "../../y"}]
 )
 def test_a_member_that_escapes_its_folder_is_refused(save, member):
-    assert "escapes its folder" in refusal(save({**oci(BOTH), **member}))
+    assert "escapes its directory" in refusal(save({**oci(BOTH), **member}))
 
 
 @pytest.mark.parametrize("kind", [docker, oci])

@@ -1,4 +1,4 @@
-"""The plan, over the folder of a distribution that has not started. The runtimes are in the scenario."""
+"""The plan, over the directory of a distribution that has not started. The runtimes are in the scenario."""
 
 import os
 import shutil
@@ -10,14 +10,14 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import Gpu
 from ansible_collections.gpunode.k8s.plugins.module_utils.host import space
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
 from ansible_collections.gpunode.k8s.plugins.module_utils.images import (
-    folders,
+    auto_import,
     formats,
-    record,
     selection,
     tarstream,
 )
+from ansible_collections.gpunode.k8s.plugins.module_utils.images import sync as record
 from ansible_collections.gpunode.k8s.plugins.module_utils.images.sync import Shipment, Sync, Transfer
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.artifacts import partial_archive
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.components.image_import import partial_archive
 from lab.archives import Picture, docker, oci
 
 ONE, TWO, NEW = Picture("one"), Picture("two"), Picture("new")
@@ -26,18 +26,22 @@ A, B = "a.test/a:1", "a.test/b:1"
 
 class Node:
     def __init__(self, root):
-        self.root, self.folder = root, folders.Folder(root / "node/images")
+        self.root, self.directory = root, auto_import.ImportDirectory(root / "node/images")
 
     def sync(self, check_mode=False):
         self.changes = Changes("image_import", check_mode, self.root / "node/state.json")
-        return Sync(self.changes, folders.Dormant(self.folder, "k3s"), self.root / "node/images.json")
+        return Sync(
+            self.changes,
+            auto_import.StoppedDistribution(self.directory, "k3s"),
+            self.root / "node/images.json",
+        )
 
     def present(self, path, delivery=None, check_mode=False, keep=0):
         self.wanted = selection.select([formats.scan(path)], "linux/amd64", None)
         return self.sync(check_mode).present(self.wanted, keep, delivery)
 
     def ids(self):
-        found = (image for file in self.folder.path.iterdir() for image in formats.scan(file).images)
+        found = (image for file in self.directory.path.iterdir() for image in formats.scan(file).images)
         return sorted((image.name, image.id) for image in found)
 
 
@@ -54,7 +58,7 @@ def test_a_name_is_replaced_and_removed_by_itself(node, save):
     assert node.ids() == [(A, NEW.id), (B, TWO.id)]
     node.sync().absent([A, "a.test/never:1"])
     assert node.ids() == [(B, TWO.id)]
-    assert record.load(node.root / "node/images.json") == {B: TWO.id}
+    assert record.load_record(node.root / "node/images.json") == {B: TWO.id}
     node.sync().absent([A])
     assert not node.changes.pending
     assert sorted(path.name for path in (node.root / "node").iterdir()) == ["images", "images.json"]
@@ -73,7 +77,7 @@ def test_only_the_images_that_are_lacking_travel(node, save, tmp_path):
     path = save(docker({A: ONE, B: TWO}), "both.tar.gz")
     (parcel,) = node.present(path, Shipment(tmp_path, {}))
     assert (parcel.names, parcel.whole, node.changes.pending) == ([B], False, False)
-    file = partial_archive.pack(node.wanted[1].archive, [node.wanted[1].image], tmp_path)
+    file = partial_archive(node.wanted[1].archive, [node.wanted[1].image], tmp_path)
     assert [image.id for image in formats.scan(file).images] == [TWO.id]
     assert node.present(path, Shipment(tmp_path, {str(path): str(file)})) == []
     assert node.ids() == [(A, ONE.id), (B, TWO.id)]
@@ -96,7 +100,7 @@ def test_a_copy_that_differs_is_not_imported(node, save, tmp_path):
     path, other = save(docker({A: ONE})), save(docker({A: TWO}), "copy.tar")
     with pytest.raises(GpunodeError, match="damaged on its way"):
         node.present(path, Shipment(tmp_path, {str(path): str(other)}))
-    assert not node.folder.path.exists()
+    assert not node.directory.path.exists()
     assert not (node.root / "node/images.json").exists()
 
 
@@ -109,18 +113,18 @@ def test_a_failure_leaves_on_record_only_the_images_that_arrived(node, save):
         with pytest.raises(GpunodeError, match="it lacks blobs/"):
             node.sync().present(wanted, 0, None)
         assert node.ids() == [(A, ONE.id), (B, TWO.id)]
-        assert record.load(node.root / "node/images.json") == dict(node.ids())
-        assert not node.folder.staging.exists()
+        assert record.load_record(node.root / "node/images.json") == dict(node.ids())
+        assert not node.directory.staging.exists()
 
 
 def test_the_next_run_removes_what_a_killed_one_left(node, save):
     node.present(path := save(docker({A: ONE})))
-    node.folder.staging.mkdir()
-    (node.folder.staging / "half.tar").touch()
+    node.directory.staging.mkdir()
+    (node.directory.staging / "half.tar").touch()
     node.present(path, check_mode=True)
-    assert (node.changes.pending, node.folder.staging.exists()) == (True, True)
+    assert (node.changes.pending, node.directory.staging.exists()) == (True, True)
     node.present(path)
-    assert (node.changes.pending, node.folder.staging.exists()) == (True, False)
+    assert (node.changes.pending, node.directory.staging.exists()) == (True, False)
 
 
 def test_the_pause_image_stays(node, save):
@@ -133,9 +137,9 @@ def test_the_pause_image_stays(node, save):
 
 def test_a_file_that_microk8s_has_taken_is_still_known(node, save):
     node.present(save(docker({A: ONE})))
-    (file,) = node.folder.path.iterdir()
+    (file,) = node.directory.path.iterdir()
     shutil.move(file, f"{file}.loaded")
-    assert node.folder.id_of(A) == ONE.id
+    assert node.directory.id_of(A) == ONE.id
     node.present(save(docker({A: NEW})))
     assert node.ids() == [(A, NEW.id)]
 
@@ -154,4 +158,4 @@ def test_needs_on_one_disk_add_up(tmp_path, monkeypatch):
 def test_a_record_that_cannot_be_read_is_never_overwritten(tmp_path, text):
     Path(tmp_path, "images.json").write_text(text)
     with pytest.raises(GpunodeError, match=r"is damaged|has format version 2"):
-        record.load(tmp_path / "images.json")
+        record.load_record(tmp_path / "images.json")

@@ -5,11 +5,11 @@ import pytest
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver import journal
 from ansible_collections.gpunode.k8s.plugins.module_utils.host import state
-from ansible_collections.gpunode.k8s.plugins.module_utils.images import record
+from ansible_collections.gpunode.k8s.plugins.module_utils.images import sync
 from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.preflight import stored_files
 from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit import settings
 
-READERS = [state.load, record.load, settings.Record.read, lambda path: journal.load("boot", path)]
+READERS = [state.load, sync.load_record, settings.Record.read, lambda path: journal.load("boot", path)]
 UNUSABLE = [
     ("", "it is empty"),
     ("\n", "it is empty"),

@@ -1,1 +1,1 @@
-"""One file with all that nodes without a network need: its building, and its use."""
+"""Builds and opens a bundle: one file with all that nodes without a network need."""

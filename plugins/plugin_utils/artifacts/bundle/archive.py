@@ -1,4 +1,4 @@
-"""The bundle as a file: a plain tar, with the manifest and its signature first."""
+"""Writes and checks the bundle's file: a plain tar, with the manifest and its signature first."""
 
 from __future__ import annotations
 
@@ -58,8 +58,8 @@ def head(path: Path) -> Head:
         return Head(text, None)
 
 
-def check(path: Path, listed: Manifest, folder: Path | None = None) -> None:
-    """Refuse unless it has exactly the manifest's files. With a folder, they are unpacked into that."""
+def check(path: Path, listed: Manifest, directory: Path | None = None) -> None:
+    """Refuse unless it has exactly the manifest's files. With a directory, they are unpacked into that."""
     lacking = dict(listed.files)
     with _opened(path) as tar:
         for number, member in enumerate(tar):
@@ -70,9 +70,9 @@ def check(path: Path, listed: Manifest, folder: Path | None = None) -> None:
             if entry is None or not member.isfile():
                 raise _altered(path, f"its manifest does not list {member.name} as it is")
             digest = hashlib.sha256()
-            if folder:
-                (folder / member.name).parent.mkdir(parents=True, exist_ok=True)
-            with (folder / member.name).open("wb") if folder else nullcontext() as file:
+            if directory:
+                (directory / member.name).parent.mkdir(parents=True, exist_ok=True)
+            with (directory / member.name).open("wb") if directory else nullcontext() as file:
                 for chunk in chunks(tar, member):
                     digest.update(chunk)
                     if file:

@@ -15,11 +15,11 @@ from ....module_utils.base.locks import exclusive
 from ....module_utils.host import space
 from .. import program
 from ..fetching.parts import Part
-from ..fetching.targets import Target
+from ..fetching.targets import BundleTarget
 from ..image import build as own_image
-from . import archive, controller, images, manifest, packages, sbom, signature
+from . import archive, controller, images, manifest, packages, signature
 from .archive import Head
-from .manifest import Entry, Manifest
+from .manifest import Manifest, ManifestEntry
 
 _WAIT_SECONDS = 7200
 
@@ -27,7 +27,7 @@ _WAIT_SECONDS = 7200
 @dataclass(frozen=True)
 class Recipe:
     dest: Path
-    targets: Sequence[Target]
+    targets: Sequence[BundleTarget]
     images: Sequence[str]
     controller: tuple[str, str]
     """Its Python and its architecture."""
@@ -38,7 +38,7 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Built:
+class BuiltBundle:
     manifest: Manifest
     before: Manifest | None
     changed: bool
@@ -46,10 +46,10 @@ class Built:
     """Of the file. None where check mode has not written it."""
 
 
-def build(recipe: Recipe, find: Callable[[str], Path], check_mode: bool, warnings: list[str]) -> Built:
+def build(recipe: Recipe, find: Callable[[str], Path], check_mode: bool, warnings: list[str]) -> BuiltBundle:
     dest, work = recipe.dest, recipe.cache / "build"
     if not dest.parent.is_dir():
-        raise GpunodeError(f"The folder of {dest} does not exist. Create it.")
+        raise GpunodeError(f"The directory of {dest} does not exist. Create it.")
     old = _replaceable(dest)
     if recipe.signing_key:
         signature.sign(b"", recipe.signing_key)
@@ -66,7 +66,7 @@ def build(recipe: Recipe, find: Callable[[str], Path], check_mode: bool, warning
         if not (same or check_mode):
             space.require([(dest.parent, sum(entry.size for entry in listed.files.values()))], 0)
             archive.write(dest, head, {name: part.path for name, part in parts.items()})
-        return Built(listed, before, not same, sha256(dest) if same or not check_mode else None)
+        return BuiltBundle(listed, before, not same, sha256(dest) if same or not check_mode else None)
 
 
 def _replaceable(dest: Path) -> Head | None:
@@ -79,7 +79,7 @@ def _replaceable(dest: Path) -> Head | None:
 def _collect(
     recipe: Recipe, find: Callable[[str], Path], work: Path, warnings: list[str]
 ) -> tuple[Manifest, dict[str, Part]]:
-    groups: dict[tuple[str, str], list[Target]] = {}
+    groups: dict[tuple[str, str], list[BundleTarget]] = {}
     for target in recipe.targets:
         groups.setdefault((target.os, target.system.architecture), []).append(target)
     parts = images.collect(recipe.images, {architecture for _, architecture in groups}, find, work, warnings)
@@ -89,20 +89,20 @@ def _collect(
         platforms.append(platform)
         parts.update(files)
         for python in platform.pythons:
-            folder = manifest.wheels_folder(python, platform.architecture)
+            directory = manifest.wheels_directory(python, platform.architecture)
             wheels = program.wheels(recipe.cache, program.Target("python3", python, platform.architecture))
-            parts.update({f"{folder}/{path.name}": controller.wheel(path) for path in wheels})
+            parts.update({f"{directory}/{path.name}": controller.wheel(path) for path in wheels})
     for architecture in {architecture for _, architecture in groups}:
         if recipe.image_repositories is not None:
             image = own_image.ensure(architecture, recipe.image_repositories, recipe.cache)
             parts[f"{manifest.OWN_IMAGES}/{image.path.name}"] = Part(image.path, "generated", image.name)
     parts.update(controller.collect(*recipe.controller, work))
     release, entries = program.release(), {name: entry_of(part) for name, part in parts.items()}
-    parts[manifest.BILL] = Part(work / manifest.BILL, "generated")
-    parts[manifest.BILL].path.write_bytes(sbom.encode(release, entries))
-    return Manifest(release, platforms, {**entries, manifest.BILL: entry_of(parts[manifest.BILL])}), parts
+    parts[manifest.SBOM] = Part(work / manifest.BILL, "generated")
+    parts[manifest.SBOM].path.write_bytes(manifest.sbom(release, entries))
+    return Manifest(release, platforms, {**entries, manifest.SBOM: entry_of(parts[manifest.BILL])}), parts
 
 
-def entry_of(part: Part) -> Entry:
+def entry_of(part: Part) -> ManifestEntry:
     origin = re.sub(r"://[^/@]*@", "://", part.origin)
-    return Entry(sha256(part.path), part.path.stat().st_size, origin, part.name, part.version)
+    return ManifestEntry(sha256(part.path), part.path.stat().st_size, origin, part.name, part.version)

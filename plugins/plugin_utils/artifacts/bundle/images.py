@@ -1,4 +1,4 @@
-"""The images of a bundle: the user's archives, and those that skopeo fetches from a registry."""
+"""Collects a bundle's images: the user's archives, and those that skopeo fetches from a registry."""
 
 from __future__ import annotations
 
@@ -58,14 +58,14 @@ def _serves(archive: Archive, platform: str) -> bool:
     return any(selection.fits(image, platform) for image in archive.images)
 
 
-def _pull(name: str, platforms: Sequence[str], folder: Path) -> Iterator[Path]:
+def _pull(name: str, platforms: Sequence[str], directory: Path) -> Iterator[Path]:
     """A digest may be that of an index, which stays whole only with every platform."""
     parts.require_programs(f"The image {name}", skopeo="skopeo")
-    folder.mkdir(exist_ok=True)
+    directory.mkdir(exist_ok=True)
     manifest = run(["skopeo", "inspect", "--raw", f"{REGISTRY}{name}"], timeout=300).stdout
     for platform in ["all"] if names.digest(name) else platforms:
         key = hashlib.sha256(f"{name} {platform} {manifest}".encode()).hexdigest()[:16]
-        path = folder / f"{names.repository(name).rpartition('/')[2]}-{key}.tar"
+        path = directory / f"{names.repository(name).rpartition('/')[2]}-{key}.tar"
         if not path.exists():
             if platform == "all":
                 argv = ["skopeo", "copy", "--all", "--preserve-digests"]

@@ -1,4 +1,4 @@
-"""The packages of a bundle's targets: the driver, the toolkit and the headers, with all that they need."""
+"""Collects the targets' packages: the driver, the toolkit and the headers, with all that they need."""
 
 from __future__ import annotations
 
@@ -18,14 +18,16 @@ from ....module_utils.toolkit.packages import packages_for
 from ..fetching.debs import Debs
 from ..fetching.parts import Fetcher, Part, file_name
 from ..fetching.rpms import Rpms
-from ..fetching.targets import Target
+from ..fetching.targets import BundleTarget
 from .manifest import Platform
 
 
-def collect(targets: Sequence[Target], cache: Path, warnings: list[str]) -> tuple[Platform, dict[str, Part]]:
+def collect(
+    targets: Sequence[BundleTarget], cache: Path, warnings: list[str]
+) -> tuple[Platform, dict[str, Part]]:
     """For targets with one OS and architecture."""
     os, architecture = targets[0].os, targets[0].system.architecture
-    folder = cache / f"{os}-{architecture}"
+    directory = cache / f"{os}-{architecture}"
     packages: dict[str, Part] = {}
     drivers, toolkits = set(), set()
     for target in targets:
@@ -34,7 +36,7 @@ def collect(targets: Sequence[Target], cache: Path, warnings: list[str]) -> tupl
         driver = replace(choice.family, variable="the target's driver")
         toolkit = replace(packages_for(target.system, target.request.mirror), variable="the target's toolkit")
         vendors = [it.repository for it in (driver, toolkit) if it.repository]
-        fetcher: Fetcher = (Rpms if target.system.enterprise else Debs)(target, vendors, folder)
+        fetcher: Fetcher = (Rpms if target.system.enterprise else Debs)(target, vendors, directory)
         version, release = (
             _version(fetcher, driver, choice.version),
             _version(fetcher, toolkit, target.toolkit),
@@ -44,7 +46,7 @@ def collect(targets: Sequence[Target], cache: Path, warnings: list[str]) -> tupl
             packages.update({file_name(package): package for package in fetcher.fetch(order)})
         drivers.add(BundledDriver(version, **asdict(choice.kind)))
         toolkits.add(release)
-    index = folder / "index"
+    index = directory / "index"
     shutil.rmtree(index, ignore_errors=True)
     index.mkdir()
     fetcher.index([packages[name] for name in sorted(packages)], index)
@@ -62,7 +64,7 @@ def collect(targets: Sequence[Target], cache: Path, warnings: list[str]) -> tupl
     files.update(
         {str(it.relative_to(index)): Part(it, "generated") for it in index.rglob("*") if it.is_file()}
     )
-    return platform, {f"{platform.folder}/{name}": part for name, part in files.items()}
+    return platform, {f"{platform.directory}/{name}": part for name, part in files.items()}
 
 
 def _version(fetcher: Fetcher, wanted: Family, within: str | None) -> str:
@@ -71,7 +73,9 @@ def _version(fetcher: Fetcher, wanted: Family, within: str | None) -> str:
     return family.choose(wanted, family.shared(wanted, offered), within)
 
 
-def _driver_orders(fetcher: Fetcher, target: Target, version: str, warnings: list[str]) -> Iterator[Order]:
+def _driver_orders(
+    fetcher: Fetcher, target: BundleTarget, version: str, warnings: list[str]
+) -> Iterator[Order]:
     """What only some nodes need, such as the fabric manager, goes in where it is on offer."""
     request = replace(target.request, version=version)
     plain = target.driver(Bus(), request)

@@ -1,4 +1,4 @@
-"""Signing a manifest and checking it, with `ssh-keygen -Y`."""
+"""Signs a manifest and verifies it, with `ssh-keygen -Y`."""
 
 from __future__ import annotations
 

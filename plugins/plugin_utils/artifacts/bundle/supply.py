@@ -1,4 +1,4 @@
-"""What a task takes from the host's bundle, if it has one."""
+"""Supplies a task with packages and images from the host's bundle, if it has one."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ....module_utils.host.system import System
 from ....module_utils.images import selection, sources
 from ....module_utils.packages.offline_repository import PackageSupply
 from ...framework.task import Task
@@ -31,10 +30,6 @@ def bundle_of(task: Task) -> Bundle | None:
 
 def cache_of(task: Task) -> Path:
     return Path(task.values_of([_CACHE]).get(_CACHE) or "~/.cache/gpunode").expanduser().absolute()
-
-
-def system_of(task: Task) -> System:
-    return task.facts.system
 
 
 def checked_images(task: Task) -> list[str]:

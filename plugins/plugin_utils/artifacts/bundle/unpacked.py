@@ -1,4 +1,4 @@
-"""A bundle in use: checked, unpacked once on the controller, and asked for a node's part."""
+"""Checks a bundle, unpacks it once on the controller, and finds a node's part of it."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _WAIT_SECONDS = 7200
 @dataclass(frozen=True)
 class Bundle:
     path: Path
-    folder: Path
+    directory: Path
     manifest: Manifest
 
     def platform(self, system: System) -> Platform:
@@ -43,7 +43,7 @@ class Bundle:
 
     def package_index(self, system: System) -> PackageIndex:
         platform = self.platform(system)
-        files, directory = self.manifest.below(platform.folder), self.folder / platform.folder
+        files, directory = self.manifest.below(platform.directory), self.directory / platform.directory
         items = [
             BundledPackage(it.name, it.version, Path(path).name, it.size, it.sha256)
             for path, it in files.items()
@@ -54,26 +54,26 @@ class Bundle:
         return PackageIndex(items, drivers, platform.kernels, metadata)
 
     def package(self, system: System, file: str) -> Path:
-        path = f"{self.platform(system).folder}/{POOL}/{file}"
+        path = f"{self.platform(system).directory}/{POOL}/{file}"
         if path not in self.manifest.files:
             raise GpunodeError(f"The node asks for {file!r}, which {self.path} does not have.")
-        return self.folder / path
+        return self.directory / path
 
     def wheels(self, system: System) -> Path:
         self.platform(system)
-        return self.folder / manifest.wheels_folder(system.python_version, system.architecture)
+        return self.directory / manifest.wheels_directory(system.python_version, system.architecture)
 
     @property
     def images(self) -> list[Path]:
-        return [self.folder / "images" / name for name in self.manifest.below("images")]
+        return [self.directory / "images" / name for name in self.manifest.below("images")]
 
     def own_image(self, file: str) -> Path:
         if file not in self.manifest.below(manifest.OWN_IMAGES):
             raise GpunodeError(
                 f"{self.path} lacks this release's image of the plugin. Use the collection in the bundle's "
-                "own folder controller/, or build it again with bundle_plugin_image."
+                "own directory controller/, or build it again with bundle_plugin_image."
             )
-        return self.folder / manifest.OWN_IMAGES / file
+        return self.directory / manifest.OWN_IMAGES / file
 
     def _misfit(self, what: str, offered: list[str], needed: str) -> GpunodeError:
         return GpunodeError(
@@ -106,20 +106,20 @@ def load(path: Path, signers: Path | None, digest: str | None, cache: Path) -> B
         head = archive.head(path)
         if signers:
             signature.verify(head, signers, path)
-        folder = cache / "bundles" / hashlib.sha256(bytes(path.resolve())).hexdigest()[:16]
+        directory = cache / "bundles" / hashlib.sha256(bytes(path.resolve())).hexdigest()[:16]
         # The other nodes' workers wait here for the first one.
-        with exclusive(folder.with_suffix(".lock"), _WAIT_SECONDS, "Another play", "Let it end."):
+        with exclusive(directory.with_suffix(".lock"), _WAIT_SECONDS, "Another play", "Let it end."):
             stamp = f"{hashlib.sha256(head.manifest).hexdigest()} {version_of(path)}\n"
             if digest:
-                _require_digest(path, digest, folder.with_suffix(".sha256"), stamp)
+                _require_digest(path, digest, directory.with_suffix(".sha256"), stamp)
             listed = manifest.decode(head.manifest, path)
-            _unpack(path, listed, folder, stamp)
+            _unpack(path, listed, directory, stamp)
     except OSError as error:
         raise GpunodeError(
             f"Cannot use the bundle: {error.filename or cache}: {error.strerror}. Check gpunode_bundle and "
             "node_tools_cache_dir."
         ) from error
-    return Bundle(path, folder, listed)
+    return Bundle(path, directory, listed)
 
 
 def _require_digest(path: Path, digest: str, marker: Path, stamp: str) -> None:
@@ -134,18 +134,18 @@ def _require_digest(path: Path, digest: str, marker: Path, stamp: str) -> None:
     write_atomically(marker, f"{digest} {stamp}")
 
 
-def _unpack(path: Path, listed: Manifest, folder: Path, stamp: str) -> None:
-    marker = folder.with_suffix(".checked")
-    sizes = ((version_of(folder / name) or (0, 0, -1))[2] == it.size for name, it in listed.files.items())
+def _unpack(path: Path, listed: Manifest, directory: Path, stamp: str) -> None:
+    marker = directory.with_suffix(".checked")
+    sizes = ((version_of(directory / name) or (0, 0, -1))[2] == it.size for name, it in listed.files.items())
     if read_text(marker) == stamp and all(sizes):
         return
     marker.unlink(missing_ok=True)
-    shutil.rmtree(folder, ignore_errors=True)
-    space.require([(folder, path.stat().st_size)], 0)
-    folder.mkdir(mode=0o700)
+    shutil.rmtree(directory, ignore_errors=True)
+    space.require([(directory, path.stat().st_size)], 0)
+    directory.mkdir(mode=0o700)
     try:
-        archive.check(path, listed, folder)
+        archive.check(path, listed, directory)
     except GpunodeError:
-        shutil.rmtree(folder)
+        shutil.rmtree(directory)
         raise
     write_atomically(marker, stamp)

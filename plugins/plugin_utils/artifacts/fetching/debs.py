@@ -20,19 +20,19 @@ from ....module_utils.packages.offline_repository import POOL
 from ....module_utils.packages.repository import Repository, fetch_key
 from . import parts
 from .parts import Part
-from .targets import Target
+from .targets import BundleTarget
 
 _URI = re.compile(r"(?m)^'(\S+)' (\S+) \d+ SHA256:(\w+)")
 
 
 class Debs:
-    def __init__(self, target: Target, vendors: Sequence[Repository], folder: Path) -> None:
+    def __init__(self, target: BundleTarget, vendors: Sequence[Repository], directory: Path) -> None:
         parts.require_programs(f"Fetching the packages of {target.os}", apt__get="apt", dpkg__deb="dpkg")
-        self._folder, architecture = folder, ARCHITECTURES[target.system.architecture]
-        parts.make_private(folder)
+        self._directory, architecture = directory, ARCHITECTURES[target.system.architecture]
+        parts.make_private(directory)
         for name in ("archives/partial", "none/partial", "etc/apt/apt.conf.d", "etc/apt/preferences.d"):
-            (folder / name).mkdir(parents=True, exist_ok=True)
-        (folder / "status").touch()
+            (directory / name).mkdir(parents=True, exist_ok=True)
+        (directory / "status").touch()
         lines = [f"deb [{self._trust(it.name, fetch_key(it).binary)}] {it.url} /" for it in vendors]
         for number, source in enumerate(target.sources):
             options = self._trust(str(number), parts.read_key(source.key))
@@ -42,20 +42,20 @@ class Debs:
                 f"deb [{options}] {url} {it} {' '.join(source.components)}" for it in source.suites or ["./"]
             ]
         settings = {
-            "Dir": str(folder),
-            "Dir::State": str(folder),
-            "Dir::State::status": f"{folder}/status",
-            "Dir::Cache::archives": f"{folder}/archives",
-            "Dir::Cache::pkgcache": f"{folder}/pkgcache.bin",
+            "Dir": str(directory),
+            "Dir::State": str(directory),
+            "Dir::State::status": f"{directory}/status",
+            "Dir::Cache::archives": f"{directory}/archives",
+            "Dir::Cache::pkgcache": f"{directory}/pkgcache.bin",
             "APT::Architecture": architecture,
             "APT::Architectures::": architecture,
             "Acquire::Retries": "3",
             "Debug::NoLocking": "true",
         }
         for vendor in filter(lambda it: it.ca, vendors):
-            (folder / "ca.crt").write_text(vendor.ca)
-            settings[ca_option(vendor)] = f"{folder}/ca.crt"
-        private.use(folder, "\n".join([*lines, ""]), settings)
+            (directory / "ca.crt").write_text(vendor.ca)
+            settings[ca_option(vendor)] = f"{directory}/ca.crt"
+        private.use(directory, "\n".join([*lines, ""]), settings)
 
     def offered(self, names: Sequence[str], vendor: Repository | None = None) -> dict[str, set[str]]:
         found = commands.offered(names, vendor.url if vendor else None)
@@ -78,15 +78,15 @@ class Debs:
         return ["openssl", "mokutil", *map(extra_modules, kernels)]
 
     def fetch(self, order: Order) -> list[Part]:
-        return self.fetch_named(private.arguments(order, self._folder))
+        return self.fetch_named(private.arguments(order, self._directory))
 
     def fetch_named(self, arguments: Sequence[str]) -> list[Part]:
         """For the arguments of `apt-get install`."""
-        archives = self._folder / "archives"
+        archives = self._directory / "archives"
         listing = [
             "--print-uris",
             "-oAcquire::ForceHash=SHA256",
-            f"-oDir::Cache::archives={self._folder}/none",
+            f"-oDir::Cache::archives={self._directory}/none",
         ]
         shown = run(
             ["apt-get", "install", "-qq", "--no-install-recommends", *listing, *arguments], timeout=600
@@ -103,16 +103,16 @@ class Debs:
         names = {file: file.name.partition("_")[0] for file in files}
         return [Part(file, url, names[file], planned[names[file]]) for file, (url, _) in files.items()]
 
-    def index(self, packages: Sequence[Part], folder: Path) -> None:
+    def index(self, packages: Sequence[Part], directory: Path) -> None:
         stanzas = [
             f"{run(['dpkg-deb', '--field', str(it.path)]).stdout.rstrip()}\n"
             f"Filename: {POOL}/{parts.file_name(it)}\n"
             f"Size: {it.path.stat().st_size}\nSHA256: {sha256(it.path)}\n"
             for it in packages
         ]
-        (folder / "Packages").write_text("\n".join(stanzas), encoding="utf-8")
+        (directory / "Packages").write_text("\n".join(stanzas), encoding="utf-8")
 
     def _trust(self, name: str, key: bytes) -> str:
-        file = self._folder / f"{name}.gpg"
+        file = self._directory / f"{name}.gpg"
         file.write_bytes(keys.dearmour(key.decode("latin-1")) or key)
         return f"signed-by={file}"

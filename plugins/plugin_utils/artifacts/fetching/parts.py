@@ -1,4 +1,4 @@
-"""Files with their origin, and the contract of those that fetch packages."""
+"""Describes a fetched file with its origin, and what the fetchers for apt and dnf have in common."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class Fetcher(Protocol):
     def fetch(self, order: Order) -> list[Part]:
         """With all that it depends on, and the signatures checked. What is there is not fetched again."""
 
-    def index(self, packages: Sequence[Part], folder: Path) -> None:
+    def index(self, packages: Sequence[Part], directory: Path) -> None:
         """Write the index of a repository that has these in its pool."""
 
 
@@ -61,10 +61,10 @@ def require_programs(purpose: str, **packages: str) -> None:
         )
 
 
-def make_private(folder: Path) -> None:
-    """Make the package manager's folder. Its sources and logs may have a repository's password in them."""
-    folder.mkdir(parents=True, exist_ok=True)
-    folder.chmod(0o700)
+def make_private(directory: Path) -> None:
+    """Make the package manager's directory. Its sources and logs may have a repository's password in them."""
+    directory.mkdir(parents=True, exist_ok=True)
+    directory.chmod(0o700)
 
 
 def read_key(place: str) -> bytes:

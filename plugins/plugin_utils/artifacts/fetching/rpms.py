@@ -19,19 +19,19 @@ from ....module_utils.packages.offline_repository import POOL
 from ....module_utils.packages.repository import Repository, fetch_key
 from . import parts
 from .parts import Part
-from .targets import Target
+from .targets import BundleTarget
 
 
 class Rpms:
-    def __init__(self, target: Target, vendors: Sequence[Repository], folder: Path) -> None:
+    def __init__(self, target: BundleTarget, vendors: Sequence[Repository], directory: Path) -> None:
         parts.require_programs(
             f"A bundle for {target.os}", dnf="dnf", rpmkeys="rpm", createrepo_c="createrepo_c"
         )
-        self._folder, system = folder, target.system
-        self._keyring = ["rpmkeys", f"--dbpath={folder}/keys"]
-        parts.make_private(folder)
-        shutil.rmtree(folder / "keys", ignore_errors=True)
-        (folder / "keys").mkdir(parents=True)
+        self._directory, system = directory, target.system
+        self._keyring = ["rpmkeys", f"--dbpath={directory}/keys"]
+        parts.make_private(directory)
+        shutil.rmtree(directory / "keys", ignore_errors=True)
+        (directory / "keys").mkdir(parents=True)
         # Their index is signed instead, and dnf checks them against that.
         self._unsigned = tuple(f"{it.url}/" for it in vendors if it.unsigned_rpms)
         places = [(it.url, fetch_key(it).armoured.encode(), it.unsigned_rpms) for it in vendors]
@@ -39,10 +39,10 @@ class Rpms:
         self._ids = {it.url: f"source-{number}" for number, it in enumerate(vendors)}
         sections = ["[main]\nreposdir=/dev/null\ninstall_weak_deps=0\nmultilib_policy=best\n"]
         for number, (url, key, signed_index) in enumerate(places):
-            file = folder / f"{number}.asc"
+            file = directory / f"{number}.asc"
             if file.exists() and file.read_bytes() != key:
                 # dnf's cache has the earlier key, and indexes that it has checked with that.
-                shutil.rmtree(folder / "root", ignore_errors=True)
+                shutil.rmtree(directory / "root", ignore_errors=True)
             file.write_bytes(key)
             run([*self._keyring, "--import", str(file)])
             sections.append(
@@ -51,12 +51,12 @@ class Rpms:
             )
         for number, vendor in enumerate(vendors):
             if vendor.ca:
-                (folder / "ca.crt").write_text(vendor.ca)
-                sections[1 + number] += f"sslcacert={folder}/ca.crt\n"
-        (folder / "dnf.conf").write_text("\n".join(sections))
+                (directory / "ca.crt").write_text(vendor.ca)
+                sections[1 + number] += f"sslcacert={directory}/ca.crt\n"
+        (directory / "dnf.conf").write_text("\n".join(sections))
         options = [
-            f"--config={folder}/dnf.conf",
-            f"--installroot={folder}/root",
+            f"--config={directory}/dnf.conf",
+            f"--installroot={directory}/root",
             f"--releasever={system.major}",
         ]
         options += [
@@ -85,7 +85,7 @@ class Rpms:
         if not headers.is_uek(kernel):
             return []
         parts.require_programs(f"A bundle for kernel {kernel}", rpm2cpio="rpm2cpio", cpio="cpio")
-        build, pool = headers.offered(self._dnf, kernel)[0], self._folder / POOL
+        build, pool = headers.offered(self._dnf, kernel)[0], self._directory / POOL
         self._dnf.ask("download", f"--destdir={pool}", str(build))
         package = self._checked(pool / f"{build}.rpm", str(build))
         config = parts.kernel_config(package.path, commands.unpack)
@@ -98,7 +98,10 @@ class Rpms:
         return [locks.PLUGIN, "openssl", "mokutil", *tied]
 
     def fetch(self, order: Order) -> list[Part]:
-        arguments, pool = ["--resolve", "--alldeps", *orders.arguments(self._dnf, order)], self._folder / POOL
+        arguments, pool = (
+            ["--resolve", "--alldeps", *orders.arguments(self._dnf, order)],
+            self._directory / POOL,
+        )
         urls = [
             line
             for line in self._dnf.ask("download", "--url", *arguments)
@@ -107,16 +110,16 @@ class Rpms:
         self._dnf.ask("download", f"--destdir={pool}", *arguments)
         return [self._checked(pool / unquote(url.rpartition("/")[2]), url) for url in urls]
 
-    def index(self, packages: Sequence[Part], folder: Path) -> None:
-        (folder / POOL).mkdir()
+    def index(self, packages: Sequence[Part], directory: Path) -> None:
+        (directory / POOL).mkdir()
         for package in packages:
-            copy = folder / POOL / parts.file_name(package)
+            copy = directory / POOL / parts.file_name(package)
             copy.hardlink_to(package.path)
             # The index has each file's time.
             os.utime(copy, (0, 0))
         fixed = ["--revision=1", "--set-timestamp-to-revision", "--simple-md-filenames", "--no-database"]
-        run(["createrepo_c", *fixed, "--general-compress-type=gz", str(folder)], timeout=1800)
-        shutil.rmtree(folder / POOL)
+        run(["createrepo_c", *fixed, "--general-compress-type=gz", str(directory)], timeout=1800)
+        shutil.rmtree(directory / POOL)
 
     def _checked(self, file: Path, url: str) -> Part:
         if not url.startswith(self._unsigned):
@@ -126,6 +129,8 @@ class Rpms:
                     f"{url} is not signed by a key of the target's repositories. Correct its key."
                 )
         form = "--queryformat=%{name} %{epochnum}:%{version}-%{release} %{arch}\n"
-        shown = run(["rpm", f"--dbpath={self._folder}/keys", "--query", "--package", form, str(file)]).stdout
+        shown = run(
+            ["rpm", f"--dbpath={self._directory}/keys", "--query", "--package", form, str(file)]
+        ).stdout
         (build,) = rpm.parse(shown)
         return Part(file, url, build.name, build.version)

@@ -1,4 +1,4 @@
-"""The kinds of node that a bundle is for, checked."""
+"""Parses and checks the kinds of node that a bundle is for."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ _NAME, _URL = r"\w[\w.+~:/-]*", r"(https?://|file:/)[^\s\"#\[\]]+"
 
 
 @dataclass(frozen=True)
-class Source:
+class PackageSource:
     """One of the distribution's repositories."""
 
     url: str
@@ -77,13 +77,13 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Target:
+class BundleTarget:
     system: System
     kernels: Sequence[str]
     request: Request
     toolkit: str | None
     packages: Sequence[str]
-    sources: Sequence[Source]
+    sources: Sequence[PackageSource]
 
     @property
     def os(self) -> str:
@@ -93,7 +93,7 @@ class Target:
         return choose(bus, self.system, request or self.request, kernels=self.kernels)
 
 
-def parse(given: Sequence[Any], mirror: Mirror | None) -> list[Target]:
+def parse(given: Sequence[Any], mirror: Mirror | None) -> list[BundleTarget]:
     if not given:
         raise GpunodeError(
             "The bundle has no target. Give one such as {os: debian-13, kernel: 6.12.48+deb13-amd64}, with "
@@ -105,11 +105,11 @@ def parse(given: Sequence[Any], mirror: Mirror | None) -> list[Target]:
             targets.append(_target(fields, mirror))
         except GpunodeError as error:
             reason = str(error).replace("nvidia_driver_version", "driver").replace("nvidia_driver_", "")
-            raise GpunodeError(f"Target {number} of the bundle: {reason}") from error
+            raise GpunodeError(f"BundleTarget {number} of the bundle: {reason}") from error
     return targets
 
 
-def _target(fields: Any, mirror: Mirror | None) -> Target:
+def _target(fields: Any, mirror: Mirror | None) -> BundleTarget:
     if not isinstance(fields, Mapping):
         raise GpunodeError(f"{fields!r} is no mapping. Give os and kernel.")
     checked = ArgumentSpecValidator(_TARGET).validate({k: v for k, v in fields.items() if v is not None})
@@ -126,7 +126,7 @@ def _target(fields: Any, mirror: Mirror | None) -> Target:
     kind = {name: values[name] for name in ("source", "modules", "build")}
     request = Request(version=versions.requested(values["driver"], "driver"), mirror=mirror, **kind)
     toolkit = wanted_version(values["toolkit"])
-    target = Target(system, kernels, request, toolkit, values["packages"], sources or _archive(system))
+    target = BundleTarget(system, kernels, request, toolkit, values["packages"], sources or _archive(system))
     if problems := target.driver(Bus()).problems:
         raise GpunodeError(" ".join(problems))
     return target
@@ -150,7 +150,7 @@ def _system(values: Mapping[str, Any], kernel: str) -> System:
     return replace(system, python_version=python)
 
 
-def for_image(architecture: str, repositories: Sequence[Any]) -> Target:
+def for_image(architecture: str, repositories: Sequence[Any]) -> BundleTarget:
     """The Debian that the plugin's image is made of."""
     fields = {"os": "debian-13", "architecture": architecture, "kernel": "0", "repositories": repositories}
     try:
@@ -159,8 +159,8 @@ def for_image(architecture: str, repositories: Sequence[Any]) -> Target:
         raise GpunodeError(f"device_plugin_image_repositories: {error}") from error
 
 
-def _source(fields: Mapping[str, Any]) -> Source:
-    source = Source(**fields)
+def _source(fields: Mapping[str, Any]) -> PackageSource:
+    source = PackageSource(**fields)
     _require(_URL, "an http, https or file URL", source.url)
     if str(source.key).startswith("http://"):
         raise GpunodeError(
@@ -177,7 +177,7 @@ def _require(pattern: str, what: str, *texts: str) -> None:
             raise GpunodeError(f"{text!r} is not {what}.")
 
 
-def _archive(system: System) -> list[Source]:
+def _archive(system: System) -> list[PackageSource]:
     if system.enterprise:
         raise GpunodeError("It needs repositories: the url and key of BaseOS, AppStream, CRB and EPEL.")
     suite = next((name for name, it in CODENAMES[system.distribution].items() if it == system.major), None)
@@ -188,9 +188,9 @@ def _archive(system: System) -> list[Source]:
         ports = system.architecture != "x86_64"
         url = "http://ports.ubuntu.com/ubuntu-ports" if ports else "http://archive.ubuntu.com/ubuntu"
         suites = [suite, f"{suite}-updates", f"{suite}-security"]
-        return [Source(url, key, suites, ["main", "restricted", "universe", "multiverse"])]
+        return [PackageSource(url, key, suites, ["main", "restricted", "universe", "multiverse"])]
     components = ["main", "contrib", "non-free", "non-free-firmware"]
     return [
-        Source("http://deb.debian.org/debian", key, [suite, f"{suite}-updates"], components),
-        Source("http://security.debian.org/debian-security", key, [f"{suite}-security"], components),
+        PackageSource("http://deb.debian.org/debian", key, [suite, f"{suite}-updates"], components),
+        PackageSource("http://security.debian.org/debian-security", key, [f"{suite}-security"], components),
     ]

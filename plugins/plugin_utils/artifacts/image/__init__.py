@@ -1,1 +1,1 @@
-"""The container image of the gpunode program, built on the controller with no daemon and no root."""
+"""Builds the gpunode program's container image on the controller, with no daemon and no root."""

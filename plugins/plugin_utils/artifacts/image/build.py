@@ -1,4 +1,4 @@
-"""The image as an OCI archive. It is built once for each release of the program and each architecture."""
+"""Builds the image as an OCI archive, once for each release of the program and each architecture."""
 
 from __future__ import annotations
 
@@ -42,12 +42,12 @@ def file_name(architecture: str) -> str:
 
 
 def ensure(architecture: str, repositories: Sequence[Any], cache: Path) -> Built:
-    target, folder = targets.for_image(architecture, repositories), cache / "image"
-    path = folder / file_name(architecture)
+    target, directory = targets.for_image(architecture, repositories), cache / "image"
+    path = directory / file_name(architecture)
     try:
-        with exclusive(folder / "lock", _WAIT_SECONDS, "Another build of the image", "Let it end."):
+        with exclusive(directory / "lock", _WAIT_SECONDS, "Another build of the image", "Let it end."):
             if not path.exists():
-                debs = Debs(target, [], folder / architecture).fetch_named(layers.PACKAGES)
+                debs = Debs(target, [], directory / architecture).fetch_named(layers.PACKAGES)
                 wheels = program.wheels(cache, program.Target("", layers.PYTHON, architecture))
                 own = layers.program([*(wheel.read_bytes() for wheel in wheels), program.archive()])
                 _write(path, _layout([layers.system(deb.path for deb in debs), own], architecture))

@@ -1,4 +1,4 @@
-"""The image's layers. The same packages, wheels and source always give the same bytes."""
+"""Builds the image's layers. The same packages, wheels and source always give the same bytes."""
 
 from __future__ import annotations
 
@@ -76,10 +76,12 @@ def _unpacked(deb: Path) -> Tree:
 
 
 def _tar(tree: Tree, empty: Sequence[str]) -> bytes:
-    folders = {str(parent) for name in (*tree, *(f"{it}/-" for it in empty)) for parent in Path(name).parents}
+    directories = {
+        str(parent) for name in (*tree, *(f"{it}/-" for it in empty)) for parent in Path(name).parents
+    }
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w", format=tarfile.GNU_FORMAT) as tar:
-        for name in sorted({*tree, *folders} - {"."}):
+        for name in sorted({*tree, *directories} - {"."}):
             header, member = tarfile.TarInfo(name), tree.get(name)
             if member is None:
                 header.type, header.mode = tarfile.DIRTYPE, 0o1777 if name == "tmp" else 0o755

@@ -1,4 +1,4 @@
-"""The cluster's workloads whose future pods would lose their GPUs once the toolkit is hardened."""
+"""Finds the cluster's workloads whose future pods would lose their GPUs once the toolkit is hardened."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The folders whose archives k3s, RKE2, k0s and MicroK8s import when they start."""
+"""Keeps images in the directories whose archives k3s, RKE2, k0s and MicroK8s import when they start."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from ..base.files import make_folder
 from ..host.changes import Changes
 from ..host.space import Needs
 from . import layout
-from .model import Archive, Held, Image, packed_size
-from .store import Store, remove_scratch, scratch
+from .model import Archive, Image, StoredImage, packed_size
+from .store import ImageStore, remove_scratch, scratch
 
 BELOW_DATA_DIR = {
     "k3s": "agent/images",
@@ -25,12 +25,12 @@ BELOW_DATA_DIR = {
 }
 
 
-class Folder:
+class ImportDirectory:
     """One plain archive for each name, so that each can be replaced or removed alone."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        # Beside the folder, as k0s would import a file in it that is half written.
+        # Beside the directory, as k0s would import a file in it that is half written.
         self.staging = path.with_name(".gpunode-images")
 
     def files(self, name: str) -> list[Path]:
@@ -67,18 +67,18 @@ class Folder:
             file.unlink(missing_ok=True)
 
 
-class Dormant:
-    """A distribution that does not run, as on a machine image. It imports the folder when it starts."""
+class StoppedDistribution:
+    """A distribution that does not run, as on a machine image. It imports the directory when it starts."""
 
-    def __init__(self, folder: Folder, distribution: str) -> None:
-        self._folder, self._distribution = folder, distribution
+    def __init__(self, directory: ImportDirectory, distribution: str) -> None:
+        self._directory, self._distribution = directory, distribution
 
-    def find(self, name: str) -> Held | None:
-        id = self._folder.id_of(name)
-        return Held(id, (name,), (), pinned=False) if id else None
+    def find(self, name: str) -> StoredImage | None:
+        id = self._directory.id_of(name)
+        return StoredImage(id, (name,), (), pinned=False) if id else None
 
     def clean(self, changes: Changes) -> None:
-        remove_scratch(changes, self._folder.staging)
+        remove_scratch(changes, self._directory.staging)
 
     def not_unpacked(self, images: Sequence[Image]) -> set[str]:
         return set()
@@ -87,45 +87,46 @@ class Dormant:
         return None
 
     def needs(self, images: Sequence[Image]) -> Needs:
-        return self._folder.needs(images)
+        return self._directory.needs(images)
 
     def load(self, archive: Archive, images: Sequence[Image]) -> None:
-        self._folder.write(archive, images)
+        self._directory.write(archive, images)
 
     def pin(
         self, changes: Changes, new: Mapping[str, str], wanted: Collection[str], ours: Collection[str]
     ) -> None:
         then = " It pins none." if self._distribution == "microk8s" and wanted else ""
         changes.warn(
-            f"{self._distribution} is not running, so only {self._folder.path} is changed, which it imports "
-            f"when it starts.{then} Play again then, to have its own store checked and the archives removed."
+            f"{self._distribution} is not running, so only {self._directory.path} is changed, which it "
+            f"imports when it starts.{then} Re-run the playbook then, to have its own store checked and the "
+            "archives removed."
         )
 
     def users(self, name: str) -> list[str]:
         return []
 
     def remove(self, name: str, kept: Collection[str]) -> None:
-        self._folder.remove(name)
+        self._directory.remove(name)
 
 
-class Running:
-    """A distribution that runs. Its containerd gets the images, and the folder keeps none of gpunode's.
+class RunningDistribution:
+    """A distribution that runs. Its containerd gets the images, and the directory keeps none of gpunode's.
 
     k3s, RKE2 and k0s import every file there again at each start, and a new one as soon as it appears.
     """
 
-    def __init__(self, folder: Folder, containerd: Store) -> None:
-        self._folder, self._containerd = folder, containerd
+    def __init__(self, directory: ImportDirectory, containerd: ImageStore) -> None:
+        self._directory, self._containerd = directory, containerd
 
-    def find(self, name: str) -> Held | None:
+    def find(self, name: str) -> StoredImage | None:
         """A file that has not been imported counts as another image."""
-        held, id = self._containerd.find(name), self._folder.id_of(name)
+        held, id = self._containerd.find(name), self._directory.id_of(name)
         if held or id is None:
             return held
-        return Held(f"{id} in {self._folder.path}", (name,), (), pinned=False)
+        return StoredImage(f"{id} in {self._directory.path}", (name,), (), pinned=False)
 
     def clean(self, changes: Changes) -> None:
-        remove_scratch(changes, self._folder.staging)
+        remove_scratch(changes, self._directory.staging)
         self._containerd.clean(changes)
 
     def not_unpacked(self, images: Sequence[Image]) -> set[str]:
@@ -147,20 +148,22 @@ class Running:
         spent = [
             name
             for name in ours
-            if (id := self._folder.id_of(name))
+            if (id := self._directory.id_of(name))
             and (name in wanted or ((held := self._containerd.find(name)) and held.id == id))
         ]
         self._containerd.pin(changes, {**dict.fromkeys(spent, ""), **new}, wanted, ours)
         for name in spent:
-            changes.note(str(self._folder.path), "\n".join(it.name for it in self._folder.files(name)), "")
+            changes.note(
+                str(self._directory.path), "\n".join(it.name for it in self._directory.files(name)), ""
+            )
             if not changes.check_mode:
-                self._folder.remove(name)
+                self._directory.remove(name)
 
     def users(self, name: str) -> list[str]:
         return self._containerd.users(name)
 
     def remove(self, name: str, kept: Collection[str]) -> None:
-        self._folder.remove(name)
+        self._directory.remove(name)
         self._containerd.remove(name, kept)
 
 
