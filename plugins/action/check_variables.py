@@ -14,6 +14,8 @@ from ..plugin_utils.settings import variables
 
 
 class ActionModule(RoleAction):
+    names_host = False
+
     def work(self, task: Task, params: dict[str, Any]) -> Result:
         variables.check_all(task)
         if (server := access.named_host(task)) == task.runner.connected_host:

@@ -6,17 +6,16 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any, ClassVar
 
-from ansible.errors import AnsibleConnectionFailure
-
-from ..module_utils.base.entry import Result
 from ..module_utils.base.errors import GpunodeError
+from ..module_utils.lifecycle.facts import Facts, gather
 from ..module_utils.sharing.devices import GPU_RESOURCE
-from ..plugin_utils.framework.action import ControllerAction
+from ..plugin_utils.framework.action import Action
+from ..plugin_utils.framework.runner import Result
+from ..plugin_utils.framework.task import Task
 from ..plugin_utils.kube import access, capacity, host, listing, rounds
-from ..plugin_utils.kube.client.api import Node
 
 
-class ActionModule(ControllerAction):
+class ActionModule(Action):
     argument_spec: ClassVar[dict[str, Any]] = {
         "expected": {"type": "int"},
         "allocatable": {"type": "int"},
@@ -30,11 +29,12 @@ class ActionModule(ControllerAction):
         "timeout": {"type": "int", "default": 60},
     }
 
-    def work(self, params: dict[str, Any]) -> Result:
-        goal = capacity.Goal(_counts(params), params["exclusive"], params["ignored"], self._reserved)
-        cluster = access.connect(self, params["kubeconfig"], params["context"])
-        find = host.finder(self, params["node"], self._facts)
-        listed = listing.search(rounds.join(self), cluster, find)
+    def work(self, task: Task, params: dict[str, Any]) -> Result:
+        reserved = None if task.runner.is_delegated else partial(capacity.reserved, task)
+        goal = capacity.Goal(_counts(params), params["exclusive"], params["ignored"], reserved)
+        cluster = access.connect(task, params["kubeconfig"], params["context"])
+        find = host.finder(task, params["node"], partial(_facts, task))
+        listed = listing.search(rounds.join(task), cluster, find)
         found = capacity.read(listed, goal) if listed else None
         if not found or found.problem:
             found = capacity.wait(cluster, partial(find, cluster), goal, params["timeout"])
@@ -42,22 +42,12 @@ class ActionModule(ControllerAction):
         problem = reading.pop("problem")
         return {**reading, "matches": not problem, **({"failed": True, "msg": problem} if problem else {})}
 
-    def _reserved(self, node: Node) -> dict[str, int]:
-        """Nothing, if the host is another machine than the node or cannot tell."""
-        if self._task.delegate_to:
-            return {}
-        try:
-            found = self.on_node("node_reservations")
-        except (GpunodeError, AnsibleConnectionFailure):
-            return {}
-        return found["reserved"] if found["boot_id"] == node.boot_id else {}
 
-    def _facts(self) -> dict[str, Any]:
-        facts = access.facts_of(self)
-        # On a delegate or over a local connection, a module would describe another machine.
-        if not facts and not self._task.delegate_to and self._connection.transport != "local":
-            facts = self.on_node("node_facts")["ansible_facts"]["gpunode"]
-        return facts
+def _facts(task: Task) -> Facts | None:
+    # On a delegate or over a local connection, a call would describe another machine.
+    if task.state.facts or task.runner.is_delegated or task.runner.address is None:
+        return task.state.facts
+    return task.node.read(gather, None)
 
 
 def _counts(params: dict[str, Any]) -> dict[str, capacity.Counts]:

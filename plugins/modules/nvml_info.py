@@ -1,6 +1,4 @@
-"""Report a node's NVIDIA driver and GPUs."""
-
-from __future__ import annotations
+"""Documentation only. The work is done by the action plugin of the same name."""
 
 DOCUMENTATION = r"""
 module: nvml_info
@@ -138,48 +136,3 @@ result:
   returned: when O(query) is given
   type: raw
 """
-
-from dataclasses import asdict
-
-from ansible.module_utils.basic import AnsibleModule
-
-from ..module_utils.base.entry import Result, run_module
-from ..module_utils.gpu.inventory import Gpu, MigDevice
-from ..module_utils.gpu.nvml import read_inventory
-from ..module_utils.sharing.devices import Device
-
-# The action plugin of the same name applies the query.
-ARGUMENT_SPEC = {"query": {"type": "str"}}
-
-
-def work(module: AnsibleModule) -> Result:
-    inventory = read_inventory()
-    return {
-        "driver_version": inventory.driver_version,
-        "cuda_version": inventory.cuda_version,
-        "gpus": [_facts(gpu) for gpu in inventory.gpus],
-        "unreadable": [{"index": gpu.index, "reason": gpu.reason} for gpu in inventory.unreadable],
-    }
-
-
-def _facts(gpu: Gpu) -> Result:
-    capability = gpu.compute_capability
-    return {
-        **asdict(gpu),
-        "mig_devices": [_mig_facts(gpu, mig) for mig in gpu.mig_devices],
-        "memory_mib": None if gpu.memory is None else gpu.memory // 2**20,
-        "compute_capability": None if capability is None else "{}.{}".format(*capability),
-    }
-
-
-def _mig_facts(gpu: Gpu, mig: MigDevice) -> Result:
-    fields = ("uuid", "profile", "gpu_instance", "compute_instance", "memory_mib", "multiprocessors")
-    return {"index": Device(mig.uuid, gpu, mig).index, **{field: getattr(mig, field) for field in fields}}
-
-
-def main() -> None:
-    run_module(ARGUMENT_SPEC, work)
-
-
-if __name__ == "__main__":
-    main()

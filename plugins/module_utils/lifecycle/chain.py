@@ -1,24 +1,30 @@
-"""The links between a GPU and a pod. Each rests on those before it, so the first broken one is the cause."""
+"""The links from a GPU to a pod. Each rests on those before it, so the first broken one is the cause."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
+from ..base.components import COMPONENTS
+
+_TITLES = {it.link: it.title for it in COMPONENTS}
+_WITH_OWN_CHECK = ("module", "mig", "cdi", "runtime", "nri", "plugin", "labels")
+OTHER_COMPONENTS = tuple(it for it in COMPONENTS if it.link and it.link not in _WITH_OWN_CHECK)
 LINKS = {
     "pci": "PCI bus",
     "module": "kernel module",
     "nvml": "NVML",
     "fabric": "fabric",
-    "mig": "MIG layout",
-    "cdi": "CDI specs",
+    "mig": _TITLES["mig"],
+    "cdi": _TITLES["cdi"],
     "runtime": "runtime",
     "nri": "NRI connection",
-    "plugin": "device plugin",
+    "plugin": _TITLES["plugin"],
+    **{str(it.link): it.title for it in OTHER_COMPONENTS},
     "kubelet": "kubelet's devices",
     "boot": "next boot",
     "maintenance": "maintenance",
     "capacity": "capacity",
-    "labels": "labels",
+    "labels": _TITLES["labels"],
     "assertions": "assertions",
     "smoke": "smoke test",
 }

@@ -1,14 +1,15 @@
-"""Each role's record, undone. It shrinks as that goes on, so the next run finishes a killed one."""
+"""Undoes each role's record on a node. It shrinks meanwhile, so the next run finishes a killed one."""
 
 from __future__ import annotations
 
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..base import paths
-from ..base.components import PLUGIN_UNIT
+from ..base.components import BY_ROLE, COMPONENTS, PLUGIN_UNIT
 from ..base.errors import GpunodeError
 from ..base.files import read_text, write_atomically
 from ..base.paths import GENERATED_SPECS
@@ -21,7 +22,9 @@ from ..driver import catalog, journal, kernels, loading, modprobe, modules, serv
 from ..host import state, systemd
 from ..host.changes import Changes
 from ..host.system import read_identity, read_system
-from ..maintenance import clients
+from ..images import record as images
+from ..kubelet import devices
+from ..maintenance import clients, conflicts
 from ..mig import traces
 from ..mig import unit as mig_unit
 from ..packages import managers
@@ -31,19 +34,41 @@ from ..toolkit import settings
 from . import unused_packages, upgrade
 
 DRIVER, TOOLKIT = "nvidia_driver", "container_toolkit"
-# What uses a thing goes before it.
-_ORDER = (
-    "node_labels",
-    "nri_plugin",
-    "device_plugin",
-    "container_runtime",
-    "cdi",
-    "mig",
-    TOOLKIT,
-    DRIVER,
-    "node_tools",
-)
 _CACHE = Path("/var/cache/gpunode")
+
+
+@dataclass(frozen=True)
+class Installation:
+    """What the collection has added to a node."""
+
+    roles: list[str]
+    """Those that have a record, in the order of their removal: what uses a thing goes before it."""
+    images: list[str]
+
+
+def survey(with_driver: bool) -> Installation:
+    """Read the node's records, and refuse a node that cannot be cleaned whole or safely."""
+    records = state.load(paths.STATE_FILE)
+    if unknown := sorted(role for role in records.keys() - BY_ROLE.keys() if records[role] != state.Record()):
+        raise GpunodeError(
+            f"{paths.STATE_FILE} records what {some(unknown)} added, and this release does not know how to "
+            "remove that. Use the release of gpunode.k8s that provisioned the node, or a later one."
+        )
+    going = [record for role, record in records.items() if with_driver or role != DRIVER]
+    if any(it.packages or _has_units(it) for it in going):
+        # Pods do not count here: they are drained, or refused for using a GPU at all.
+        reload_risk.require_none(but_pods=True)
+    roles = [it.role for it in reversed(COMPONENTS) if it.role in records]
+    return Installation(roles, sorted(images.load(images.FILE)))
+
+
+def read_toolkit_config() -> tuple[str | None, settings.Record]:
+    return read_text(settings.CONFIG), settings.Record.read()
+
+
+def read_kubelet() -> tuple[set[str], bool]:
+    """The resources that the kubelet still lists, and whether another device plugin serves the GPUs."""
+    return set(devices.offered()), bool(conflicts.plugins())
 
 
 def require_idle(socket: str | None, with_driver: bool) -> None:
@@ -52,13 +77,6 @@ def require_idle(socket: str | None, with_driver: bool) -> None:
         raise GpunodeError(
             f"The GPUs are in use by {some(users)}. Let those end, or set uninstall_drain: true."
         )
-
-
-def require_safe_reload(with_driver: bool) -> None:
-    """Pods do not count here: they are drained, or refused for using a GPU at all."""
-    records = [it for role, it in state.load(paths.STATE_FILE).items() if with_driver or role != DRIVER]
-    if any(it.packages or _has_units(it) for it in records):
-        reload_risk.require_none(but_pods=True)
 
 
 def stop_plugin(changes: Changes, socket: str | None, with_driver: bool) -> None:
@@ -75,38 +93,36 @@ def stop_plugin(changes: Changes, socket: str | None, with_driver: bool) -> None
             raise
 
 
-def remove(
-    check_mode: bool, with_driver: bool, toolkit_config: str | None, socket: str | None
-) -> Iterator[Changes]:
-    """`toolkit_config` is the text that the toolkit's config had."""
-    records = state.load(paths.STATE_FILE)
-    staying = None if with_driver else records.get(DRIVER)
-    for role in (it for it in _ORDER if it in records and (with_driver or it != DRIVER)):
-        changes = Changes(role, check_mode)
-        installed_by_us = bool(changes.record.packages)
-        selinux.restore(changes)
-        if role == install.ROLE and install.in_place(changes):
-            install.remove(changes)
-        elif role == traces.ROLE and paths.MIG_LAYOUT.exists():
-            mig_unit.withdraw(changes)
-        elif role == DRIVER and any(map(catalog.holds_modules, changes.record.packages)):
-            _unload(changes, socket)
-        for path in map(Path, list(changes.record.files)):
-            if path.parent == systemd.UNIT_FOLDER:
-                systemd.remove_unit(changes, path.name)
-        if changes.record.packages or changes.record.holds:
-            unused_packages.remove(changes, managers.native(read_system()), [PLUGIN] if staying else [])
-        if role == TOOLKIT:
-            _restore_toolkit(changes, toolkit_config)
-            _sweep_toolkit(changes, installed_by_us)
-        # An IMEX that stays cannot start without its peers.
-        peers = [str(services.IMEX_NODES)] * (role == DRIVER and systemd.status(clients.IMEX).exists)
-        _remove_files(changes, [*(staying.files if staying else ()), *peers])
-        _prune(changes, paths.PLUGIN_CONFIG.parent)
-        _prune(changes, paths.OBSTACLES.parent)
-        if role == DRIVER:
-            modprobe.ensure_initramfs(changes, kernels.needing_driver(read_system().kernel), [])
-        yield changes
+def remove_role(
+    changes: Changes, role: str, with_driver: bool, toolkit_config: str | None, socket: str | None
+) -> None:
+    """Undo the record of `role`, whose `changes` these are. `toolkit_config` is the text that it had."""
+    staying = None if with_driver else state.load(paths.STATE_FILE).get(DRIVER)
+    installed_by_us = bool(changes.record.packages)
+    selinux.restore(changes)
+    if role == install.ROLE and install.in_place(changes):
+        install.remove(changes)
+    elif role == traces.ROLE and paths.MIG_LAYOUT.exists():
+        mig_unit.withdraw(changes)
+    elif role == DRIVER and any(map(catalog.holds_modules, changes.record.packages)):
+        _unload(changes, socket)
+    for path in map(Path, list(changes.record.files)):
+        if path.parent == systemd.UNIT_FOLDER:
+            systemd.remove_unit(changes, path.name)
+    if changes.record.packages or changes.record.holds:
+        unused_packages.remove(changes, managers.native(read_system()), [PLUGIN] if staying else [])
+    if role == TOOLKIT:
+        _restore_toolkit(changes, toolkit_config)
+        _sweep_toolkit(changes, installed_by_us)
+    # An IMEX that stays cannot start without its peers.
+    peers = [str(services.IMEX_NODES)] if role == DRIVER and systemd.status(clients.IMEX).exists else []
+    _remove_files(changes, [*(staying.files if staying else ()), *peers])
+    _prune(changes, paths.PLUGIN_CONFIG.parent)
+    _prune(changes, paths.OBSTACLES.parent)
+    if role == DRIVER:
+        modprobe.ensure_initramfs(changes, kernels.needing_driver(read_system().kernel), [])
+    if changes.pending:
+        changes.did(f"{BY_ROLE[role].title} removed")
 
 
 def forget(changes: Changes, with_driver: bool) -> None:
@@ -118,8 +134,8 @@ def forget(changes: Changes, with_driver: bool) -> None:
     if changes.check_mode:
         return
     # The CDI units write the plugin's directory too, also on a node that never ran the plugin.
-    for folder in (_CACHE, paths.PLUGIN_STATE):
-        shutil.rmtree(folder, ignore_errors=True)
+    for directory in (_CACHE, paths.PLUGIN_STATE):
+        shutil.rmtree(directory, ignore_errors=True)
     upgrade.FILE.unlink(missing_ok=True)
     untried.forget()
     if not kept:
@@ -131,14 +147,14 @@ def forget(changes: Changes, with_driver: bool) -> None:
 
 
 def _unload(changes: Changes, socket: str | None) -> None:
-    if not modules.loaded():
-        return
-    changes.note("loaded kernel modules", str(modules.loaded()), "")
+    if loaded := modules.loaded():
+        changes.note("loaded kernel modules", str(loaded), "")
     if changes.check_mode:
         return
-    notes = journal.load(read_identity().boot_id)
-    if stuck := loading.release(changes, notes, socket, "Removing the driver"):
-        changes.warn(f"The module {stuck} is in use, and stays loaded until the next boot.")
+    if loaded:
+        notes = journal.load(read_identity().boot_id)
+        if stuck := loading.release(changes, notes, socket, "Removing the driver"):
+            changes.warn(f"The module {stuck} is in use, and stays loaded until the next boot.")
     for unit in (it for it in clients.DRIVER_DAEMONS if systemd.status(it).enablement == "enabled"):
         systemd.disable(changes, unit)
 
@@ -183,14 +199,14 @@ def _has_units(record: state.Record) -> bool:
 
 
 def _delete(path: Path) -> None:
-    """The only folders are these two. A damaged record cannot have another one emptied."""
+    """The only directories are these two. A damaged record cannot have another one emptied."""
     if path in (paths.PROGRAM_HOME, paths.PLUGIN_STATE) and not path.is_symlink():
         shutil.rmtree(path)
     else:
         path.unlink()
 
 
-def _prune(changes: Changes, folder: Path) -> None:
+def _prune(changes: Changes, directory: Path) -> None:
     if not changes.check_mode:
         with suppress(OSError):
-            folder.rmdir()
+            directory.rmdir()

@@ -7,9 +7,9 @@ import sys
 from typing import Any, ClassVar
 
 from ansible.plugins.action import ActionBase
-from ansible.utils.display import Display
 
-from ...module_utils.base.errors import GpunodeError, without_url_credentials
+from ...module_utils.base.errors import GpunodeError
+from . import output
 from .runner import Result, Runner, spare_imports_from_copying
 from .task import Task
 
@@ -41,14 +41,14 @@ class Action(ActionBase):
     def work(self, task: Task, params: dict[str, Any]) -> Result:
         raise NotImplementedError
 
-    def failure(self, task: Task, error: GpunodeError) -> Result:
-        return {"failed": True, "msg": str(error)}
+    def failure(self, task: Task, error: GpunodeError, result: Result) -> Result:
+        return {**result, "failed": True, "msg": output.for_admin(str(error))}
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> Result:
         super().run(tmp, task_vars)
         _, params = self.validate_argument_spec(self.argument_spec)
         runner = Runner(self, task_vars or {})
-        task, problem = Task.begin(runner), None
+        task, problem, result = Task.begin(runner), None, Result()
         try:
             result = self.work(task, params)
         except GpunodeError as error:
@@ -58,14 +58,27 @@ class Action(ActionBase):
             task.state.save(task.host)
             runner.clean_up()
         for warning in dict.fromkeys(task.report.warnings):
-            Display().warning(without_url_credentials(f"{task.host}: {warning}"))
-        result = {"changed": task.report.changed, **(self.failure(task, problem) if problem else result)}
+            output.warn(f"{task.host}: {warning}")
+        result = {"changed": task.report.changed, **result}
         if runner.diff_mode and task.report.diff:
             result["diff"] = task.report.diff
         if runner.discovered:
             result["ansible_facts"] = {**runner.discovered, **result.get("ansible_facts", {})}
-        return result
+        if "msg" in result:
+            result["msg"] = output.for_admin(result["msg"])
+        return self.failure(task, problem, result) if problem else result
 
 
 class RoleAction(Action):
-    """An action that only the collection's roles use."""
+    """An action that only the collection's roles use. Its error is printed once, as plain sentences."""
+
+    names_host = True
+    """False has Ansible print an error that many hosts share just once."""
+
+    def failure(self, task: Task, error: GpunodeError, result: Result) -> Result:
+        if task.runner.failure_is_handled or not output.is_for_people():
+            return super().failure(task, error, result)
+        if changes := output.changes(task.host, task.check_mode, task.state.summary):
+            output.show(changes)
+        text = output.for_admin(output.listed(error.problems))
+        raise output.PlainFailure(f"{task.host}: {text}" if self.names_host else text, result=result)

@@ -35,6 +35,7 @@ class Runner:
         self.play_id: str = task.get_play()._uuid
         self.check_mode = bool(task.check_mode)
         self.diff_mode = bool(task.diff)
+        self.is_delegated = bool(task.delegate_to)
         self.connected_host: str = task.delegate_to or variables["inventory_hostname"]
         self.discovered: dict[str, Any] = {}
         """The facts in which Ansible keeps the node's Python. It looks again unless the task returns them."""
@@ -49,6 +50,16 @@ class Runner:
     def is_included(self) -> bool:
         """Whether an import or an include brought the task, and not a play's `roles`."""
         return self._action._task.get_first_parent_include() is not None
+
+    @property
+    def failure_is_handled(self) -> bool:
+        """Whether the play would go on after this task's failure, and may then read its `msg`."""
+        task = child = self._action._task
+        while (parent := child._parent) is not None:
+            if getattr(parent, "rescue", None) and any(it._uuid == child._uuid for it in parent.block):
+                return True
+            child = parent
+        return bool(task.register or task.ignore_errors)
 
     @property
     def address(self) -> str | None:

@@ -7,11 +7,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Callable, TypeVar
 
-from ansible.utils.display import Display
-
-from ...module_utils.base.errors import GpunodeError, without_url_credentials
+from ...module_utils.base.errors import GpunodeError
 from ...module_utils.base.report import Report
 from ...module_utils.lifecycle.facts import Facts
+from . import output
 from .batch import Batch
 from .host_state import HostState, Operation, Trial
 from .node import Channel, Node
@@ -160,7 +159,7 @@ class Task:
 
     def say(self, text: str) -> None:
         """Print a line now, such as what a long step does and how long it usually takes."""
-        Display().display(without_url_credentials(f"{self.host}: {text}"))
+        output.show(f"{self.host}: {text}")
 
 
 def role_of(apply: Callable[[Task], object]) -> str:

@@ -86,7 +86,7 @@ def _read(task: Task) -> dict[str, Any]:
 def check_variables(values: Mapping[str, Any], inventory: Collection[str]) -> None:
     """Ansible would delegate to any name, and try it in the DNS."""
     host = values.get(HOST_VARIABLE)
-    if host and values["gpunode_kubeconfig"]:
+    if host and values.get("gpunode_kubeconfig"):
         raise GpunodeError(f"Both gpunode_kubeconfig and {HOST_VARIABLE} are set. Remove one of them.")
     if host and host not in inventory:
         raise GpunodeError(

@@ -9,7 +9,11 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Callable, NamedTuple
 
+from ansible.errors import AnsibleConnectionFailure
+
 from ...module_utils.base.errors import GpunodeError
+from ...module_utils.lifecycle.verify.plugin import count_reserved
+from ..framework.task import Task
 from .client.api import Cluster, Node, UnavailableError
 from .lookup import NodeNotFoundError, by_name
 
@@ -67,13 +71,13 @@ def read(node: Node, goal: Goal) -> Reading:
         for name in goal.resources
     }
     problems = []
-    reserved = cache(lambda: goal.reserved(node) if goal.reserved else {})
+    held = cache(lambda: goal.reserved(node) if goal.reserved else {})
     for name in goal.resources:
         expected = goal.resources[name]
         capacity, allocatable = found[name]["capacity"], found[name]["allocatable"] or 0
         short = capacity == expected.capacity and allocatable < expected.allocatable
         if short and node.ready != "Unknown":
-            expected = expected._replace(allocatable=expected.allocatable - reserved().get(name, 0))
+            expected = expected._replace(allocatable=expected.allocatable - held().get(name, 0))
         if cause := _cause(node.ready, capacity, allocatable, expected):
             wanted = " and ".join(map(str, dict.fromkeys(expected)))
             problems.append(
@@ -106,6 +110,15 @@ def wait(cluster: Cluster, find: Callable[[], Node], goal: Goal, timeout: float)
             if last_try:
                 raise
         time.sleep(_POLL_SECONDS)
+
+
+def reserved(task: Task, node: Node) -> Mapping[str, int]:
+    """Ask the host what its pods hold by annotation. Nothing, if it is another machine or cannot tell."""
+    try:
+        boot_id, counts = task.node.read(count_reserved)
+    except (GpunodeError, AnsibleConnectionFailure):
+        return {}
+    return counts if boot_id == node.boot_id else {}
 
 
 def _strays(node: Node, goal: Goal) -> Iterator[str]:

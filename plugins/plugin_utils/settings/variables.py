@@ -1,17 +1,17 @@
-"""Checking every role's variables at once, before the first role changes anything."""
+"""Checks every role's variables at once, before the first role changes anything."""
 
 from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from typing import Any
 
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 from ansible.module_utils.common.yaml import yaml_load
 
-from ...module_utils.base.errors import GpunodeError
+from ...module_utils.base.errors import GpunodeError, ProblemsError
 from ...module_utils.cdi import settings as cdi_settings
 from ...module_utils.driver import request
 from ...module_utils.images import request as images
@@ -80,59 +80,80 @@ def check_names(names: Iterable[str], known: Iterable[str]) -> list[str]:
         elif name.startswith(_TELLING_PREFIXES):
             warnings.append(f"{name} is not a variable of gpunode.k8s, and has no effect on its roles.")
     if refusals:
-        raise GpunodeError("\n".join(refusals))
+        raise ProblemsError(refusals)
     return warnings
 
 
 def check_values(values: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
-    """The values with their types and defaults applied."""
-    result = ArgumentSpecValidator(options).validate(values)
+    """The values with their types and defaults applied. All the wrong ones are refused together."""
+    result, problems = ArgumentSpecValidator(options).validate(values), []
     if result.error_messages:
-        raise GpunodeError(f"A variable has a wrong value: {'; '.join(result.error_messages)}")
+        problems = [f"A variable has a wrong value: {it}" for it in result.error_messages]
+        # The further checks need the right types, so they see the default in place of such a value.
+        typed = {
+            name: value
+            for name, value in values.items()
+            if name in options and not ArgumentSpecValidator(options).validate({name: value}).error_messages
+        }
+        result = ArgumentSpecValidator(options).validate(typed)
     checked: dict[str, Any] = result.validated_parameters
     for name, value in checked.items():
         if value is None and options[name]["type"] == "bool" and "default" in options[name]:
-            raise GpunodeError(f"{name} is empty. Give true or false.")
-        if options[name]["type"] == "int" and value is not None and value < 0:
-            raise GpunodeError(f"{name} is {value}. Give 0 or more.")
-    _check_modes(checked)
-    _check_network(checked)
-    plugin_config.check_strategy(checked)
-    plugin_config.check_pod_variables(checked)
-    mig_layout.check(checked)
-    namespace_flags(checked)
-    cdi_settings.chosen(checked["cdi_generator"], toolkit=checked["gpunode_toolkit_enabled"])
-    request.parse(checked)
-    images.parse(checked, checked["gpunode_runtime"], "image_import_")
-    wanted_version(checked["container_toolkit_version"])
-    Mirror.parse(checked["gpunode_mirror_url"], checked["gpunode_mirror_fingerprints"])
-    Taint.parse(checked["node_labels_taint"])
-    batch_limits.count(checked[batch_limits.VARIABLE], 1)
-    batch_limits.check_batches(checked["upgrade_batches"])
-    query.parse_assertions(checked["verify_assertions"])
+            problems.append(f"{name} is empty. Give true or false.")
+        elif options[name]["type"] == "int" and value is not None and value < 0:
+            problems.append(f"{name} is {value}. Give 0 or more.")
+        else:
+            continue
+        checked[name] = options[name].get("default")
+    problems += [*_mode_problems(checked), *_network_problems(checked)]
+    problems += _refusals(
+        lambda: plugin_config.check_strategy(checked),
+        lambda: plugin_config.check_pod_variables(checked),
+        lambda: mig_layout.check(checked),
+        lambda: namespace_flags(checked),
+        lambda: cdi_settings.chosen(checked["cdi_generator"], toolkit=checked["gpunode_toolkit_enabled"]),
+        lambda: request.parse(checked),
+        lambda: images.parse(checked, checked["gpunode_runtime"], "image_import_"),
+        lambda: wanted_version(checked["container_toolkit_version"]),
+        lambda: Mirror.parse(checked["gpunode_mirror_url"], checked["gpunode_mirror_fingerprints"]),
+        lambda: Taint.parse(checked["node_labels_taint"]),
+        lambda: batch_limits.count(checked[batch_limits.VARIABLE], 1),
+        lambda: batch_limits.check_batches(checked["upgrade_batches"]),
+        lambda: query.parse_assertions(checked["verify_assertions"]),
+    )
     if checked["verify_cuda_image"] and not checked["verify_smoke_test"]:
-        raise GpunodeError("verify_cuda_image runs only in the smoke test. Set verify_smoke_test: true.")
+        problems.append("verify_cuda_image runs only in the smoke test. Set verify_smoke_test: true.")
+    if problems:
+        raise ProblemsError(problems)
     return checked
 
 
-def _check_network(values: Mapping[str, Any]) -> None:
+def _refusals(*checks: Callable[[], object]) -> list[str]:
+    problems = []
+    for check in checks:
+        try:
+            check()
+        except GpunodeError as error:
+            problems += error.problems
+    return problems
+
+
+def _network_problems(values: Mapping[str, Any]) -> Iterator[str]:
     mirror = values["gpunode_mirror_url"] or values["nvidia_driver_repository_url"]
     if values["gpunode_mirror_ca_file"] and not mirror:
-        raise GpunodeError("gpunode_mirror_ca_file is trusted only for a mirror. Set gpunode_mirror_url.")
+        yield ("gpunode_mirror_ca_file is trusted only for a mirror. Set gpunode_mirror_url.")
     if values["gpunode_proxy"] and not re.fullmatch(r"https?://[^\s/]+/?", values["gpunode_proxy"]):
-        raise GpunodeError("gpunode_proxy is no proxy's URL. Give one such as http://proxy.example.com:3128.")
+        yield ("gpunode_proxy is no proxy's URL. Give one such as http://proxy.example.com:3128.")
     for name in ("gpunode_bundle_signers", "gpunode_bundle_sha256"):
         if values[name] and not values["gpunode_bundle"]:
-            raise GpunodeError(f"{name} has no effect without a bundle. Set gpunode_bundle.")
+            yield (f"{name} has no effect without a bundle. Set gpunode_bundle.")
 
 
-def _check_modes(values: Mapping[str, Any]) -> None:
+def _mode_problems(values: Mapping[str, Any]) -> Iterator[str]:
     if not values["gpunode_cdi_enabled"] and values["gpunode_nri_enabled"]:
-        raise GpunodeError(
-            "gpunode_nri_enabled needs CDI, which gpunode_cdi_enabled turns off. Remove one of the two."
-        )
+        yield ("gpunode_nri_enabled needs CDI, which gpunode_cdi_enabled turns off. Remove one of the two.")
     if not (values["gpunode_cdi_enabled"] or values["gpunode_toolkit_enabled"]):
-        raise GpunodeError(
+        yield (
             "With gpunode_cdi_enabled and gpunode_toolkit_enabled both false, nothing gives pods their GPUs. "
             "Turn one of them on."
         )
@@ -141,19 +162,26 @@ def _check_modes(values: Mapping[str, Any]) -> None:
         and not values["gpunode_cdi_enabled"]
         and values["container_runtime_nvidia_default"] is None
     ):
-        raise GpunodeError(
+        yield (
             f"With gpunode_cdi_enabled: false and {OPT_OUT}: true, no default handler is safe. Set "
             "container_runtime_nvidia_default: with true, any CUDA image gets every GPU; with false, a pod "
             "that names no RuntimeClass starts without its GPUs."
         )
     if values["container_runtime_nvidia_default"] and values["container_runtime_nvidia_handler"] is False:
-        raise GpunodeError(
+        yield (
             "container_runtime_nvidia_default needs the handler that "
             "container_runtime_nvidia_handler: false takes away. Remove one of the two."
         )
 
 
 def check_all(task: Task) -> None:
-    """Refuse misspelt variables and wrong values."""
-    task.warn(*check_names(task.variables, [*declared(), *driver_aliases.NAMES]))
-    access.check_variables(of(task), task.variables["groups"]["all"])
+    """Refuse all the misspelt variables and wrong values together."""
+    problems = _refusals(
+        lambda: task.warn(*check_names(task.variables, [*declared(), *driver_aliases.NAMES])),
+        lambda: of(task),
+        lambda: access.check_variables(
+            task.values_of([access.HOST_VARIABLE, "gpunode_kubeconfig"]), task.variables["groups"]["all"]
+        ),
+    )
+    if problems:
+        raise ProblemsError(problems)

@@ -1,4 +1,4 @@
-"""Ways to the GPUs that the scheduler does not count. They may be wanted, so none fails a node."""
+"""Lists GPU access that bypasses the scheduler. It may be intentional, so it never fails a node."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ import stat
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from ...base import paths
 from ...base.errors import GpunodeError
+from ...gpu.inventory import Gpu
 from ...host import processes
 from ...kubelet import devices, plugin_pod
 from ...nri import reservations
@@ -18,15 +18,15 @@ from ...toolkit import closing
 from ...toolkit.settings import OPT_OUT
 from ..facts import Facts
 
-_FOLDERS = (paths.KUBELET_SOCKET.parent, paths.PLUGIN_STATE, paths.PLUGIN_CONFIG.parent)
-_SPEC_FOLDERS = (paths.STATIC_SPECS, paths.GENERATED_SPECS)
+_DIRECTORIES = (paths.KUBELET_SOCKET.parent, paths.PLUGIN_STATE, paths.PLUGIN_CONFIG.parent)
+_SPEC_DIRECTORIES = (paths.STATIC_SPECS, paths.GENERATED_SPECS)
 
 
-def findings(socket: str | None, gpus: Iterable[Mapping[str, Any]]) -> list[str]:
-    specs = (path for folder in _SPEC_FOLDERS for path in (folder, *sorted(folder.glob("*"))))
-    found = list(loose([*_FOLDERS, *specs]))
+def findings(socket: str | None, minors: Mapping[str, int]) -> list[str]:
+    specs = (path for directory in _SPEC_DIRECTORIES for path in (directory, *sorted(directory.glob("*"))))
+    found = list(loose([*_DIRECTORIES, *specs]))
     try:
-        return [*sorted(uncounted(running(socket) if socket else (), minors_of(gpus))), *found]
+        return [*sorted(uncounted(running(socket) if socket else (), minors)), *found]
     except OSError as error:
         return [f"The containers were not audited, as {socket} does not answer ({error}).", *found]
 
@@ -40,9 +40,9 @@ def open_toolkit(facts: Facts) -> Iterator[str]:
         )
 
 
-def minors_of(gpus: Iterable[Mapping[str, Any]]) -> dict[str, int]:
+def minors_of(gpus: Iterable[Gpu]) -> dict[str, int]:
     """The N of /dev/nvidiaN, by the UUID of each GPU and MIG device."""
-    return {it["uuid"]: gpu["minor"] for gpu in gpus for it in (gpu, *gpu["mig_devices"])}
+    return {uuid: gpu.minor for gpu in gpus for uuid in (gpu.uuid, *(it.uuid for it in gpu.mig_devices))}
 
 
 def uncounted(
@@ -57,8 +57,9 @@ def uncounted(
                 given |= {it.uuid for it in reservations.read() if it.pod_uid == container.pod_uid}
             counted = reached & {f"nvidia{minors[it]}" for it in given if it in minors}
             if reached != counted:
+                noun = "GPUs" if len(reached) > 1 else "GPU"
                 yield (
-                    f"Container {container.name} reaches {len(reached)} GPU{'s' * (len(reached) > 1)} by "
+                    f"Container {container.name} reaches {len(reached)} {noun} by "
                     f"{_way(container)}, and the scheduler counts {len(counted)}."
                 )
 

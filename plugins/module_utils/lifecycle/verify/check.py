@@ -1,98 +1,149 @@
-"""The node's side of verification: from the PCI bus to the kubelet. `gpunode doctor` runs it too."""
+"""Follows the chain on a node, from the PCI bus to the kubelet."""
 
 from __future__ import annotations
 
-import shutil
 import time
-from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from ...base.entry import Result
 from ...base.errors import GpunodeError
-from ...base.process import search_path
 from ...device_plugin import delivery
-from ...driver import fabric, modules
+from ...driver import modules
 from ...gpu.inventory import Gpu, Inventory
 from ...gpu.nvml import read_inventory
 from ...host import systemd
 from ...kubelet import devices
 from ...kubelet.plugin_status import Status
 from ...labels import install
-from ...maintenance.clients import FABRIC_MANAGER
 from ...mig import unit
 from ...nri import install as nri
+from ...runtime import reading
 from ...runtime.containerd import live as containerd
 from ...runtime.crio import status as crio
 from ...runtime.live import Features
 from ...toolkit import closing, settings
-from ..chain import Findings, at, in_order
-from ..facts import Facts
+from .. import chain
+from ..chain import Findings, at
+from ..facts import Facts, gather
 from ..preflight import problems
-from . import annotated_pods, hardware, missing_devices, offering, pending
 from . import audit as auditing
-from .offering import Offering
+from . import containers, hardware, pending, plugin
+from .pending import Pending
+from .plugin import PluginCheck
+
+MISSING = "missing"
 
 
-def check(
-    facts: Facts, nri_wanted: bool = False, patience: float = 0, *, audit: bool = False, alone: bool = False
-) -> Result:
-    """The plugin's problems are kept apart, as they do not count on a node that is labelled to have none.
+@dataclass
+class Inspection:
+    """What the node itself can tell."""
 
-    `patience` is the seconds that the kubelet may lag behind. `alone` says that no controller follows.
-    """
-    found, offer, checked = problems.by_link(facts), Offering({}), ["pci"]
-    more: Result = {"driver": None, "gpus": [], "devices": [], "labels": None}
-    if inventory := _driver(facts, found, checked):
-        found.update({**at("mig", unit.problems()), **_kubelet_problems(facts)})
+    facts: Facts
+    problems: Findings = field(default_factory=dict)
+    plugin_problems: Findings = field(default_factory=dict)
+    """They are kept apart, as they do not count on a node that is labelled to have no plugin."""
+    checked: list[str] = field(default_factory=list)
+    """The links that were looked at."""
+    driver: str | None = None
+    """Its version. None where NVML does not answer."""
+    health: dict[Gpu, str] = field(default_factory=dict)
+    """The GPUs that NVML reads, and then the missing ones."""
+    resources: dict[str, dict[str, int]] | None = None
+    """The capacity and allocatable that each should have. None where NVML or the config fails."""
+    remarks: list[str] = field(default_factory=list)
+    """On the GPUs that are quarantined, waiting or held by annotation."""
+    waiting: bool = False
+    """Whether a GPU changes over once its pods have ended."""
+    labels: dict[str, str] | None = None
+    """Those that the Node should have. None if anything is broken."""
+    plugin_running: bool = False
+    strategies: list[str] = field(default_factory=list)
+    toolkit_takes_mounts: bool = False
+    toolkit_takes_variable: bool = False
+    toolkit_takes_annotations: bool = False
+    toolkit_closes: str | None = None
+    """When an open toolkit will be hardened."""
+    pending: Pending | None = None
+    audit: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def broken(self) -> bool:
+        return bool(self.problems or self.plugin_problems)
+
+
+def inspect(facts: Facts, *, nri_wanted: bool = False, timeout: float = 0, audit: bool = False) -> Inspection:
+    """Follow the chain. `timeout` is the seconds that the kubelet may lag behind."""
+    found = Inspection(facts, problems.by_link(facts), checked=["pci"])
+    if inventory := _driver(facts, found.problems, found.checked):
+        socket = facts.runtime.socket if facts.runtime and facts.runtime.running else None
+        found.problems.update({**at("mig", unit.problems()), **_kubelet_problems(facts)})
         if nri_wanted or facts.nri_installed:
-            found.update(at("nri", nri.problems(runtime_runs=bool(facts.runtime and facts.runtime.running))))
-            more["warnings"] = list(nri.warnings())
-            if facts.runtime and facts.runtime.running:
-                found.update(at("nri", annotated_pods.problems(facts.runtime.socket)))
-            checked.append("nri")
-        offer = _plugin(facts, inventory, None if found else patience, checked)
-        if alone:
-            found.update(_live_runtime(facts, offer, checked))
-        more.update(
-            driver=inventory.driver_version,
-            gpus=[gpu.name for gpu in inventory.gpus],
-            devices=[
-                *({**asdict(gpu), "health": _health(gpu, offer.status)} for gpu in inventory.gpus),
-                *hardware.missing_devices(inventory),
-            ],
-            labels=install.read_labels(None)[0] if offer.expected and not (found or offer.problems) else None,
+            missed = containers.annotation_problems(socket) if socket else []
+            found.problems.update(at("nri", [*nri.problems(runtime_runs=bool(socket)), *missed]))
+            found.warnings += nri.warnings()
+            found.checked.append("nri")
+        _note_plugin(
+            found, inventory, _plugin(facts, inventory, None if found.problems else timeout, found.checked)
         )
-        if facts.runtime and facts.runtime.running:
-            minors = auditing.minors_of(more["devices"])
-            found.update(at("runtime", missing_devices.problems(facts.runtime.socket, minors)))
-    toolkit, expected = settings.accepts(), offer.expected
-    # Without NVML, no container's GPUs can be matched with the kubelet's IDs.
-    audited, socket = audit and bool(more["devices"]), facts.runtime.socket if facts.runtime else None
-    return {
-        **more,
-        "problems": in_order(found),
-        "plugin_problems": in_order(offer.problems),
-        "links": {**found, **offer.problems},
-        "checked": checked,
-        "pending": pending.read(facts),
-        "audit": [*auditing.findings(socket, more["devices"]), *auditing.open_toolkit(facts)]
-        if audited
-        else [],
-        "toolkit_closes": closing.outlook() if facts.toolkit_open else None,
-        "plugin_running": offer.running,
-        "nri": facts.nri_installed,
-        "expected": expected and sum(counts["capacity"] for counts in expected.counts.values()),
-        "resources": expected and expected.counts,
-        "quarantined": expected.quarantined if expected else [],
-        "waiting": expected.waiting if expected else [],
-        "annotated": expected.annotated if expected else [],
-        "shared": expected.shared if expected else [],
-        "strategies": offer.strategies,
-        "toolkit_takes_mounts": toolkit.mounts,
-        "toolkit_takes_variable": toolkit.variable,
-        "toolkit_takes_annotations": settings.takes_annotations(),
-    }
+        _other_daemons(found)
+        minors = auditing.minors_of(found.health)
+        if socket:
+            found.problems.update(at("runtime", containers.problems(socket, minors)))
+        # Without NVML, no container's GPUs can be matched with the kubelet's IDs.
+        if audit and minors:
+            found.audit += auditing.findings(facts.runtime.socket if facts.runtime else None, minors)
+            found.audit += auditing.open_toolkit(facts)
+    toolkit = settings.accepts()
+    found.toolkit_takes_mounts, found.toolkit_takes_variable = toolkit.mounts, toolkit.variable
+    found.toolkit_takes_annotations = settings.takes_annotations()
+    found.toolkit_closes = closing.outlook() if facts.toolkit_open else None
+    found.pending = pending.read(facts)
+    return found
+
+
+def examine(
+    expected_gpus: int | None, runtime: str, *, nri_wanted: bool, timeout: float, audit: bool
+) -> tuple[Inspection, reading.RuntimeReading | GpunodeError | None]:
+    """The controller's one call. It also reads the runtime's config, which may hold secrets."""
+    facts = gather(expected_gpus, runtime)
+    found = inspect(facts, nri_wanted=nri_wanted, timeout=timeout, audit=audit)
+    try:
+        return found, reading.read(facts.runtime) if facts.gpu_node and facts.runtime else None
+    except (GpunodeError, OSError) as error:
+        return found, GpunodeError(str(error))
+
+
+def _note_plugin(found: Inspection, inventory: Inventory, offer: PluginCheck) -> None:
+    found.plugin_problems, found.plugin_running, found.strategies = (
+        offer.problems,
+        offer.running,
+        offer.strategies,
+    )
+    found.driver = inventory.driver_version
+    found.health = {gpu: _health(gpu, offer.status) for gpu in inventory.gpus}
+    found.health.update({gpu: MISSING for gpu in inventory.listed if gpu not in found.health})
+    if expected := offer.expected:
+        found.resources, found.waiting = expected.counts, bool(expected.waiting)
+        remarks = {
+            "quarantined": expected.quarantined,
+            "waiting": expected.waiting,
+            "held by annotation": expected.annotated,
+            "shared by two pods (see `gpunode status`)": expected.shared,
+        }
+        found.remarks = [f"GPU {','.join(indices)} {text}" for text, indices in remarks.items() if indices]
+        found.labels = None if found.broken else install.read_labels(None)[0]
+
+
+def _other_daemons(found: Inspection) -> None:
+    """A component without a check of its own passes if those of its units that are installed run."""
+    for component in chain.OTHER_COMPONENTS:
+        for name in component.units:
+            if component.link and (status := systemd.status(name)).exists:
+                found.problems.update(
+                    at(component.link, systemd.problems(name, status, f"The {component.title}"))
+                )
+                found.checked.append(component.link)
 
 
 def _driver(facts: Facts, found: Findings, checked: list[str]) -> Inventory | None:
@@ -114,40 +165,27 @@ def _driver(facts: Facts, found: Findings, checked: list[str]) -> Inventory | No
     found.update(hardware.findings(facts, inventory))
     if facts.bus.switched:
         all_answer = len(inventory.gpus) >= len(facts.bus.gpus) and "nvml" not in found.values()
-        found.update(at("fabric", _fabric_problems(gpus_answer=all_answer)))
+        found.update(at("fabric", hardware.fabric_problems(gpus_answer=all_answer)))
     checked += ["fabric", "mig"]
     return inventory
 
 
-def _fabric_problems(gpus_answer: bool) -> Iterator[str]:
-    if not systemd.status(FABRIC_MANAGER).active:
-        yield (
-            "The fabric manager is not running, so CUDA fails on this NVSwitch system. "
-            f"See `systemctl status {FABRIC_MANAGER}`."
-        )
-    elif gpus_answer and shutil.which("nvidia-smi", path=search_path()):
-        try:
-            fabric.wait(0)
-        except GpunodeError as error:
-            yield str(error)
-
-
-def _plugin(facts: Facts, inventory: Inventory, patience: float | None, checked: list[str]) -> Offering:
-    """With no `patience`, an earlier link is broken, and the kubelet's list would only repeat that."""
-    deadline = time.monotonic() + (patience or 0)
+def _plugin(facts: Facts, inventory: Inventory, timeout: float | None, checked: list[str]) -> PluginCheck:
+    """With no `timeout`, an earlier link is broken, and the kubelet's list would only repeat that."""
+    deadline = time.monotonic() + (timeout or 0)
     while True:
-        offer = offering.examine(inventory, facts.plugin_in_pod)
+        offer = plugin.examine(inventory, facts.plugin_in_pod)
         if facts.kubelet and facts.kubelet.running:
-            offer.problems.update(at("plugin", offering.moved_kubelet(offer.status, facts.kubelet.root)))
+            offer.problems.update(at("plugin", plugin.moved_kubelet(offer.status, facts.kubelet.root)))
         joined = facts.kubelet and facts.kubelet.joined
-        if patience is None or offer.problems or not (offer.expected and joined):
+        if timeout is None or offer.problems or not (offer.expected and joined):
             break
         offer.problems = at("kubelet", devices.problems(offer.expected.healthy))
         if not offer.problems or time.monotonic() >= deadline:
             checked.append("kubelet")
             break
         time.sleep(0.5)
-    checked += ["plugin", *["cdi"] * delivery.uses_cdi(offer.strategies)]
+    checked += ["plugin", "cdi"] if delivery.uses_cdi(offer.strategies) else ["plugin"]
     return offer
 
 
@@ -169,19 +207,19 @@ def _kubelet_problems(facts: Facts) -> Findings:
     return {}
 
 
-def _live_runtime(facts: Facts, offer: Offering, checked: list[str]) -> Findings:
-    """A controller also reads the config that the next start will have."""
-    runtime = facts.runtime
-    if not (runtime and runtime.running):
-        return {}
+def check_live_runtime(found: Inspection) -> None:
+    """Check the runtime as it runs, for `doctor`. A controller also reads the config of its next start."""
+    runtime = found.facts.runtime
+    if not (found.driver and runtime and runtime.running):
+        return
     if runtime.name == "crio":
         live = answer.live if (answer := crio.ask(runtime.socket)) else None
     else:
         live = containerd.ask(runtime.socket)
-    checked.append("runtime")
-    needed = Features(cdi=delivery.uses_cdi(offer.strategies))
+    found.checked.append("runtime")
+    needed = Features(cdi=delivery.uses_cdi(found.strategies))
     faults = [*needed.lacking(live), *live.faults] if live else ["no CRI"]
-    return at("runtime", (f"{runtime.name} runs with {fault}. Run site.yml." for fault in faults))
+    found.problems.update(at("runtime", (f"{runtime.name} runs with {it}. Run site.yml." for it in faults)))
 
 
 def _health(gpu: Gpu, status: Status) -> str:

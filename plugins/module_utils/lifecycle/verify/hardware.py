@@ -1,14 +1,18 @@
-"""Whether the node has the GPUs that it remembers, and NVML reads those that it has."""
+"""Checks that the node has the GPUs that it remembers, that NVML reads them, and that their fabric is up."""
 
 from __future__ import annotations
 
+import shutil
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict
-from typing import Any
 
 from ...base.errors import GpunodeError
+from ...base.process import search_path
+from ...driver import fabric
 from ...gpu.inventory import Inventory
 from ...gpu.selectors import is_named
+from ...host import systemd
+from ...maintenance.clients import FABRIC_MANAGER
 from ...plugin_config.load import installed_config
 from ..chain import Findings, at
 from ..facts import Facts
@@ -37,9 +41,17 @@ def findings(facts: Facts, inventory: Inventory | None) -> Findings:
     return {**found, **at("nvml", filter(None, [inventory.numbering_error]))}
 
 
-def missing_devices(inventory: Inventory) -> list[dict[str, Any]]:
-    """The report's entries for the GPUs that are only remembered."""
-    return [{**asdict(gpu), "health": "missing"} for gpu in inventory.listed if gpu not in inventory.gpus]
+def fabric_problems(gpus_answer: bool) -> Iterator[str]:
+    if not systemd.status(FABRIC_MANAGER).active:
+        yield (
+            "The fabric manager is not running, so CUDA fails on this NVSwitch system. "
+            f"See `systemctl status {FABRIC_MANAGER}`."
+        )
+    elif gpus_answer and shutil.which("nvidia-smi", path=search_path()):
+        try:
+            fabric.wait(0)
+        except GpunodeError as error:
+            yield str(error)
 
 
 def _excluded() -> tuple[str, ...]:

@@ -1,8 +1,8 @@
-"""What the device plugin should offer, and what keeps it from that."""
+"""Works out what the device plugin should advertise, and finds what keeps it from that."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,19 +17,39 @@ from ...kubelet import obstacles, plugin_status
 from ...kubelet.plugin_pod import LOGS
 from ...kubelet.plugin_status import Status
 from ...maintenance import conflicts
+from ...nri import reservations
 from ...plugin_config.load import from_file
 from ...plugin_config.model import Config
-from ...sharing.devices import Device
+from ...sharing.changeover import offer
+from ...sharing.devices import Device, uuid_of
 from ...sharing.resource_names import MIG_MODE_FIX
-from ...sharing.resources import unmatched
+from ...sharing.resources import advertised, unmatched
 from ..chain import Findings, at
-from .expectation import Expectation, expect
 
 _OBSTACLE_LINKS = {"driver_mismatch": "nvml", "cdi_file_missing": "cdi"}
 
 
+@dataclass(frozen=True)
+class Expectation:
+    """What the cluster should show. Of the plugin's own view, it takes only holds and health."""
+
+    counts: dict[str, dict[str, int]]
+    """The capacity and allocatable of each resource, as if no pod held a GPU by annotation."""
+    units: tuple[Device, ...]
+    """One device for each GPU or MIG device that is advertised."""
+    quarantined: list[str]
+    """Indices, as are the waiting."""
+    waiting: list[str]
+    faults: list[str]
+    healthy: dict[str, list[str]]
+    """The IDs that the kubelet should have as healthy."""
+    annotated: list[str]
+    """The indices of what pods hold by annotation. The shared have another owner too."""
+    shared: list[str]
+
+
 @dataclass
-class Offering:
+class PluginCheck:
     problems: Findings
     expected: Expectation | None = None
     strategies: list[str] = field(default_factory=list)
@@ -37,7 +57,7 @@ class Offering:
     running: bool = False
 
 
-def examine(inventory: Inventory, in_pod: bool) -> Offering:
+def examine(inventory: Inventory, in_pod: bool) -> PluginCheck:
     unit = systemd.status(PLUGIN_UNIT)
     found = _by_config(inventory, unit)
     found.running = unit.active or (in_pod and any(conflicts.servers()))
@@ -47,6 +67,61 @@ def examine(inventory: Inventory, in_pod: bool) -> Offering:
     elif not found.running and (found.expected is None or found.expected.units):
         found.problems[f"The device plugin's pod does not serve. Run site.yml, or see {LOGS}."] = "plugin"
     return found
+
+
+def expect(inventory: Inventory, config: Config, status: Status) -> Expectation:
+    """Raises GpunodeError if the config cannot serve these GPUs."""
+    offered = offer(advertised(inventory, config), inventory, status.held)
+
+    missing = inventory.missing
+
+    def quarantined(device: Device) -> bool:
+        return device.uuid in status.quarantined or device.gpu.uuid in status.quarantined
+
+    healthy = {
+        name: [it.id for it in devices if not (it.closed or quarantined(it) or it.gpu.uuid in missing)]
+        for name, devices in offered.resources.items()
+    }
+    counts = {
+        name: {"capacity": len(devices), "allocatable": len(healthy[name])}
+        for name, devices in offered.resources.items()
+    }
+    by_uuid = {device.uuid: device for devices in offered.resources.values() for device in devices}
+    present = (unit for unit in by_uuid.values() if unit.gpu.uuid not in missing)
+    units = tuple(sorted(present, key=lambda unit: unit.gpu.index))
+    faulted: dict[str, list[str]] = {}
+    for unit in units:
+        if quarantined(unit):
+            continue
+        if reason := status.faults.get(unit.gpu.uuid):
+            faulted.setdefault(reason, []).append(str(unit.gpu.index))
+        elif reason := status.faults.get(unit.uuid):
+            faulted.setdefault(reason, []).append(unit.index)
+    reserved = {id for ids in status.reserved.values() for id in ids}
+    reserved_uuids = set(map(uuid_of, reserved))
+    return Expectation(
+        counts=counts,
+        healthy={name: [id for id in ids if id not in reserved] for name, ids in healthy.items()},
+        annotated=[unit.index for unit in units if unit.uuid in reserved_uuids],
+        shared=[unit.index for unit in units if not status.shared.isdisjoint((unit.uuid, unit.gpu.uuid))],
+        units=units,
+        quarantined=_once(
+            str(unit.gpu.index) if unit.gpu.uuid in status.quarantined else unit.index
+            for unit in filter(quarantined, units)
+        ),
+        waiting=[unit.index for unit in units if unit.uuid in offered.waiting],
+        faults=[f"GPU {', '.join(_once(each))} is unhealthy: {reason}" for reason, each in faulted.items()],
+    )
+
+
+def _once(indices: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(indices))
+
+
+def count_reserved() -> tuple[str, dict[str, int]]:
+    """The node's boot ID, and how many healthy devices of each resource pods hold by annotation."""
+    reserved = plugin_status.read().reserved if reservations.read() else {}
+    return reservations.boot_id(), {name: len(ids) for name, ids in reserved.items()}
 
 
 def blind_spots(watcher: systemd.UnitStatus, state_dir: Path = PLUGIN_STATE) -> Findings:
@@ -70,18 +145,20 @@ def moved_kubelet(status: Status, root: str) -> Iterator[str]:
         )
 
 
-def _by_config(inventory: Inventory, unit: systemd.UnitStatus) -> Offering:
+def _by_config(inventory: Inventory, unit: systemd.UnitStatus) -> PluginCheck:
     if not PLUGIN_CONFIG.exists():
-        return Offering(at("plugin", [f"{PLUGIN_CONFIG} is missing. Run site.yml."] * unit.exists))
+        return PluginCheck(
+            at("plugin", [f"{PLUGIN_CONFIG} is missing. Run site.yml."] if unit.exists else [])
+        )
     try:
         status = plugin_status.read()
     except GpunodeError as error:
-        return Offering({str(error): "plugin"})
+        return PluginCheck({str(error): "plugin"})
     try:
         config = from_file(PLUGIN_CONFIG)
         expected = expect(inventory, config, status)
     except GpunodeError as error:
-        return Offering({_refused(str(error)): "plugin"}, status=status)
+        return PluginCheck({_refused(str(error)): "plugin"}, status=status)
     gaps = _cdi_gaps(config, expected.units)
     problems = {
         **at("mig", _mig_problems(config, expected.units)),
@@ -92,7 +169,7 @@ def _by_config(inventory: Inventory, unit: systemd.UnitStatus) -> Offering:
         **obstructed(expected.faults),
         **at("plugin", _status_problems(status, unit)),
     }
-    return Offering(problems, expected, delivery.strategies_of(config), status)
+    return PluginCheck(problems, expected, delivery.strategies_of(config), status)
 
 
 def obstructed(faults: Sequence[str], report: Path = OBSTACLES) -> Findings:

@@ -1,4 +1,4 @@
-"""Finds the running containers that lack a GPU which the kubelet gave them."""
+"""Finds the running containers that lack a GPU which the kubelet, or an annotation, gave them."""
 
 from __future__ import annotations
 
@@ -7,10 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...base.words import some
+from ...cdi import registry
 from ...host import processes
 from ...kubelet import allocations
 from ...kubelet.devices import CHECKPOINT, VENDOR
-from ...runtime.cri.containers import Container, running
+from ...nri import edits, install, status
+from ...runtime.cri.containers import Container, pod_annotations, running
 from ...sharing.devices import uuid_of
 
 Given = Mapping[tuple[str, str], Iterable[str]]
@@ -57,3 +59,31 @@ def _is_equipped(container: Container, nodes: set[str], process: Path) -> bool:
     # It has every node of the host in any case, so only the driver's libraries tell.
     mounts = (it["destination"] for it in container.spec.get("mounts") or ())
     return any("libcuda.so" in it for it in mounts) or b"libcuda.so" in (process / "mountinfo").read_bytes()
+
+
+def annotation_problems(socket: str) -> list[str]:
+    """A connected NRI plugin reports these itself."""
+    if (found := status.read()) and found.connected:
+        return []
+    try:
+        specs = registry.resolve(registry.DEFAULT)
+        names = sorted(lacking_annotated(running(socket), pod_annotations(socket), specs))
+    except OSError:  # A runtime that does not answer is a problem of its own.
+        return []
+    return [install.missed(names)] if names else []
+
+
+def lacking_annotated(
+    containers: Iterable[Container], annotations: Mapping[str, Mapping[str, str]], specs: registry.Registry
+) -> Iterator[str]:
+    """`annotations` are by pod UID."""
+    for container in containers:
+        spec = container.spec
+        present = edits.Present(
+            env=frozenset(spec.get("process", {}).get("env") or ()),
+            nodes=frozenset(it["path"] for it in spec.get("linux", {}).get("devices") or ()),
+            mounts=frozenset((it["destination"], it.get("source", "")) for it in spec.get("mounts") or ()),
+        )
+        name = container.name.rpartition("/")[2]
+        if edits.went_without(annotations.get(container.pod_uid, {}), name, present, specs):
+            yield container.name
