@@ -105,7 +105,7 @@ def parse(given: Sequence[Any], mirror: Mirror | None) -> list[BundleTarget]:
             targets.append(_target(fields, mirror))
         except GpunodeError as error:
             reason = str(error).replace("nvidia_driver_version", "driver").replace("nvidia_driver_", "")
-            raise GpunodeError(f"BundleTarget {number} of the bundle: {reason}") from error
+            raise GpunodeError(f"Target {number} of the bundle: {reason}") from error
     return targets
 
 
