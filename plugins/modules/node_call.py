@@ -91,7 +91,14 @@ class _Sources:
 def _is_installed(digest: str) -> bool:
     """Go by the files themselves, so that a damaged release never runs and can be repaired."""
     files = sorted((_LIBRARIES / "gpunode/module_utils").rglob("*.py"), key=str)
-    return hashlib.sha256(b"\0".join(path.read_bytes() for path in files)).hexdigest() == digest
+    if hashlib.sha256(b"\0".join(path.read_bytes() for path in files)).hexdigest() != digest:
+        return False
+    unpacked = json.loads((_LIBRARIES.parent / "release.json").read_bytes())["files"]
+    return all(
+        hashlib.sha256((_LIBRARIES.parent / name).read_bytes()).hexdigest() == expected
+        for name, expected in unpacked.items()
+        if name.startswith("lib/yaml/") and name.endswith(".py")
+    )
 
 
 def main() -> None:
@@ -99,7 +106,7 @@ def main() -> None:
     sys.dont_write_bytecode = True
     try:
         installed = _is_installed(arguments["digest"])
-    except OSError:
+    except (OSError, ValueError, KeyError, TypeError):
         installed = False
     result: dict[str, object] = {"installed": installed}
     if "source" in arguments:

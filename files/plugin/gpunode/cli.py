@@ -6,7 +6,7 @@ import argparse
 import importlib
 import logging
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from . import __version__
 from .module_utils.base.errors import GpunodeError
@@ -26,12 +26,19 @@ _COMMANDS = {
     "boot": "have a device plugin ready before the kubelet starts",
     "mig": "restore the stored MIG layout",
 }
+# Each of these has a file of its own, such as commands/cdi_watch.py, so that it imports none of the other's.
+_SUBCOMMANDS = {
+    "cdi": {
+        "watch": "keep the device nodes right, and ask for new specs after a change",
+        "generate": "create missing device nodes and write the specs",
+    },
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit code."""
     words = sys.argv[1:] if argv is None else list(argv)
-    arguments = _parser(words[0] if words else None).parse_args(words)
+    arguments = _parser(words).parse_args(words)
     logging.basicConfig(level=logging.INFO, format="%(levelname)s %(message)s")
     try:
         arguments.run(arguments)
@@ -43,17 +50,27 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _parser(chosen: str | None) -> argparse.ArgumentParser:
+def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
     """Only the chosen command is imported, which keeps the plugin small and the others quick."""
     parser = argparse.ArgumentParser(
         prog="gpunode", description="Offer a node's NVIDIA GPUs to Kubernetes.", allow_abbrev=False
     )
     parser.add_argument("--version", action="version", version=f"gpunode {__version__}")
-    commands = parser.add_subparsers(title="commands", dest="command", required=True)
-    for name, summary in _COMMANDS.items():
+    _add_commands(parser, _COMMANDS, words, "")
+    return parser
+
+
+def _add_commands(
+    parser: argparse.ArgumentParser, summaries: Mapping[str, str], words: Sequence[str], prefix: str
+) -> None:
+    commands = parser.add_subparsers(title="commands", dest=f"{prefix}command", required=True)
+    for name, summary in summaries.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        if name == chosen:
-            module = importlib.import_module(f".commands.{name}", __package__)
+        if name not in words[:1]:
+            continue
+        if name in _SUBCOMMANDS:
+            _add_commands(command, _SUBCOMMANDS[name], words[1:], f"{name}_")
+        else:
+            module = importlib.import_module(f".commands.{prefix}{name}", __package__)
             module.add_flags(command)
             command.set_defaults(run=module.run)
-    return parser

@@ -30,7 +30,7 @@ def _gap(name: str, device: Device, defined: Mapping[str, frozenset[str]]) -> st
     except GpunodeError as error:
         return str(error)
     if name not in defined:
-        return f"No valid CDI spec defines {name}, or two in one folder do. {FIX}"
+        return f"No valid CDI spec defines {name}, or two in one directory do. {FIX}"
     return f"The CDI spec of {name} is stale: {fault}. {FIX}" if fault else None
 
 
@@ -57,7 +57,20 @@ def named_paths(spec: Spec) -> list[str]:
     return sorted(path for path in paths if path.startswith("/"))
 
 
-def missing_paths(folders: Iterable[Path] = registry.DEFAULT) -> list[str]:
+def missing_paths(directories: Iterable[Path] = registry.DEFAULT) -> list[str]:
     """What the plugin's specs name and the node lacks. Any one of them stops a container's start."""
-    specs = [s for s in registry.resolve(folders).specs.values() if s["kind"].startswith(f"{PLUGIN_VENDOR}/")]
+    specs = [
+        s for s in registry.resolve(directories).specs.values() if s["kind"].startswith(f"{PLUGIN_VENDOR}/")
+    ]
     return sorted({path for spec in specs for path in named_paths(spec) if not Path(path).exists()})
+
+
+def is_gone(path: str) -> bool:
+    """False for a path that this process may not look at."""
+    try:
+        Path(path).stat()
+    except PermissionError:
+        return False
+    except (OSError, ValueError):
+        return True
+    return False

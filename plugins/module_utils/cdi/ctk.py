@@ -21,24 +21,14 @@ from .encoding import decode
 from .registry import Resolved
 from .schema import Spec, validate
 from .specs import CDI_VERSION, NO_FURTHER_GPUS, Content, Edits, node_edits
+from .toolkit import CTK, HOOK, programs
 
 # Every earlier release has a known way out of a container.
 OLDEST = "1.19.1"
 
-_PROGRAM, _HOOK = "nvidia-ctk", "nvidia-cdi-hook"
-# Not PATH: a login and a systemd unit must arrive at the same spec.
-_FOLDERS = ("usr/bin", "usr/local/bin")
 # What services keep here goes when they stop, and no container starts while a mount's source is missing.
 _PASSING = ("/run/", "/var/run/", "/tmp/")
 _TIMEOUT = 45  # Leaves the built-in generator time to step in before the units' own limit.
-
-
-def programs(root: Path) -> list[Path]:
-    """The installed nvidia-ctk and the hook beside it, which may be missing. Empty without a toolkit."""
-    for program in (root / folder / _PROGRAM for folder in _FOLDERS):
-        if program.is_file():
-            return [program, program.with_name(_HOOK)]
-    return []
 
 
 def require(root: Path) -> list[Path]:
@@ -46,7 +36,7 @@ def require(root: Path) -> list[Path]:
     found = programs(root)
     if not found or not all(os.access(program, os.X_OK) for program in found):
         raise MissingPrerequisiteError(
-            f"{_PROGRAM} and {_HOOK} are not both installed in /usr/bin or /usr/local/bin. "
+            f"{CTK} and {HOOK} are not both installed in /usr/bin or /usr/local/bin. "
             "Apply the role gpunode.k8s.container_toolkit, or choose the generator `builtin`."
         )
     answer = run([str(found[0]), "--version"], timeout=_TIMEOUT).stdout

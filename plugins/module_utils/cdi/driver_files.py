@@ -1,7 +1,7 @@
 """The driver's files that a container needs, and where it must find them.
 
 No hook runs ldconfig or makes links in the container. So each library is mounted under each
-of its names, in the folders that glibc searches without a cache.
+of its names, in the directories that glibc searches without a cache.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from ..base.files import read_text
 from ..base.prerequisites import MissingPrerequisiteError
 from . import graphics
 
-LIBRARY_FOLDER = f"/usr/lib/{platform.machine()}-linux-gnu"
+LIBRARY_DIRECTORY = f"/usr/lib/{platform.machine()}-linux-gnu"
 """Where a container has the libraries. They are in /usr/lib64 too."""
 _CUDA = "libcuda.so.1"
 _PROGRAMS = (
@@ -38,52 +38,55 @@ _ALIASES = {
     "libvdpau_nvidia.so": "vdpau/libvdpau_nvidia.so.1",
 }
 # On the LD_LIBRARY_PATH of CUDA's images. Triton looks there for libcuda when `ldconfig -p` lacks it.
-_CUDA_IMAGE_FOLDER = "/usr/local/nvidia/lib64"
+_CUDA_IMAGE_DIRECTORY = "/usr/local/nvidia/lib64"
 
 
-def system_library_folders(root: Path) -> list[Path]:
+def system_library_directories(root: Path) -> list[Path]:
     """Where the distributions' packages put the driver's 64-bit libraries."""
-    multiarch = root / LIBRARY_FOLDER.lstrip("/")
+    multiarch = root / LIBRARY_DIRECTORY.lstrip("/")
     return [multiarch, multiarch / "nvidia/current", root / "usr/lib64"]
 
 
 def driver_mounts(version: str, nvml_library: Path, root: Path) -> dict[str, Path]:
     """The host's file for each path in the container, sorted by that path."""
-    library_folders = list(dict.fromkeys([nvml_library.parent, *system_library_folders(root)]))
-    libraries = _libraries(version, library_folders)
+    library_directories = list(dict.fromkeys([nvml_library.parent, *system_library_directories(root)]))
+    libraries = _libraries(version, library_directories)
     if _CUDA not in libraries:
         raise MissingPrerequisiteError(
-            f"libcuda.so.{version} is neither in {nvml_library.parent} nor in the system's library folders, "
+            f"libcuda.so.{version} is neither in {nvml_library.parent} nor in a system library directory, "
             "so CUDA would fail in containers. Install the driver's CUDA library: libcuda1 on Debian, "
             "libnvidia-compute on Ubuntu, nvidia-driver-cuda-libs on RHEL."
         )
     mounts = {}
     for name, library in libraries.items():
         names = _names(name, library, version)
-        folders = [LIBRARY_FOLDER, "/usr/lib64", *([_CUDA_IMAGE_FOLDER] if name == _CUDA else [])]
-        mounts.update({f"{folder}/{alias}": library for folder in folders for alias in names})
+        directories = [LIBRARY_DIRECTORY, "/usr/lib64", *([_CUDA_IMAGE_DIRECTORY] if name == _CUDA else [])]
+        mounts.update({f"{directory}/{alias}": library for directory in directories for alias in names})
     # Not PATH: a login and a systemd unit must arrive at the same spec. Where the driver has a
     # prefix of its own, /usr/bin may hold only wrappers, which do not run in a container.
     prefix = nvml_library.parent.parent
-    program_folders = [prefix / "bin", root / "usr/bin", root / "usr/local/bin"]
+    program_directories = [prefix / "bin", root / "usr/bin", root / "usr/local/bin"]
     for name in _PROGRAMS:
-        for program in _files(program_folders, name):
+        for program in _files(program_directories, name):
             mounts.setdefault(f"/usr/bin/{name}", program.resolve())
-    for firmware in _files(_firmware_folders(root), f"nvidia/{version}/gsp*.bin"):
+    for firmware in _files(_firmware_directories(root), f"nvidia/{version}/gsp*.bin"):
         mounts.setdefault(f"/lib/firmware/nvidia/{version}/{firmware.name}", firmware.resolve())
     mounts.update(graphics.loader_mounts(prefix, root))
-    mounts.update(graphics.xorg_mounts(version, library_folders, root))
+    mounts.update(graphics.xorg_mounts(version, library_directories, root))
     return dict(sorted(mounts.items()))
 
 
-def _libraries(version: str, folders: list[Path]) -> dict[str, Path]:
-    """This driver version's 64-bit libraries, by soname. The first folder that has one wins."""
+def _libraries(version: str, directories: list[Path]) -> dict[str, Path]:
+    """This driver version's 64-bit libraries, by soname. The first directory that has one wins."""
     libraries: dict[str, Path] = {}
-    folders = [folder / below for folder in folders for below in ("", "vdpau")]
-    for library in (*_files(folders, f"lib*.so.{version}"), *_files(folders, "libnvidia-nvvm70.so.*")):
+    directories = [directory / below for directory in directories for below in ("", "vdpau")]
+    for library in (
+        *_files(directories, f"lib*.so.{version}"),
+        *_files(directories, "libnvidia-nvvm70.so.*"),
+    ):
         if name := soname(library):
             libraries.setdefault(name, library.resolve())
-    for library in (file for pattern in graphics.PLATFORM_LIBRARIES for file in _files(folders, pattern)):
+    for library in (file for pattern in graphics.PLATFORM_LIBRARIES for file in _files(directories, pattern)):
         if name := soname(library):
             # The link outlasts an upgrade of this library, which may come without one of the driver.
             link = library.with_name(name)
@@ -92,7 +95,7 @@ def _libraries(version: str, folders: list[Path]) -> dict[str, Path]:
 
 
 def _names(name: str, library: Path, version: str) -> list[str]:
-    """The names of the library with this soname in a container, relative to a library folder."""
+    """The names of the library with this soname in a container, relative to a library directory."""
     plain = f"{name.partition('.so')[0]}.so"
     names = [name, _ALIASES.get(plain, name)]
     if library.name.endswith(f".so.{version}"):
@@ -102,7 +105,7 @@ def _names(name: str, library: Path, version: str) -> list[str]:
     return names
 
 
-def _firmware_folders(root: Path) -> list[Path]:
+def _firmware_directories(root: Path) -> list[Path]:
     """The kernel's own search order."""
     custom = (read_text(root / "sys/module/firmware_class/parameters/path") or "").strip("\n/")
     base, kernel = root / "lib/firmware", platform.release()
@@ -110,6 +113,6 @@ def _firmware_folders(root: Path) -> list[Path]:
     return [root / custom, *standard] if custom else standard
 
 
-def _files(folders: Iterable[Path], pattern: str) -> Iterator[Path]:
-    for folder in folders:
-        yield from filter(Path.is_file, sorted(folder.glob(pattern)))
+def _files(directories: Iterable[Path], pattern: str) -> Iterator[Path]:
+    for directory in directories:
+        yield from filter(Path.is_file, sorted(directory.glob(pattern)))

@@ -17,12 +17,11 @@ from ..gpu.numbering import KnownGpus, number
 from ..host import selinux
 from ..plugin_config.model import Config
 from ..sharing.devices import Device
-from . import ctk, device_nodes, graphics, others, spec_files, toolkit_unit
+from . import ctk, device_nodes, graphics, spec_files, staleness, toolkit
 from .driver_files import driver_mounts
-from .extras import enabled_extras
 from .schema import Spec
 from .settings import AUTO, BUILTIN, NVIDIA_CTK, stored_generator
-from .specs import Content, build_extra_specs, build_specs, builtin_content
+from .specs import Content, build_extra_specs, build_specs, builtin_content, enabled_extras
 
 _LEFT_OUT = "It is left out of the CDI specs."
 
@@ -41,7 +40,7 @@ class Generated:
 
 
 def generate(
-    folder: Path,
+    directory: Path,
     read_config: Callable[[], Config] = Config,
     *,
     generator: str | None = None,
@@ -49,7 +48,7 @@ def generate(
     dry_run: bool = False,
     root: Path = Path("/"),
 ) -> Generated:
-    """Write the specs to a folder, for the driver whose /dev, /proc and files are under root.
+    """Write the specs to a directory, for the driver whose /dev, /proc and files are under root.
 
     Without a `generator` the node's own choice holds, and a failing nvidia-ctk is only a warning.
     `redirected` says that the toolkit's unit is about to get our drop-in, if it lacks it.
@@ -57,18 +56,18 @@ def generate(
     if generator == NVIDIA_CTK:
         ctk.require(root)
     with nullcontext() if dry_run else spec_files.spec_lock(root):
-        return _Run(folder, root, dry_run).write(read_config, generator, redirected)
+        return _Run(directory, root, dry_run).write(read_config, generator, redirected)
 
 
 class _Run:
-    def __init__(self, folder: Path, root: Path, dry_run: bool) -> None:
-        self._folder, self._root, self._dry_run = folder, root, dry_run
+    def __init__(self, directory: Path, root: Path, dry_run: bool) -> None:
+        self._directory, self._root, self._dry_run = directory, root, dry_run
         self._outcome = Generated()
         self._warnings = self._outcome.warnings
         self._nodes: set[Path] = set()
 
     def write(self, read_config: Callable[[], Config], generator: str | None, redirected: bool) -> Generated:
-        folder, root = self._folder, self._root
+        directory, root = self._directory, self._root
         config = self._usable_config(read_config)
         # NVML opens the nodes, so they come first. It may load the kernel module, so look again after it.
         self._repair(device_nodes.probed_nodes(root))
@@ -84,16 +83,18 @@ class _Run:
         self._repair([node for path in sorted(further) for node in device_nodes.existing_nodes(path, root)])
 
         adopt = (
-            (redirected or toolkit_unit.is_redirected(root))
-            and toolkit_unit.is_installed(root)
-            and folder.resolve() == (root / GENERATED_SPECS.relative_to("/")).resolve()
+            (redirected or toolkit.is_redirected(root))
+            and toolkit.has_unit(root)
+            and directory.resolve() == (root / GENERATED_SPECS.relative_to("/")).resolve()
         )
-        files = spec_files.plan(build_specs(devices, content) + self._extras(config), folder, adopt=adopt)
+        files = spec_files.plan(build_specs(devices, content) + self._extras(config), directory, adopt=adopt)
         if config:  # Else the plugin runs on with its last good config, and still names those classes.
-            files += spec_files.plan_removals(files, folder)
+            files += spec_files.plan_removals(files, directory)
         self._apply(files)
-        self._warnings += toolkit_unit.unused_settings(root) if adopt else ()
-        self._warnings += others.complaints([root / STATIC_SPECS.relative_to("/"), folder], files, devices)
+        self._warnings += toolkit.unused_settings(root) if adopt else ()
+        self._warnings += staleness.complaints(
+            [root / STATIC_SPECS.relative_to("/"), directory], files, devices
+        )
         if self._dry_run:
             self._outcome.upkeep_due |= selinux.relabel(sorted(self._nodes), root, dry_run=True)
         return self._outcome
@@ -113,10 +114,10 @@ class _Run:
             inventory = nvml.read_inventory(config.library_roots if config else ())
         except MissingPrerequisiteError:
             if not pci.scan(self._root / pci.DEVICES.relative_to("/")).gpus:
-                self._apply(spec_files.plan_removals((), self._folder))
+                self._apply(spec_files.plan_removals((), self._directory))
             raise
         if not inventory.gpus:
-            self._apply(spec_files.plan_removals((), self._folder))
+            self._apply(spec_files.plan_removals((), self._directory))
             cause = " ".join(map(str, inventory.unreadable)) or "Look for NVRM lines in `journalctl -k`."
             raise GpunodeError(f"The node gets no CDI specs, because NVML reports no usable GPU. {cause}")
         self._warnings += [f"{gpu} {_LEFT_OUT}" for gpu in inventory.unreadable]
@@ -138,7 +139,7 @@ class _Run:
 
     def _content(self, asked: str | None, devices: list[Device], shared: list[str], version: str) -> Content:
         chosen = asked or stored_generator(self._warnings)
-        if chosen == NVIDIA_CTK or (chosen == AUTO and ctk.programs(self._root)):
+        if chosen == NVIDIA_CTK or (chosen == AUTO and toolkit.programs(self._root)):
             try:
                 content = ctk.content(devices, shared, version, self._root)
             except GpunodeError as error:

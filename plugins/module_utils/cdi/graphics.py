@@ -44,15 +44,21 @@ def loader_mounts(prefix: Path, root: Path) -> Iterator[tuple[str, Path]]:
                 yield f"{target}/{name}", found
 
 
-def xorg_mounts(version: str, library_folders: Sequence[Path], root: Path) -> Iterator[tuple[str, Path]]:
+def xorg_mounts(version: str, library_directories: Sequence[Path], root: Path) -> Iterator[tuple[str, Path]]:
     """Each X server module's path in the container and on the host."""
-    trees = [*(folder / "xorg/modules" for folder in library_folders), *(root / m for m in _XORG_MODULES)]
+    trees = [
+        *(directory / "xorg/modules" for directory in library_directories),
+        *(root / m for m in _XORG_MODULES),
+    ]
     # The packages of Ubuntu and of Debian keep them outside of those trees.
-    apart = [*(folder / "nvidia/xorg" for folder in library_folders), root / "usr/lib/nvidia/current"]
+    apart = [
+        *(directory / "nvidia/xorg" for directory in library_directories),
+        root / "usr/lib/nvidia/current",
+    ]
     glx = "libglxserver_nvidia.so"
     for kind, names in (("drivers", ["nvidia_drv.so"]), ("extensions", [f"{glx}.{version}", glx])):
-        folders = [*apart, *(tree / below / kind for tree in trees for below in ("", "updates"))]
-        if found := _first([folder / names[0] for folder in folders]):
+        directories = [*apart, *(tree / below / kind for tree in trees for below in ("", "updates"))]
+        if found := _first([directory / names[0] for directory in directories]):
             yield from ((f"/{tree}/{kind}/{name}", found) for tree in _XORG_MODULES for name in names)
 
 

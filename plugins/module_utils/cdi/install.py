@@ -18,7 +18,7 @@ from ..host import systemd
 from ..host.changes import Changes
 from ..kubelet import allocations, plugin_status
 from ..plugin_config.load import installed_config
-from . import settings, spec_files, toolkit_unit
+from . import settings, spec_files, toolkit
 from .generator import generate
 from .names import EXTRA_FILE_NAMES, PLUGIN_VENDOR
 
@@ -59,17 +59,17 @@ class SpecsKept:
 
 def in_place(changes: Changes) -> bool:
     """Whether the node has anything of ours that CDI needs and the legacy stack does not."""
-    return bool(set(changes.record.files) - {str(systemd.UNIT_FOLDER / DEVICES_UNIT)})
+    return bool(set(changes.record.files) - {str(systemd.UNIT_DIRECTORY / DEVICES_UNIT)})
 
 
 def ensure(changes: Changes, setup: CdiSetup, *, is_trial: bool = False) -> None:
     """Write the specs and run the units."""
     has_specs, units = setup.enabled or in_place(changes), setup.units
     if has_specs:
-        if read_text(toolkit_unit.DROP_IN) != setup.toolkit_drop_in:
+        if read_text(toolkit.DROP_IN) != setup.toolkit_drop_in:
             systemd.plan_reload(changes)
         _ensure_specs(changes, setup.generator, is_trial)
-        if changes.write(toolkit_unit.DROP_IN, setup.toolkit_drop_in):
+        if changes.write(toolkit.DROP_IN, setup.toolkit_drop_in):
             systemd.reload(changes)
     noted = len(changes.report.diff)
     systemd.ensure_unit(changes, DEVICES_UNIT, units[DEVICES_UNIT], [setup.code_version])
@@ -78,7 +78,7 @@ def ensure(changes: Changes, setup: CdiSetup, *, is_trial: bool = False) -> None
     if has_specs:
         # The drop-in counts as part of this unit, so that a run killed before the reload is finished.
         systemd.ensure_unit(
-            changes, CDI_UNIT, units[CDI_UNIT], [setup.toolkit_drop_in], overridden=[toolkit_unit.UNIT]
+            changes, CDI_UNIT, units[CDI_UNIT], [setup.toolkit_drop_in], overridden=[toolkit.UNIT]
         )
         systemd.ensure_unit(changes, CDI_REFRESH_UNIT, units[CDI_REFRESH_UNIT], [], triggered=True)
         systemd.ensure_unit(changes, CDI_TRIGGER_UNIT, units[CDI_TRIGGER_UNIT], [])
@@ -166,7 +166,7 @@ def plugin_objection() -> str | None:
 def remove(changes: Changes) -> None:
     """The writers go first. The settings go last, so that the next run finishes one that was killed."""
     systemd.plan_reload(changes)
-    changes.remove(toolkit_unit.DROP_IN)
+    changes.remove(toolkit.DROP_IN)
     for unit in (CDI_TRIGGER_UNIT, CDI_REFRESH_UNIT, CDI_UNIT):
         systemd.remove_unit(changes, unit)
     if changes.check_mode:
@@ -186,10 +186,10 @@ def _remove_specs(changes: Changes) -> None:
 
 
 def _return_toolkit_unit(changes: Changes) -> None:
-    directory = toolkit_unit.DROP_IN.parent
+    directory = toolkit.DROP_IN.parent
     if directory.is_dir() and not any(directory.iterdir()):
         directory.rmdir()
     systemd.reload(changes)
-    if systemd.status(toolkit_unit.UNIT).enablement == "enabled":
+    if systemd.status(toolkit.UNIT).enablement == "enabled":
         # Docker and Podman may use its nvidia.yaml, which it would otherwise write only at the next boot.
-        run(["systemctl", "start", "--no-block", toolkit_unit.UNIT], check=False)
+        run(["systemctl", "start", "--no-block", toolkit.UNIT], check=False)

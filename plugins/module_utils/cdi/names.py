@@ -9,7 +9,7 @@ GPU_KINDS = (PLUGIN_KIND, GPU_KIND, MANAGEMENT_KIND)
 EXTRA_CLASSES = ("imex-channel", "gdrcopy", "gds", "mofed")
 EXTRA_FILE_NAMES = {f"{PLUGIN_VENDOR}/{cls}": f"{PLUGIN_VENDOR}-{cls}.json" for cls in EXTRA_CLASSES}
 
-# The names that NVIDIA's own programs write. A device that two files of one folder define is
+# The names that NVIDIA's own programs write. A device that two files of one directory define is
 # unresolvable, so their spec must replace ours and not land beside it.
 FILE_NAMES = {
     PLUGIN_KIND: "k8s.device-plugin.nvidia.com-gpu.json",

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Callable
@@ -39,20 +40,20 @@ class Registry:
     invalid: dict[Path, str] = field(default_factory=dict)
     devices: dict[str, Resolved] = field(default_factory=dict)
     conflicts: dict[str, list[Path]] = field(default_factory=dict)
-    """The names that one folder defines twice. They are resolvable nowhere."""
+    """The names that one directory defines twice. They are resolvable nowhere."""
     overridden: dict[str, list[Path]] = field(default_factory=dict)
-    """For a resolvable name, the files of earlier folders that define it too."""
+    """For a resolvable name, the files of earlier directories that define it too."""
 
 
 def load(path: Path) -> Spec:
     return decode(read_text(path) or "")
 
 
-def resolve(folders: Iterable[Path] = DEFAULT, load: Callable[[Path], Spec] = load) -> Registry:
-    """Load the folders as a runtime does: a later one overrides an earlier one."""
+def resolve(directories: Iterable[Path] = DEFAULT, load: Callable[[Path], Spec] = load) -> Registry:
+    """Load the directories as a runtime does: a later one overrides an earlier one."""
     found = Registry()
     definitions: dict[str, list[Resolved]] = {}
-    for path in (path for folder in _distinct(folders) for path in _spec_paths(folder)):
+    for path in (path for directory in _distinct(directories) for path in _spec_paths(directory)):
         try:
             spec = found.specs[path] = load(path)
         except GpunodeError as error:  # It is invalid, or this process may not read it.
@@ -75,9 +76,9 @@ def resolve(folders: Iterable[Path] = DEFAULT, load: Callable[[Path], Spec] = lo
     return found
 
 
-def resolvable_devices(folders: Iterable[Path] = DEFAULT) -> dict[str, frozenset[str]]:
+def resolvable_devices(directories: Iterable[Path] = DEFAULT) -> dict[str, frozenset[str]]:
     """Each name that a runtime would resolve, with its own device nodes."""
-    return {name: device.nodes for name, device in resolve(folders).devices.items()}
+    return {name: device.nodes for name, device in resolve(directories).devices.items()}
 
 
 def host_nodes(part: Spec) -> list[str]:
@@ -86,21 +87,26 @@ def host_nodes(part: Spec) -> list[str]:
     return [str(node.get("hostPath") or node["path"]) for node in nodes]
 
 
-def valid_specs(folder: Path) -> dict[Path, Spec]:
-    """The specs that a runtime would load from a folder."""
-    return resolve([folder]).specs
+def valid_specs(directory: Path, skipped: Container[Path] = ()) -> dict[Path, Spec]:
+    """The specs that a runtime would load from a directory."""
+    specs = {}
+    for path in _spec_paths(directory):
+        if path not in skipped:
+            with suppress(GpunodeError):
+                specs[path] = load(path)
+    return specs
 
 
-def _distinct(folders: Iterable[Path]) -> list[Path]:
-    """A folder that is listed twice, as /run/cdi and /var/run/cdi are, counts at its last place."""
-    last = {folder.resolve(): folder for folder in reversed(list(folders))}
+def _distinct(directories: Iterable[Path]) -> list[Path]:
+    """A directory that is listed twice, as /run/cdi and /var/run/cdi are, counts at its last place."""
+    last = {directory.resolve(): directory for directory in reversed(list(directories))}
     return list(reversed(last.values()))
 
 
-def _spec_paths(folder: Path) -> list[Path]:
+def _spec_paths(directory: Path) -> list[Path]:
     try:
-        return sorted(p for p in folder.iterdir() if p.suffix in (".json", ".yaml") and p.is_file())
+        return sorted(p for p in directory.iterdir() if p.suffix in (".json", ".yaml") and p.is_file())
     except (FileNotFoundError, NotADirectoryError):
         return []
     except OSError as error:
-        raise GpunodeError(f"Cannot list the CDI specs in {folder}: {error.strerror}.") from error
+        raise GpunodeError(f"Cannot list the CDI specs in {directory}: {error.strerror}.") from error

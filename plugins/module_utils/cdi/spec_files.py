@@ -1,16 +1,18 @@
-"""Puts specs into a folder that other programs write to as well."""
+"""Puts specs into a directory that other programs write to as well."""
 
 from __future__ import annotations
 
+import logging
+import time
 from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..base.errors import GpunodeError
 from ..base.files import read_text, write_atomically
 from ..base.locks import exclusive
-from ..base.paths import CDI_LOCK
+from ..base.paths import CDI_LOCK, CDI_STAMP
 from .encoding import encode, is_ours
 from .names import FILE_NAMES, GPU_KIND
 from .registry import valid_specs
@@ -36,23 +38,40 @@ def spec_lock(root: Path = Path("/")) -> AbstractContextManager[None]:
     return exclusive(root / CDI_LOCK.relative_to("/"), _LOCK_SECONDS, "Another writer of the CDI specs", fix)
 
 
-def rivals(folder: Path) -> dict[Path, str]:
+def request_refresh(state_dir: Path) -> None:
+    """Have gpunode-cdi-refresh.service write the specs again."""
+    try:
+        write_atomically(state_dir / CDI_STAMP, f"{time.time_ns()}\n")
+    except GpunodeError as error:
+        logging.warning("Cannot ask for new CDI specs. %s", error)
+
+
+def own_files(directory: Path) -> set[Path]:
+    """The specs that we have written."""
+    found = set()
+    for name in FILE_NAMES.values():
+        with suppress(GpunodeError):
+            if is_ours(read_text(directory / name) or ""):
+                found.add(directory / name)
+    return found
+
+
+def foreign_specs(directory: Path) -> dict[Path, str]:
     """Other programs' specs that have one of our kinds or file names, each with its kind."""
-    names = set(FILE_NAMES.values())
     return {
         path: spec["kind"]
-        for path, spec in valid_specs(folder).items()
-        if (not is_ours(read_text(path) or "") if path.name in names else spec["kind"] in FILE_NAMES)
+        for path, spec in valid_specs(directory, own_files(directory)).items()
+        if path.name in FILE_NAMES.values() or spec["kind"] in FILE_NAMES
     }
 
 
-def plan(specs: Iterable[Spec], folder: Path, *, adopt: bool = False) -> list[SpecFile]:
+def plan(specs: Iterable[Spec], directory: Path, *, adopt: bool = False) -> list[SpecFile]:
     """Validate every spec and work out each file's new text. Nothing is written.
 
     With `adopt` the file of the toolkit's refresh unit, whose work we have taken over, counts as ours.
     """
-    paths = {kind: folder / name for kind, name in FILE_NAMES.items()}
-    foreign_kinds = rivals(folder)
+    paths = {kind: directory / name for kind, name in FILE_NAMES.items()}
+    foreign_kinds = foreign_specs(directory)
     adopted = paths[GPU_KIND] if adopt and foreign_kinds.get(paths[GPU_KIND]) == GPU_KIND else None
     if adopted:
         del foreign_kinds[adopted]
@@ -70,10 +89,10 @@ def plan(specs: Iterable[Spec], folder: Path, *, adopt: bool = False) -> list[Sp
     return files
 
 
-def plan_removals(kept: Iterable[SpecFile], folder: Path) -> list[SpecFile]:
+def plan_removals(kept: Iterable[SpecFile], directory: Path) -> list[SpecFile]:
     """Our files of the kinds that have no spec any more."""
     kinds = {file.kind for file in kept}
-    others = ((kind, folder / name) for kind, name in FILE_NAMES.items() if kind not in kinds)
+    others = ((kind, directory / name) for kind, name in FILE_NAMES.items() if kind not in kinds)
     texts = ((kind, path, read_text(path) or "") for kind, path in others)
     return [SpecFile(kind, path, text, None) for kind, path, text in texts if is_ours(text)]
 

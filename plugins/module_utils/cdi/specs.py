@@ -1,4 +1,4 @@
-"""The content of a node's specs, as a pure function of its GPUs and driver files."""
+"""Builds the content of a node's specs from its GPUs, its driver's files and the classes in its config."""
 
 from __future__ import annotations
 
@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..gpu.imex import imex_node
+from ..plugin_config.model import Config
 from ..sharing.devices import Device
-from .driver_files import LIBRARY_FOLDER
-from .extras import Extra
+from .device_nodes import Node, existing_nodes
+from .driver_files import LIBRARY_DIRECTORY
 from .names import GPU_KIND, MANAGEMENT_KIND, PLUGIN_KIND, PLUGIN_VENDOR
 from .schema import Spec
 
@@ -40,7 +42,7 @@ def builtin_content(
     # The sockets of nvidia-persistenced and the fabric manager are left out. CUDA works without
     # them, and no container would start while one of them is gone.
     common: Edits = {
-        "env": [f"NVIDIA_CTK_LIBCUDA_DIR={LIBRARY_FOLDER}", NO_FURTHER_GPUS],
+        "env": [f"NVIDIA_CTK_LIBCUDA_DIR={LIBRARY_DIRECTORY}", NO_FURTHER_GPUS],
         "deviceNodes": node_edits(shared_nodes),
         "mounts": _mounts(mounts),
     }
@@ -102,3 +104,34 @@ def _mounts(mounts: Mapping[str, Path]) -> list[dict[str, Any]]:
 def node_edits(paths: Iterable[str]) -> list[dict[str, str]]:
     # Without numbers, the runtime reads them from the host's node, so they cannot go stale here.
     return [{"path": path} for path in paths]
+
+
+@dataclass(frozen=True)
+class Extra:
+    """A device that the config adds to every GPU container. Its nodes, another driver's, may be missing."""
+
+    cls: str
+    name: str
+    patterns: tuple[str, ...]
+    nodes: tuple[Node, ...]
+    mounts: Mapping[str, Path]
+
+
+def enabled_extras(config: Config, root: Path) -> list[Extra]:
+    def find(cls: str, name: str, patterns: tuple[str, ...], files: Sequence[str] = ()) -> Extra:
+        nodes = tuple(node for pattern in patterns for node in existing_nodes(pattern, root))
+        mounts = {f"/{file}": root / file for file in files if (root / file).exists()}
+        return Extra(cls, name, patterns, nodes, mounts)
+
+    extras = [
+        find("imex-channel", str(channel), (imex_node(channel),))
+        for channel in dict.fromkeys(config.imex_channels)
+    ]
+    if config.gdrcopy:
+        extras.append(find("gdrcopy", "all", ("/dev/gdrdrv",)))
+    if config.gds:
+        # cuFile learns from udev's database which disk is behind a file.
+        extras.append(find("gds", "all", ("/dev/nvidia-fs*",), ("run/udev", "etc/cufile.json")))
+    if config.mofed:
+        extras.append(find("mofed", "all", ("/dev/infiniband/uverbs*", "/dev/infiniband/rdma_cm")))
+    return extras

@@ -9,10 +9,13 @@ from pathlib import Path
 
 from ..base.errors import GpunodeError
 from ..sharing.devices import Device
-from .coverage import mismatch, named_paths
-from .names import GPU_KINDS
+from . import registry
+from .coverage import is_gone, mismatch, named_paths
+from .names import FILE_NAMES, GPU_KINDS
 from .registry import Resolved
 from .schema import Spec
+from .spec_files import SpecFile
+from .specs import CDI_VERSION
 
 # A UUID, or an index as the strategies `index` and `type-index` write it.
 _DEVICE_NAME = re.compile(r"((?:GPU|MIG)-.+)|(?:gpu|mig)?(\d+(?::\d+)?)")
@@ -25,17 +28,6 @@ def reasons(spec: Spec, devices: Sequence[Device] | None) -> list[str]:
     if devices is not None and spec["kind"] in GPU_KINDS:
         found += _misnamed(spec, devices)
     return list(dict.fromkeys(found))
-
-
-def is_gone(path: str) -> bool:
-    """False for a path that this process may not look at."""
-    try:
-        Path(path).stat()
-    except PermissionError:
-        return False
-    except (OSError, ValueError):
-        return True
-    return False
 
 
 def _renumbered(spec: Spec) -> Iterator[str]:
@@ -70,3 +62,37 @@ def _misnamed(spec: Spec, devices: Sequence[Device]) -> Iterator[str]:
             continue
         if fault:
             yield f"for {name[0]} {fault}"
+
+
+def complaints(directories: Sequence[Path], ours: Sequence[SpecFile], devices: Sequence[Device]) -> list[str]:
+    """Warnings about other programs' specs of our kinds, which are never touched."""
+    found = registry.resolve(directories)
+    # In a dry run the disk still has what these files held before.
+    handled = {file.path for file in ours if file.foreign != file.path}
+    texts = []
+    for path, spec in found.specs.items():
+        if path in handled or spec["kind"] not in FILE_NAMES:
+            continue
+        if faults := reasons(spec, devices):
+            texts.append(
+                f"The CDI spec {path} is stale: {faults[0]}. It is left as it is. "
+                "Delete it, unless another program needs it and can write it again."
+            )
+        elif any(file.foreign == path for file in ours) and _is_newer(str(spec["cdiVersion"])):
+            texts.append(
+                f"{spec['kind']} is left to {path}, whose cdiVersion {spec['cdiVersion']} an older runtime "
+                f"rejects. Delete that file to have one of version {CDI_VERSION} written."
+            )
+    conflicts = {
+        tuple(paths): name for name, paths in found.conflicts.items() if name.split("=")[0] in FILE_NAMES
+    }
+    texts += [
+        f"No container can have {name}, because {' and '.join(map(str, paths))} each define it. Keep one."
+        for paths, name in conflicts.items()
+        if len(set(paths) - handled) > 1
+    ]
+    return texts
+
+
+def _is_newer(version: str) -> bool:
+    return [int(n) for n in version.removeprefix("v").split(".")] > [int(n) for n in CDI_VERSION.split(".")]

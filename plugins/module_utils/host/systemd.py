@@ -29,16 +29,16 @@ class UnitStatus:
         return self.state == "active"
 
 
-def show(unit: str, *names: str) -> str:
-    return run(["systemctl", "show", f"--property={','.join(names)}", "--", unit]).stdout
+def show(unit: str, *names: str, timeout: float = 60) -> str:
+    return run(["systemctl", "show", f"--property={','.join(names)}", "--", unit], timeout=timeout).stdout
 
 
 def parse(shown: str) -> dict[str, str]:
     return dict(line.split("=", 1) for line in shown.splitlines() if "=" in line)
 
 
-def properties(unit: str, *names: str) -> dict[str, str]:
-    return parse(show(unit, *names))
+def properties(unit: str, *names: str, timeout: float = 60) -> dict[str, str]:
+    return parse(show(unit, *names, timeout=timeout))
 
 
 def started_at(unit: str) -> float | None:

@@ -7,8 +7,8 @@ from unit.plugin.serving import GPU
 
 from gpunode.agent import planner as planning
 from gpunode.agent.summary import summarize
-from gpunode.cdi_watch.obstacle_report import ObstacleReport
-from gpunode.cdi_watch.runtime_watch import Runtime, RuntimeWatch, judge
+from gpunode.cdi_watch.runtime_watch import RuntimeWatch, WatchedRuntime, judge
+from gpunode.commands.cdi_watch import ObstacleReport
 from gpunode.health.observation import Observation
 from gpunode.module_utils.gpu.inventory import Gpu, Inventory
 from gpunode.module_utils.lifecycle.verify.offering import obstructed
@@ -22,7 +22,7 @@ CDI_OFF = replace(GOOD, cdi=False)
 
 @pytest.fixture
 def runtime(tmp_path):
-    return Runtime("containerd", str(tmp_path / "socket"), tmp_path / "default-handler.json")
+    return WatchedRuntime("containerd", str(tmp_path / "socket"), tmp_path / "default-handler.json")
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ class Daemon:
 
     def __init__(self, runtime, monkeypatch):
         self.live, self.now, self.asked = None, 0, 0
-        monkeypatch.setattr(Runtime, "ask", lambda _: self._answer())
+        monkeypatch.setattr(WatchedRuntime, "ask", lambda _: self._answer())
         self._watch = RuntimeWatch(runtime, lambda: self.now)
 
     def _answer(self):

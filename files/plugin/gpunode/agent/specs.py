@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import logging
-import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from ..module_utils.base.errors import GpunodeError
-from ..module_utils.base.files import version_of, write_atomically
-from ..module_utils.base.paths import CDI_STAMP
+from ..module_utils.base.files import version_of
 from ..module_utils.cdi import coverage, registry
+from ..module_utils.cdi.spec_files import request_refresh
 from ..module_utils.gpu.numbering import NO_MINOR
 from ..module_utils.plugin_config.model import Config
 from ..module_utils.sharing.devices import Device
@@ -42,13 +41,6 @@ class Specs:
 
     def request_refresh(self) -> None:
         request_refresh(self._state_dir)
-
-
-def request_refresh(state_dir: Path) -> None:
-    try:
-        write_atomically(state_dir / CDI_STAMP, f"{time.time_ns()}\n")
-    except GpunodeError as error:
-        log.warning("Cannot ask for new CDI specs. %s", error)
 
 
 def gaps(devices: Iterable[Device], config: Config, defined: Defined) -> dict[str, str]:

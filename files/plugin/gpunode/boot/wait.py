@@ -14,6 +14,7 @@ from ..module_utils.base.components import PLUGIN_UNIT
 from ..module_utils.base.errors import GpunodeError
 from ..module_utils.base.paths import POD_RESOURCES_SOCKET
 from ..module_utils.base.process import run
+from ..module_utils.host import systemd
 from ..module_utils.kubelet.allocations import CHECKPOINT, checkpoint_entries
 from ..module_utils.sharing.devices import uuid_of
 from . import head_start
@@ -91,10 +92,9 @@ def _lacking(state_dir: Path, held: set[str]) -> list[str] | None:
 
 def _why_it_will_not_come(unit: str) -> str | None:
     try:
-        shown = run(["systemctl", "show", "--property=ActiveState,SubState,NRestarts,Job", unit], timeout=10)
+        values = systemd.properties(unit, "ActiveState", "SubState", "NRestarts", "Job", timeout=10)
     except GpunodeError:  # systemd can be busy at boot. The next look asks again.
         return None
-    values = dict(line.split("=", 1) for line in shown.stdout.splitlines())
     # One restart is part of a normal start, where the driver came after the unit's device rules.
     restarting = values["SubState"] == "auto-restart"
     if values["ActiveState"] == "failed" or int(values.get("NRestarts") or 0) + restarting > 1:

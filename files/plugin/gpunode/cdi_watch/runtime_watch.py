@@ -8,12 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Callable
 
-from ..module_utils.base.errors import GpunodeError as NodeError
+from ..module_utils.base.errors import GpunodeError
 from ..module_utils.base.files import version_of
 from ..module_utils.base.paths import DEFAULT_HANDLER
 from ..module_utils.kubelet.obstacles import CDI, TOOLKIT, Obstacle
-from ..module_utils.runtime.containerd import live as containerd
-from ..module_utils.runtime.crio import status as crio
 from ..module_utils.runtime.live import SPEC_DIR, Live, reads_our_specs
 
 # A restart shows in the socket. Only CRI-O also takes a new config without one.
@@ -24,7 +22,7 @@ _FIX = "Run site.yml, and correct the tool that changed its config."
 
 
 @dataclass(frozen=True)
-class Runtime:
+class WatchedRuntime:
     name: str
     socket: str
     default_record: Path = DEFAULT_HANDLER
@@ -33,15 +31,20 @@ class Runtime:
     def ask(self) -> Live | None:
         """None unless it answers."""
         try:
+            # Only one is imported. CRI-O's brings in OpenSSL.
             if self.name == "crio":
+                from ..module_utils.runtime.crio import status as crio
+
                 return answer.live if (answer := crio.ask(self.socket)) else None
+            from ..module_utils.runtime.containerd import live as containerd
+
             return containerd.ask(self.socket)
-        except (NodeError, OSError):  # It ended between two questions.
+        except (GpunodeError, OSError):  # It ended between two questions.
             return None
 
 
 class RuntimeWatch:
-    def __init__(self, runtime: Runtime, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, runtime: WatchedRuntime, clock: Callable[[], float] = time.monotonic) -> None:
         self._runtime, self._clock = runtime, clock
         self._asked_at: object = None
         self._due = self._trusted_until = 0.0
@@ -63,7 +66,7 @@ class RuntimeWatch:
         return self._found
 
 
-def judge(runtime: Runtime, live: Live) -> Iterator[Obstacle]:
+def judge(runtime: WatchedRuntime, live: Live) -> Iterator[Obstacle]:
     """What keeps this runtime from delivering GPUs, through CDI and through the toolkit."""
 
     def obstacle(cause: str, affects: str, fault: str) -> Obstacle:

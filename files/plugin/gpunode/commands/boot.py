@@ -3,18 +3,28 @@
 from __future__ import annotations
 
 import argparse
+import logging
 import os
+import signal
+import threading
+import time
 from pathlib import Path
 
-from ..boot.handover import stop_once_pods_are_admitted
 from ..boot.wait import prepare
 from ..daemon import notify
+from ..kubelet.pod_resources import PodResourcesError, list_holdings, list_pods
 from ..kubelet.sockets import listens
-from ..module_utils.base.components import BOOT_PLUGIN_UNIT
+from ..module_utils.base.components import BOOT_PLUGIN_UNIT, PLUGIN_DAEMON_SET
 from ..module_utils.base.paths import KUBELET_SOCKET
+from ..module_utils.host.systemd import UNIT_FOLDER
 from ..module_utils.plugin_config.load import load, value
 from ..module_utils.plugin_config.options import add_flag
 from . import serve
+
+log = logging.getLogger(__name__)
+
+_MOST_SECONDS = 900
+_LOOK_SECONDS = 0.3
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +48,7 @@ def run(arguments: argparse.Namespace) -> None:
     socket = value(arguments, os.environ, "--kubelet-socket") or KUBELET_SOCKET
     if arguments.boot_command == "wait":
         state_dir = value(arguments, os.environ, "--state-dir")
-        in_pod = Path("/etc/systemd/system", BOOT_PLUGIN_UNIT).exists()
+        in_pod = (UNIT_FOLDER / BOOT_PLUGIN_UNIT).exists()
         try:
             prepare(state_dir, socket, arguments.kubelet_root, BOOT_PLUGIN_UNIT if in_pod else None)
         finally:
@@ -47,5 +57,30 @@ def run(arguments: argparse.Namespace) -> None:
         print("The kubelet is already running, so the GPUs are left to the plugin's pod.")
         notify.notify_ready()
     else:
-        stop_once_pods_are_admitted(load(arguments, os.environ).pod_resources_socket)
+        _stop_once_pods_are_admitted(load(arguments, os.environ).pod_resources_socket)
         serve.run(arguments)
+
+
+def _stop_once_pods_are_admitted(pod_resources_socket: Path) -> None:
+    """End this plugin in time for the DaemonSet's.
+
+    The kubelet admits that pod along with the others, and its container takes longer to start.
+    """
+
+    def watch() -> None:
+        deadline, before = time.monotonic() + _MOST_SECONDS, None
+        while time.monotonic() < deadline:
+            time.sleep(_LOOK_SECONDS)
+            try:
+                pods, holdings = list_pods(pod_resources_socket), list_holdings(pod_resources_socket)
+            except PodResourcesError:
+                continue
+            # The list grows while the kubelet goes through the pods from the API server.
+            begun = holdings or any(name.startswith(PLUGIN_DAEMON_SET) for _, name in pods)
+            if begun and pods == before:
+                log.info("The kubelet has admitted its pods, so the plugin's pod takes over")
+                break
+            before = pods
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=watch, name="handover", daemon=True).start()

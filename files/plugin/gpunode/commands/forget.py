@@ -6,10 +6,10 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-from ..agent.specs import request_refresh
 from ..health import naming
 from ..module_utils.base.errors import GpunodeError
 from ..module_utils.base.locks import locked_directory
+from ..module_utils.cdi.spec_files import request_refresh
 from ..module_utils.gpu import known_gpus
 from ..module_utils.gpu.inventory import Gpu
 from ..module_utils.gpu.numbering import KnownGpus

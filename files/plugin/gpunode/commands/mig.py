@@ -6,7 +6,6 @@ import argparse
 
 from ..module_utils.base import paths
 from ..module_utils.base.errors import GpunodeError
-from ..module_utils.base.errors import GpunodeError as NodeError
 from ..module_utils.host.processes import server_pid
 from ..module_utils.mig import store
 from ..module_utils.mig.restore import restore
@@ -28,13 +27,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    try:
-        stored = store.load(paths.MIG_LAYOUT)
-        if not stored:
-            raise NodeError(f"{paths.MIG_LAYOUT} holds no layout. Declare one for the role gpunode.k8s.mig.")
-        done, failures = restore(stored, arguments.stop_unit, runtime_socket=_runtime_socket())
-    except NodeError as error:
-        raise GpunodeError(str(error)) from error
+    stored = store.load(paths.MIG_LAYOUT)
+    if not stored:
+        raise GpunodeError(f"{paths.MIG_LAYOUT} holds no layout. Declare one for the role gpunode.k8s.mig.")
+    done, failures = restore(stored, arguments.stop_unit, runtime_socket=_runtime_socket())
     for line in done:
         print(line)
     if failures:

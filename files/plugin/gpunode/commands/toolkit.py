@@ -7,8 +7,6 @@ import logging
 import time
 
 from ..daemon import notify
-from ..module_utils.base.errors import GpunodeError
-from ..module_utils.base.errors import GpunodeError as NodeError
 from ..module_utils.toolkit import closing
 
 log = logging.getLogger(__name__)
@@ -26,15 +24,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    """Close the toolkit once two looks agree: a container that is being replaced is hidden for a moment."""
     notify.notify_ready()
-    try:
-        _close_when_unused()
-    except NodeError as error:
-        raise GpunodeError(str(error)) from error
-
-
-def _close_when_unused() -> None:
-    """Two looks have to agree, as a container that is being replaced shows in neither form for a moment."""
     earlier = None
     while found := closing.review():
         needed_by = found.needed_by

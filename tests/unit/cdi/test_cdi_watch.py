@@ -1,10 +1,15 @@
 """What makes `gpunode cdi watch` ask for new specs, and what does not."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
-from gpunode.cdi_watch.device_watch import Keeper
+import gpunode
+from gpunode.cdi_watch.device_watch import DeviceWatch
 from gpunode.module_utils.base.errors import GpunodeError
-from gpunode.module_utils.cdi import spec_lock
+from gpunode.module_utils.cdi import spec_files
 from lab.sim import hardware, mig
 from lab.sim.kernel import Kernel
 
@@ -16,7 +21,7 @@ def asks(node):
     """Lets the watch settle, and says whether it has asked since the last call."""
     (node.root / "var").mkdir()
     (node.root / "var/run").symlink_to("../run")
-    keeper, stamp = Keeper(node.root, node.root), node.root / "cdi.stamp"
+    keeper, stamp = DeviceWatch(node.root, node.root), node.root / "cdi.stamp"
 
     def asks(ticks=3):
         for _ in range(ticks):
@@ -36,7 +41,7 @@ def test_it_makes_the_nodes_at_its_start_and_our_own_specs_are_no_news(node, ask
 
 def test_specs_from_before_its_start_may_be_stale(node, asks):
     node.generate()
-    Keeper(node.root, node.root)
+    DeviceWatch(node.root, node.root)
     assert asks(0)
 
 
@@ -85,7 +90,23 @@ def test_another_programs_spec_counts_if_it_is_of_our_kinds(node, asks, kind, co
 
 
 def test_a_second_writer_waits_for_the_first(node, monkeypatch):
-    monkeypatch.setattr(spec_lock, "_PATIENCE_SECONDS", 0.1)
-    with spec_lock.turn(node.root), pytest.raises(GpunodeError, match="Another writer"):
+    monkeypatch.setattr(spec_files, "_LOCK_SECONDS", 0.1)
+    with spec_files.spec_lock(node.root), pytest.raises(GpunodeError, match="Another writer"):
         node.generate()
     assert node.generate().changed
+
+
+def test_the_watch_loads_no_large_library(node, asks):
+    node.generate()
+    script = f"""
+import pathlib, sys
+from gpunode.commands import cdi_watch
+watch = cdi_watch.DeviceWatch(*[pathlib.Path({str(node.root)!r})] * 2)
+watch.tick()
+cdi_watch.WatchedRuntime("containerd", {str(node.root / "no.sock")!r}).ask()
+print(*sys.modules)
+"""
+    env = {"PYTHONPATH": str(Path(gpunode.__file__).parents[1])}
+    loaded = subprocess.check_output([sys.executable, "-S", "-c", script], env=env, text=True).split()
+    assert "gpunode.module_utils.runtime.containerd.live" in loaded
+    assert not {"yaml", "ssl", "_hashlib", "ctypes", "pynvml", "grpc"}.intersection(loaded)

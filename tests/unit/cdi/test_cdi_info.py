@@ -6,7 +6,8 @@ import json
 import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.cdi import encoding, report, users
+from ansible_collections.gpunode.k8s.plugins.module_utils.cdi import report
+from ansible_collections.gpunode.k8s.plugins.module_utils.kubelet.allocations import allocated_pods
 from gpunode.kubelet import deviceplugin_pb2 as api
 
 
@@ -45,24 +46,9 @@ def test_it_reports_and_queries_two_folders(boot, ad_hoc, tmp_path):
     assert gone == "for MIG-gone NVML lists no device"
 
 
-def test_a_node_without_pyyaml_gets_the_same_answer_with_the_controllers_help(tmp_path, monkeypatch):
-    write(tmp_path / "good.yaml", "port", kind="example.com/card")
-    (tmp_path / "bad.yaml").write_bytes(b"a: [\xff")
-    expected = report.report([tmp_path], {})
-
-    def on_node(parsed):
-        encoding.decode.cache_clear()
-        with monkeypatch.context() as patch:
-            patch.setattr(encoding, "_yaml", lambda: encoding.import_library("no_yaml", package="PyYAML"))
-            return report.report([tmp_path], parsed)
-
-    assert on_node(report.parse_for_node(on_node({})["unparsed"])) == expected
-    assert (len(expected["specs"]), len(expected["invalid"])) == (1, 1)
-
-
 def test_a_relative_folder_is_refused(tmp_path):
     with pytest.raises(GpunodeError, match="absolute"):
-        report.report([tmp_path.relative_to("/")], {})
+        report.report([tmp_path.relative_to("/")])
 
 
 def test_a_pod_holds_the_specs_under_either_cdi_strategy(tmp_path):
@@ -80,11 +66,11 @@ def test_a_pod_holds_the_specs_under_either_cdi_strategy(tmp_path):
         for uid, answer in answers.items()
     ]
     checkpoint = tmp_path / "checkpoint"
-    assert users.allocated_pods(checkpoint) == set()
+    assert allocated_pods(checkpoint, "k8s.device-plugin.nvidia.com/") == set()
 
     checkpoint.write_text(json.dumps({"Data": {"PodDeviceEntries": entries}}))
-    assert users.allocated_pods(checkpoint) == {"cri", "annotations"}
+    assert allocated_pods(checkpoint, "k8s.device-plugin.nvidia.com/") == {"cri", "annotations"}
 
     checkpoint.write_text("{")
     with pytest.raises(GpunodeError, match="unknown which pods"):
-        users.allocated_pods(checkpoint)
+        allocated_pods(checkpoint, "k8s.device-plugin.nvidia.com/")

@@ -1,4 +1,4 @@
-"""`gpunode cdi generate` and `gpunode cdi watch`."""
+"""`gpunode cdi generate`."""
 
 from __future__ import annotations
 
@@ -17,26 +17,13 @@ from ..module_utils.plugin_config.model import Config
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    commands = parser.add_subparsers(title="commands", dest="cdi_command", required=True)
-    watch = commands.add_parser(
-        "watch", help="keep the device nodes right, and ask for new specs after a change", allow_abbrev=False
+    parser.add_argument(
+        "--output-dir", type=Path, default=GENERATED_SPECS, metavar="DIRECTORY", help="default: %(default)s"
     )
-    watch.add_argument(
-        "--runtime-socket", metavar="PATH", help="also tell the device plugin when this runtime gives no GPUs"
-    )
-    watch.add_argument(
-        "--runtime", choices=("containerd", "crio"), default="containerd", help="what serves that socket"
-    )
-    cdi_generate = commands.add_parser(
-        "generate", help="create missing device nodes and write the specs", allow_abbrev=False
-    )
-    cdi_generate.add_argument(
-        "--output-dir", type=Path, default=GENERATED_SPECS, metavar="FOLDER", help="default: %(default)s"
-    )
-    cdi_generate.add_argument(
+    parser.add_argument(
         "--generator", choices=GENERATORS, help=f"default: the one in {paths.CDI_SETTINGS}, or auto"
     )
-    cdi_generate.epilog = f"Without a config file, {paths.PLUGIN_CONFIG} is read if it exists."
+    parser.epilog = f"Without a config file, {paths.PLUGIN_CONFIG} is read if it exists."
     for flag in (
         "--config-file",
         "--gds-enabled",
@@ -44,26 +31,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--gdrcopy-enabled",
         "--imex-channel-ids",
     ):
-        options.add_flag(cdi_generate, flag)
+        options.add_flag(parser, flag)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    if arguments.cdi_command == "watch":
-        _watch(arguments)
-    else:
-        _generate(arguments)
-
-
-def _watch(arguments: argparse.Namespace) -> None:
-    # Here, because `generate` delays the runtime's start at boot.
-    from ..cdi_watch import device_watch
-    from ..cdi_watch.runtime_watch import Runtime
-
-    socket = arguments.runtime_socket
-    device_watch.run(Runtime(arguments.runtime, socket) if socket else None)
-
-
-def _generate(arguments: argparse.Namespace) -> None:
     outcome = generate(arguments.output_dir, partial(_config, arguments), generator=arguments.generator)
     for warning in outcome.warnings:
         logging.warning("%s", warning)

@@ -1,4 +1,4 @@
-"""A GPU node whose root is a temporary folder, for the tests of the CDI specs."""
+"""A GPU node whose root is a temporary directory, for the tests of the CDI specs."""
 
 import functools
 import importlib
@@ -11,8 +11,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.cdi import result as module_work
-from gpunode.commands import cdi as cdi_command
+from ansible_collections.gpunode.k8s.plugins.module_utils.cdi import install as module_work
+from gpunode.commands import cdi_generate as cdi_command
 from gpunode.module_utils.cdi.generator import generate
 from gpunode.module_utils.gpu.inventory import Gpu, Inventory
 from lab.sim import DRIVER_VERSION

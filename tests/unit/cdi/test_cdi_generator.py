@@ -8,12 +8,12 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import yaml
+from unit.tasks import make_task
 
-from ansible_collections.gpunode.k8s.plugins.modules import cdi_specs
+from ansible_collections.gpunode.k8s.plugins.action import cdi_specs
 from gpunode import cli
 from gpunode.module_utils.base.errors import GpunodeError
 from gpunode.module_utils.base.prerequisites import MissingPrerequisiteError
@@ -267,17 +267,20 @@ def test_another_programs_class_file_is_not_removed(node, classes):
     assert set(classes()) == {"gds=0"}
 
 
+def run_module(node, check_mode=False):
+    task = make_task(check_mode=check_mode)
+    result = cdi_specs.ActionModule.work(None, task, {"output_dir": str(node.specs), "generator": None})
+    return {**result, **vars(task.report)}
+
+
 def test_the_module_writes_the_classes_that_the_command_would(node, classes):
     node.config.write_text(ALL_CLASSES)
-    module = SimpleNamespace(
-        params={"output_dir": str(node.specs), "generator": None}, check_mode=False, _diff=False
-    )
 
-    result = cdi_specs.work(module)
+    result = run_module(node)
 
     assert result["files"][len(OUR_FILES) :] == result["class_files"]
     assert classes() == CLASS_NODES
-    assert not cdi_specs.work(module)["changed"]
+    assert not run_module(node)["changed"]
 
 
 def test_a_second_run_rewrites_nothing(node):
@@ -419,19 +422,15 @@ def test_the_command_leaves_out_a_lost_gpu_and_says_so(node, capsys, caplog):
 
 
 def test_the_module_predicts_in_check_mode_what_it_then_does(node):
-    def run(check_mode):
-        params = {"output_dir": str(node.specs), "generator": None}
-        return cdi_specs.work(SimpleNamespace(params=params, check_mode=check_mode, _diff=True))
-
-    predicted = run(check_mode=True)
+    predicted = run_module(node, check_mode=True)
     assert not node.specs.exists()
     assert not list((node.root / "dev").iterdir())
 
-    assert run(check_mode=False) == predicted
+    assert run_module(node, check_mode=False) == predicted
     assert predicted["changed"]
     assert predicted["files"] == [str(node.specs / name) for name in OUR_FILES]
     assert predicted["diff"][0]["after"] == (node.specs / PLUGIN_FILE).read_text()
-    again = run(check_mode=True)
+    again = run_module(node, check_mode=True)
     assert (again["changed"], again["diff"], again["files"]) == (False, [], predicted["files"])
 
 
@@ -455,3 +454,11 @@ def test_the_gpus_are_remembered_where_the_plugin_has_its_directory(node):
     assert known_gpus.read(state_dir) is None
     node.generate()
     assert [gpu.uuid for gpu in known_gpus.read(state_dir).gpus] == [gpu.uuid for gpu in node.inventory.gpus]
+
+
+def test_a_dry_run_notices_gpus_that_are_yet_to_be_remembered(node):
+    node.generate()
+    (node.root / "var/lib/gpunode/plugin").mkdir(parents=True)
+    assert run_module(node, check_mode=True)["unrecorded"]
+    node.generate()
+    assert not node.generate(dry_run=True).upkeep_due

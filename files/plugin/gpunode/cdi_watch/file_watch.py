@@ -6,13 +6,12 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..base.files import version_of
-from ..kubelet.obstacles import CDI, TOOLKIT, Obstacle
-from . import registry
-from .coverage import named_paths
-from .driver_files import system_library_folders
-from .names import FILE_NAMES, PLUGIN_KIND
-from .staleness import is_gone
+from ..module_utils.base.files import version_of
+from ..module_utils.cdi import registry, spec_files
+from ..module_utils.cdi.coverage import is_gone, named_paths
+from ..module_utils.cdi.driver_files import system_library_directories
+from ..module_utils.cdi.names import FILE_NAMES, PLUGIN_KIND
+from ..module_utils.kubelet.obstacles import CDI, TOOLKIT, Obstacle
 
 # These count looks, which are a second apart.
 _QUIET = 2  # A package manager has paused for this long.
@@ -23,14 +22,14 @@ _CUDA = "libcuda.so."
 
 
 class FileWatch:
-    def __init__(self, folder: Path, root: Path = Path("/")) -> None:
-        self._folder = folder
+    def __init__(self, directory: Path, root: Path = Path("/")) -> None:
+        self._directory = directory
         self._specs: object = None
         self._named: list[str] = []
         self._needed: frozenset[str] = frozenset()  # By the device plugin's pods.
         # A directory stays watched when the specs no longer name it, as its files may come back.
         self._listings: dict[Path, tuple[object, frozenset[str]] | None] = dict.fromkeys(
-            system_library_folders(root)
+            system_library_directories(root)
         )
         self._missing: dict[str, int] = {}  # With the look that first missed each.
         self._now, self._changed, self._requested = 0, 0, -_LEAST_GAP
@@ -92,10 +91,19 @@ class FileWatch:
         return {version for version in versions if "." in version}
 
     def _read_specs(self) -> None:
-        versions = [version_of(self._folder), *(version_of(self._folder / it) for it in FILE_NAMES.values())]
+        versions = [
+            version_of(self._directory),
+            *(version_of(self._directory / it) for it in FILE_NAMES.values()),
+        ]
         if versions == self._specs:
             return
-        specs = [it for it in registry.valid_specs(self._folder).values() if it["kind"] in FILE_NAMES]
+        own = spec_files.own_files(self._directory)
+        # Our YAML specs name the same files as the plugin's JSON one, and PyYAML would take 2 MiB.
+        has_json = self._directory / FILE_NAMES[PLUGIN_KIND] in own
+        skipped = [path for path in own if has_json and path.suffix == ".yaml"]
+        specs = [
+            it for it in registry.valid_specs(self._directory, skipped).values() if it["kind"] in FILE_NAMES
+        ]
         # Device nodes come and go with the driver, which has its own watch.
         named = [(it["kind"], path) for it in specs for path in named_paths(it) if "/dev/" not in path]
         self._specs, self._named = versions, sorted({path for _, path in named})

@@ -88,7 +88,7 @@ LOADED = [
 
 def report(folder, text):
     (folder / "card.yaml").write_bytes(text.encode("utf-8", "surrogateescape"))
-    return cdi_report.report([folder], {})
+    return vars(cdi_report.report([folder])[0])
 
 
 @pytest.mark.parametrize(("text", "reason"), DROPPED, ids=range(len(DROPPED)))

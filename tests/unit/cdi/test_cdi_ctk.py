@@ -9,8 +9,9 @@ import yaml
 
 from gpunode import cli
 from gpunode.module_utils.base.errors import GpunodeError
-from gpunode.module_utils.cdi import settings, toolkit_unit
+from gpunode.module_utils.cdi import settings
 from gpunode.module_utils.cdi.registry import resolvable_devices
+from gpunode.module_utils.cdi.toolkit import DROP_IN, UNIT
 from gpunode.module_utils.gpu.inventory import MigDevice, UnreadableGpu
 from lab.sim import hardware, mig
 from lab.sim.packages import ctk
@@ -166,15 +167,15 @@ def test_no_toolkit_means_the_built_in_generator():
 def test_the_toolkits_file_is_replaced_only_where_we_do_its_units_work(node, state):
     node.generate(generator="builtin")
     files = {
-        f"usr/lib/systemd/system/{toolkit_unit.UNIT}": "",
+        f"usr/lib/systemd/system/{UNIT}": "",
         "etc/nvidia-container-toolkit/nvidia-cdi-refresh.env": "# A=1\r\nNVIDIA_CTK_DEBUG=1\r\n",
-        **({} if state == "its own" else {toolkit_unit.DROP_IN.relative_to("/"): ""}),
+        **({} if state == "its own" else {DROP_IN.relative_to("/"): ""}),
     }
     for name, text in files.items():
         (node.root / name).parent.mkdir(parents=True)
         (node.root / name).write_text(text)
     if state == "masked":
-        (node.root / "etc/systemd/system" / toolkit_unit.UNIT).symlink_to("/dev/null")
+        (node.root / "etc/systemd/system" / UNIT).symlink_to("/dev/null")
     output = f"--output={node.specs}/nvidia.yaml"
     subprocess.check_call(
         [node.root / "usr/bin/nvidia-ctk", "cdi", "generate", f"--driver-root={node.root}", output]

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gpunode.cdi_watch.device_watch import Keeper
+from gpunode.cdi_watch.device_watch import DeviceWatch
 from gpunode.module_utils.cdi.coverage import missing_paths
 from gpunode.module_utils.cdi.names import FILE_NAMES, PLUGIN_KIND
 from lab.sim import DRIVER_VERSION
@@ -15,7 +15,7 @@ NVVM, CUDA = f"libnvidia-nvvm.so.{DRIVER_VERSION}", f"libcuda.so.{DRIVER_VERSION
 class Watching:
     def __init__(self, node):
         self._stamp = node.root / "cdi.stamp"
-        self._keeper = Keeper(node.root, node.root)
+        self._keeper = DeviceWatch(node.root, node.root)
         self.requests(2)
 
     def requests(self, seconds):
