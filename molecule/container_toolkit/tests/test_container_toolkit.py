@@ -1,5 +1,8 @@
 import json
+import re
 import tomllib
+import zlib
+from base64 import b64decode
 from urllib.request import urlopen
 
 from lab.layout import HOST_ADDRESS
@@ -92,5 +95,8 @@ def test_a_proxys_password_is_in_no_output_and_no_journal(play, rtx):
     proxy = {"gpunode_proxy": f"http://me:canary7@{HOST_ADDRESS}:9", "gpunode_no_proxy": [HOST_ADDRESS]}
     output = play.role("container_toolkit", "rtx", "--check", "-vvv", **proxy).output
     journal = rtx.run("journalctl --all --output=verbose").stdout
-    assert "proxy=NOT_LOGGING_PARAMETER" in journal
     assert "canary7" not in output + journal
+    # Calls and answers are compressed. Those that carry no secret are shown.
+    shown = [zlib.decompress(b64decode(it)) for it in re.findall(r'"(eA[\w+/]{20,}=*)"', output + journal)]
+    assert shown
+    assert not [it for it in shown if b"canary7" in it]

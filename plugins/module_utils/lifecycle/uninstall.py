@@ -22,7 +22,7 @@ from ..driver import catalog, journal, kernels, loading, modprobe, modules, serv
 from ..host import state, systemd
 from ..host.changes import Changes
 from ..host.system import read_identity, read_system
-from ..images import record as images
+from ..images import sync as images
 from ..kubelet import devices
 from ..maintenance import clients, conflicts
 from ..mig import traces
@@ -59,11 +59,11 @@ def survey(with_driver: bool) -> Installation:
         # Pods do not count here: they are drained, or refused for using a GPU at all.
         reload_risk.require_none(but_pods=True)
     roles = [it.role for it in reversed(COMPONENTS) if it.role in records]
-    return Installation(roles, sorted(images.load(images.FILE)))
+    return Installation(roles, sorted(images.load_record(images.RECORD)))
 
 
-def read_toolkit_config() -> tuple[str | None, settings.Record]:
-    return read_text(settings.CONFIG), settings.Record.read()
+def read_toolkit_config() -> tuple[str | None, settings.ConfigRecord]:
+    return read_text(settings.CONFIG), settings.ConfigRecord.read()
 
 
 def read_kubelet() -> tuple[set[str], bool]:
@@ -163,7 +163,7 @@ def _restore_toolkit(changes: Changes, text: str | None) -> None:
     now, installed = read_text(settings.CONFIG), shutil.which("nvidia-ctk", path=search_path())
     if now is None or text is None:
         return
-    if settings.Record.read().created and not installed:
+    if settings.ConfigRecord.read().created and not installed:
         changes.remove(settings.CONFIG)
         _prune(changes, settings.CONFIG.parent)
     elif now != text:

@@ -20,7 +20,7 @@ from ..runtime.live import Live
 from . import closing, dependents, packages, settings
 from .closing import Closing
 from .dependents import Dependents
-from .settings import CONFIG, RECORD, Record
+from .settings import CONFIG, RECORD, ConfigRecord
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class ToolkitSurvey:
     undelivered: list[str]
     """The bundle's files that have to be sent before the install."""
     text: str | None
-    record: Record
+    record: ConfigRecord
     accepts_variable: bool
     hidden_runtimes: list[str]
     unwritable: list[str]
@@ -60,7 +60,7 @@ class ToolkitSurvey:
 class ConfigEdit:
     before: str | None
     after: str
-    record: Record
+    record: ConfigRecord
 
     @property
     def is_due(self) -> bool:
@@ -80,7 +80,7 @@ def survey(changes: Changes, request: ToolkitRequest, *, guard: bool) -> Toolkit
         version=version,
         undelivered=undelivered,
         text=read_text(CONFIG),
-        record=Record.read(),
+        record=ConfigRecord.read(),
         accepts_variable=is_open,
         hidden_runtimes=settings.hidden_runtimes(runtime),
         unwritable=space.problems(
@@ -112,10 +112,10 @@ def write_config(changes: Changes, edit: ConfigEdit, config: Path = CONFIG, reco
         write_atomically(config, edit.after)
 
 
-def postpone_hardening(changes: Changes, later: Closing, record: Record) -> None:
+def postpone_hardening(changes: Changes, later: Closing, record: ConfigRecord) -> None:
     """Schedule the hardening. The earlier values are recorded now, as the node cannot do that later."""
     if changes.check_mode:
-        changes.report.unrecorded |= Record.read() != record
+        changes.report.unrecorded |= ConfigRecord.read() != record
     else:
         write_config(changes, ConfigEdit(later.open_config, later.open_config, record))
     closing.schedule(changes, later)

@@ -69,14 +69,14 @@ def hidden_runtimes(runtime: Runtime, searched: str = _SEARCHED) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Record:
+class ConfigRecord:
     created: bool = False
     """Whether there was no file before we wrote one."""
     was: dict[str, Any] = field(default_factory=dict)
     """By dotted key, the value before our first edit of it. None stands for no such key."""
 
     @classmethod
-    def read(cls, path: Path = RECORD) -> Record:
+    def read(cls, path: Path = RECORD) -> ConfigRecord:
         fix = f"Restore it, or delete it: what {CONFIG} says now then counts as yours."
         return stored.read(path, lambda it: cls(bool(it["created"]), dict(it["was"])), fix) or cls()
 

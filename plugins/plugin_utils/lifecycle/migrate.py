@@ -25,6 +25,8 @@ from ..maintenance import cordon
 from ..runtime_config.toolkit import workloads
 from ..settings import variables
 from . import preflight, roles, verify
+from .verify import reports
+from .verify.verdict import Row
 
 _POD_SECONDS = 120
 _GROUNDWORK = ("container_toolkit", "cdi", "container_runtime")
@@ -53,6 +55,8 @@ def switch(task: Task) -> None:
     """Change plugins on a node that `prepare` has passed, and verify it."""
     handover: Handover | None = run_memory.read("handover", task.host)
     if handover is None:
+        reason = task.facts.skip_reason or "it does not run NVIDIA's plugin, and is left to site.yml"
+        reports.keep(task, Row(task.host, task.host, f"skipped: {reason}"))
         return
     with _during(task, _SWITCHING):
         # The kubelet fails a GPU pod for good that arrives between the two plugins.
@@ -85,7 +89,6 @@ def _lay_ground(task: Task) -> Handover | None:
     cluster, node = host.locate(task)
     pod, taken = predecessor.pod_on(cluster, node.name), LABEL in node.labels
     if not (pod or taken):
-        task.say("NVIDIA's plugin does not run here, so this node is left to site.yml.")
         return None
     if pod:
         if variables.of(task)["device_plugin_mode"] == "daemonset":

@@ -12,3 +12,4 @@
     - name: Show the result # noqa: run-once[task]
       gpunode.k8s.verify_report:
       run_once: true
+      when: not ansible_check_mode

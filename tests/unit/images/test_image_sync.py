@@ -15,8 +15,12 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.images import (
     selection,
     tarstream,
 )
-from ansible_collections.gpunode.k8s.plugins.module_utils.images import sync as record
-from ansible_collections.gpunode.k8s.plugins.module_utils.images.sync import Shipment, Sync, Transfer
+from ansible_collections.gpunode.k8s.plugins.module_utils.images.sync import (
+    Shipment,
+    Sync,
+    Transfer,
+    load_record,
+)
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.components.image_import import partial_archive
 from lab.archives import Picture, docker, oci
 
@@ -58,7 +62,7 @@ def test_a_name_is_replaced_and_removed_by_itself(node, save):
     assert node.ids() == [(A, NEW.id), (B, TWO.id)]
     node.sync().absent([A, "a.test/never:1"])
     assert node.ids() == [(B, TWO.id)]
-    assert record.load_record(node.root / "node/images.json") == {B: TWO.id}
+    assert load_record(node.root / "node/images.json") == {B: TWO.id}
     node.sync().absent([A])
     assert not node.changes.pending
     assert sorted(path.name for path in (node.root / "node").iterdir()) == ["images", "images.json"]
@@ -113,7 +117,7 @@ def test_a_failure_leaves_on_record_only_the_images_that_arrived(node, save):
         with pytest.raises(GpunodeError, match="it lacks blobs/"):
             node.sync().present(wanted, 0, None)
         assert node.ids() == [(A, ONE.id), (B, TWO.id)]
-        assert record.load_record(node.root / "node/images.json") == dict(node.ids())
+        assert load_record(node.root / "node/images.json") == dict(node.ids())
         assert not node.directory.staging.exists()
 
 
@@ -158,4 +162,4 @@ def test_needs_on_one_disk_add_up(tmp_path, monkeypatch):
 def test_a_record_that_cannot_be_read_is_never_overwritten(tmp_path, text):
     Path(tmp_path, "images.json").write_text(text)
     with pytest.raises(GpunodeError, match=r"is damaged|has format version 2"):
-        record.load_record(tmp_path / "images.json")
+        load_record(tmp_path / "images.json")

@@ -74,7 +74,7 @@ class World:
             migration.devices_before_and_after: lambda _: ({"gpu": {"GPU-1"}}, {"gpu": self.predicted}),
             migration.withdraw_plugin: lambda _: self._do("withdraw"),
         }
-        facts = SimpleNamespace(gpu_node=True, release="1")
+        facts = SimpleNamespace(gpu_node=True, skip_reason=None, release="1")
         task = make_task(values, facts=facts, check_mode=check_mode, stand_ins=stand_ins)
         try:
             migrate.prepare(task)

@@ -9,7 +9,7 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.images import sync
 from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.preflight import stored_files
 from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit import settings
 
-READERS = [state.load, sync.load_record, settings.Record.read, lambda path: journal.load("boot", path)]
+READERS = [state.load, sync.load_record, settings.ConfigRecord.read, lambda path: journal.load("boot", path)]
 UNUSABLE = [
     ("", "it is empty"),
     ("\n", "it is empty"),

@@ -15,7 +15,7 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit.settings impor
     MOUNTS_KEY,
     VARIABLE_KEY,
     Accepts,
-    Record,
+    ConfigRecord,
     accepts,
     hidden_runtimes,
     takes_annotations,
@@ -59,7 +59,7 @@ def test_only_our_keys_change(tmp_path_factory, top, stray, newline, mark, wante
         return [line for line in lines if "accept-nvidia" not in line or line.startswith("#")]
 
     before = mark + ("\n".join(top) + TABLES + stray + NO_ANNOTATIONS).replace("\n", newline)
-    after, record = plan(before, Record(), wanted, [])
+    after, record = plan(before, ConfigRecord(), wanted, [])
     old, new = (tomllib.loads(text.removeprefix(mark)) for text in (before, after))
     assert Accepts(new.get(VARIABLE_KEY, True), new[MOUNTS_KEY]) == wanted
     assert read_back(tmp_path_factory.getbasetemp(), after) == wanted
@@ -70,32 +70,32 @@ def test_only_our_keys_change(tmp_path_factory, top, stray, newline, mark, wante
 
 
 def test_a_missing_file_is_made_and_recorded_as_ours(tmp_path):
-    text, record = plan(None, Record(), HARDENED, [])
+    text, record = plan(None, ConfigRecord(), HARDENED, [])
     assert read_back(tmp_path, text) == HARDENED
-    assert record == Record(True, {VARIABLE_KEY: None, MOUNTS_KEY: None, PREFIXES: None})
+    assert record == ConfigRecord(True, {VARIABLE_KEY: None, MOUNTS_KEY: None, PREFIXES: None})
     assert accepts(tmp_path / "absent.toml") == Accepts(variable=True, mounts=False)
 
 
 def test_the_opt_out_takes_our_line_back():
-    hardened, record = plan(USUAL, Record(), HARDENED, [])
-    assert plan(hardened, record, OPTED_OUT, [])[0] == plan(USUAL, Record(), OPTED_OUT, [])[0]
+    hardened, record = plan(USUAL, ConfigRecord(), HARDENED, [])
+    assert plan(hardened, record, OPTED_OUT, [])[0] == plan(USUAL, ConfigRecord(), OPTED_OUT, [])[0]
 
 
 def test_annotations_ask_for_nothing_until_the_opt_out_restores_the_admins_prefixes():
     own = NO_ANNOTATIONS.replace("[]", '["nvidia.cdi.k8s.io/"]')
-    hardened, record = plan(own, Record(), HARDENED, [])
+    hardened, record = plan(own, ConfigRecord(), HARDENED, [])
     assert hardened.endswith(NO_ANNOTATIONS)
     assert plan(hardened, record, OPTED_OUT, [])[0].endswith(own)
 
 
 def test_the_record_keeps_the_first_value_through_a_later_edit():
-    _, record = plan(f"{MOUNTS_KEY} = false\n", Record(), HARDENED, [])
+    _, record = plan(f"{MOUNTS_KEY} = false\n", ConfigRecord(), HARDENED, [])
     assert plan("", record, HARDENED, [])[1].was[MOUNTS_KEY] is False
 
 
 @pytest.mark.parametrize(("text", "listed"), [(USUAL, ["runc"]), ("", ["runc", "crun"])])
 def test_a_hidden_runtime_goes_last(text, listed):
-    after, record = plan(text, Record(), HARDENED, ["/opt/runc"])
+    after, record = plan(text, ConfigRecord(), HARDENED, ["/opt/runc"])
     assert tomllib.loads(after)["nvidia-container-runtime"]["runtimes"] == [*listed, "/opt/runc"]
     assert plan(after, record, HARDENED, ["/opt/runc"])[0] == after
 
@@ -122,7 +122,7 @@ def test_runtimes_are_hidden_only_where_no_name_finds_one(tmp_path):
 )
 def test_a_bad_file_is_refused_by_name(text, message):
     with pytest.raises(GpunodeError, match=rf"config\.toml.*{message}"):
-        plan(text, Record(), HARDENED, [])
+        plan(text, ConfigRecord(), HARDENED, [])
 
 
 def test_a_rewrite_is_told_from_a_change():
@@ -133,9 +133,9 @@ def test_a_rewrite_is_told_from_a_change():
 def test_the_node_writes_only_over_the_text_that_was_planned_on(tmp_path):
     config, stored = tmp_path / "config.toml", tmp_path / "record.json"
     changes = Changes("container_toolkit", False, tmp_path / "state.json")
-    text, record = plan(None, Record(), HARDENED, [])
+    text, record = plan(None, ConfigRecord(), HARDENED, [])
     write_config(changes, ConfigEdit(None, text, record), config, stored)
-    assert (accepts(config), Record.read(stored)) == (HARDENED, record)
+    assert (accepts(config), ConfigRecord.read(stored)) == (HARDENED, record)
     with pytest.raises(GpunodeError, match="changed while it was being edited"):
         write_config(changes, ConfigEdit(None, "", record), config, stored)
     assert config.read_text() == text
@@ -145,7 +145,7 @@ def test_the_node_writes_only_over_the_text_that_was_planned_on(tmp_path):
 def test_a_record_that_cannot_be_read_is_refused(tmp_path, text, message):
     (tmp_path / "record.json").write_text(text)
     with pytest.raises(GpunodeError, match=message):
-        Record.read(tmp_path / "record.json")
+        ConfigRecord.read(tmp_path / "record.json")
 
 
 @pytest.mark.parametrize(
@@ -159,7 +159,7 @@ def test_the_node_reads_the_annotation_prefixes(tmp_path, value, takes):
 
 
 def test_the_file_of_a_killed_run_is_not_taken_for_the_admins():
-    ours, _ = plan(None, Record(), HARDENED, ["/opt/runc"])
+    ours, _ = plan(None, ConfigRecord(), HARDENED, ["/opt/runc"])
     assert not is_admins(ours, HARDENED, ["/opt/runc"])
     assert not is_admins(None, HARDENED, [])
     assert is_admins(f"# Mine.\n{ours}", HARDENED, ["/opt/runc"])

@@ -13,7 +13,7 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit.dependents imp
 from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit.settings import (
     OPT_OUT,
     VARIABLE_KEY,
-    Record,
+    ConfigRecord,
 )
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.components import container_toolkit
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.framework.host_state import Operation
@@ -25,7 +25,7 @@ JOB = Dependents({"ml/train/main": "uid"})
 class Machine:
     def __init__(self, text=OPEN, installed=True, needed_by=None):
         self.text, self.installed, self.needed_by = text, installed, needed_by or Dependents()
-        self.record, self.later = Record(), None
+        self.record, self.later = ConfigRecord(), None
 
     @property
     def is_open(self):

@@ -28,7 +28,7 @@ _WAIT_SECONDS = 3600
 
 
 @dataclass(frozen=True)
-class Built:
+class BuiltImage:
     path: Path
     name: str
     digest: str
@@ -41,7 +41,7 @@ def file_name(architecture: str) -> str:
     return f"gpunode-{release}-{architecture}.tar.gz"
 
 
-def ensure(architecture: str, repositories: Sequence[Any], cache: Path) -> Built:
+def ensure(architecture: str, repositories: Sequence[Any], cache: Path) -> BuiltImage:
     target, directory = targets.for_image(architecture, repositories), cache / "image"
     path = directory / file_name(architecture)
     try:
@@ -59,9 +59,9 @@ def ensure(architecture: str, repositories: Sequence[Any], cache: Path) -> Built
     return describe(path, cache)
 
 
-def describe(path: Path, cache: Path) -> Built:
+def describe(path: Path, cache: Path) -> BuiltImage:
     (image,) = sources.read([path], cache / "images", [], remember=True)[0].images
-    return Built(path, image.name, image.digest)
+    return BuiltImage(path, image.name, image.digest)
 
 
 def _layout(contents: Sequence[bytes], architecture: str) -> dict[str, bytes]:

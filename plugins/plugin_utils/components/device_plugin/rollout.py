@@ -78,7 +78,7 @@ def plan(task: Task, config: str) -> PodPlan:
     return PodPlan(member.cluster.server, member.node, wanted, before, (own.path,) if own else ())
 
 
-def _own_image(task: Task) -> build.Built:
+def _own_image(task: Task) -> build.BuiltImage:
     architecture, cache = task.facts.system.architecture, supply.cache_of(task)
     if bundle := supply.bundle_of(task):
         return build.describe(bundle.own_image(build.file_name(architecture)), cache)
@@ -136,7 +136,7 @@ class Rollout:
         self._sweep()
 
     def _desired(self, plan: PodPlan) -> dict[str, str]:
-        """The digest of the variant of each of the play's nodes in this cluster that has passed its checks."""
+        """The variant's digest for each of the play's nodes in this cluster that has passed its checks."""
         task, own = self._task, {plan.node: plan.wanted.digest}
         if task.operation.kind != "site":
             # The other hosts may not have come that far.

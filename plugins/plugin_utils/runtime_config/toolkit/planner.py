@@ -12,7 +12,7 @@ from ....module_utils.toolkit.settings import (
     MOUNTS_KEY,
     VARIABLE_KEY,
     Accepts,
-    Record,
+    ConfigRecord,
 )
 from ..toml_document import Document, Key, dotted, leaves, lookup, parse
 
@@ -28,7 +28,9 @@ _DEFAULTS: dict[Key, Any] = {
 }
 
 
-def plan(text: str | None, record: Record, wanted: Accepts, runtimes: Sequence[str]) -> tuple[str, Record]:
+def plan(
+    text: str | None, record: ConfigRecord, wanted: Accepts, runtimes: Sequence[str]
+) -> tuple[str, ConfigRecord]:
     """The text that the file should have, and the record to go with it. None is no file."""
     document = _load(text)
     listed = _effective(document, _RUNTIMES)
@@ -52,10 +54,10 @@ def plan(text: str | None, record: Record, wanted: Accepts, runtimes: Sequence[s
         else:
             document.set(key, value)
     mark = _BOM if (text or "").startswith(_BOM) else ""
-    return mark + document.text, Record(record.created or (text is None and not record.was), was)
+    return mark + document.text, ConfigRecord(record.created or (text is None and not record.was), was)
 
 
-def restore(text: str, record: Record) -> str:
+def restore(text: str, record: ConfigRecord) -> str:
     """The text with the values that it had before our first edit."""
     document = _load(text)
     for key in (key for key in _DEFAULTS if dotted(key) in record.was):
@@ -68,7 +70,7 @@ def restore(text: str, record: Record) -> str:
 
 def is_admins(text: str | None, wanted: Accepts, runtimes: Sequence[str]) -> bool:
     """Whether a text is more than what we write ahead of the package, which a killed run leaves behind."""
-    return bool(text) and text != plan(None, Record(), wanted, runtimes)[0]
+    return bool(text) and text != plan(None, ConfigRecord(), wanted, runtimes)[0]
 
 
 def same_settings(one: str, other: str) -> bool:
