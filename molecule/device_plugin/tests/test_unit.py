@@ -1,6 +1,9 @@
 """The unit, its sandbox, and the label that turns it off."""
 
-from lab import plugin
+from ansible_collections.gpunode.k8s.plugins.module_utils.host import systemd
+from ansible_collections.gpunode.k8s.plugins.module_utils.messages import codec
+from ansible_collections.gpunode.k8s.plugins.module_utils.messages.dispatch import Call, Request
+from lab import calls, plugin
 from lab.observe import invocation
 from lab.plugin import DEPLOY_LABEL, UNIT, wait_registered
 from lab.wait import wait_until
@@ -50,11 +53,11 @@ def test_a_run_that_was_killed_before_the_restart_is_finished(play, hgx):
     assert "DP_ENABLE_HEALTHCHECKS" not in hgx.read(f"/proc/{plugin.main_pid(hgx)}/environ")
 
 
-def test_a_unit_that_does_not_start_is_rolled_back(play, hgx):
+def test_a_unit_that_does_not_start_is_rolled_back(hgx):
     good = hgx.read(f"/etc/systemd/system/{UNIT}")
-    unit = {"role": "device_plugin", "name": UNIT, "content": good.replace(" serve ", " nonsense ")}
-    outcome = play.tasks([{"gpunode.k8s.node_unit": unit}], "hgx", fails=True)
-    assert "nonsense" in outcome.text
+    arguments = UNIT, good.replace(" serve ", " nonsense "), []
+    call = Call(codec.name_of(systemd.ensure_unit), arguments, {}, "device_plugin", check_mode=False)
+    assert "nonsense" in str(codec.decode(calls.deliver(hgx, Request([call]))[0]).error)
     assert hgx.read(f"/etc/systemd/system/{UNIT}") == good
     assert hgx.run(f"systemctl is-active {UNIT}").stdout == "active\n"
 

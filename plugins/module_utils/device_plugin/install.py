@@ -31,7 +31,7 @@ class PluginSpec:
     origin: str
     """What messages call the config."""
     unit: str
-    """The text of the plugin's unit. With `in_pod`, that of the one which serves at boot until the pod can."""
+    """The text of the plugin's unit. With `in_pod`, that of the one which serves until the pod can."""
     ready_unit: str
     """The text of the unit that the kubelet waits for at boot."""
     in_pod: bool

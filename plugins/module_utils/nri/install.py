@@ -26,7 +26,7 @@ _RECONNECT_SECONDS = 3
 
 
 def namespace_flags(variables: Mapping[str, Any]) -> list[str]:
-    """The flags for the role's variables. A name that the plugin would refuse raises, so none needs quotes."""
+    """The flags for the role's variables. It refuses what the plugin would, so none needs quotes."""
     own = settings.namespaces([variables["nri_plugin_namespace"] or ""], "nri_plugin_namespace")
     if len(own) != 1:
         raise GpunodeError(

@@ -3,6 +3,7 @@
 import shlex
 
 import pytest
+from unit.device_plugin.hosts import facts_of
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.settings.sandbox import unit_sandbox
@@ -12,7 +13,7 @@ SNAP_ROOT = "/var/snap/microk8s/common/var/lib/kubelet"
 
 def settings(root, socket, nri=False, facts=(), **runtime):
     found = {}
-    node = {"kubelet": {"root": root}, "runtime": {"socket": socket, **runtime}, **dict(facts)}
+    node = facts_of(root, socket, runtime, **dict(facts))
     for line in unit_sandbox(node, nri).split("\n"):
         key, _, value = line.partition("=")
         found.setdefault(key, []).extend(word.removeprefix("-") for word in shlex.split(value))
@@ -136,7 +137,7 @@ def test_a_path_stays_text():
 
 @pytest.mark.parametrize(("enforcing", "hidden"), [(False, ["-/run/crio/crio.sock"]), (True, [])])
 def test_beside_the_nri_socket_only_the_runtimes_is_hidden_where_selinux_allows(enforcing, hidden):
-    facts = {"kubelet": {"root": "/var/lib/kubelet"}, "runtime": {"socket": "/run/crio/crio.sock"}}
-    text = unit_sandbox({**facts, "selinux_enforcing": enforcing}, True, "/var/run/crio/nri.sock")
+    facts = facts_of(socket="/run/crio/crio.sock", selinux_enforcing=enforcing)
+    text = unit_sandbox(facts, True, "/var/run/crio/nri.sock")
     assert "-/run/containerd" in text
     assert [word for word in text.split() if word.startswith("-/run/crio")] == hidden
