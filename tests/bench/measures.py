@@ -4,9 +4,10 @@ import random
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from typing import TypeVar
 
-from . import BenchError, calls, usage
+from . import BenchError, calls, nri, usage
 from .calls import Request
 from .node import Bench, Machine, Plugin
 from .score import Judge
@@ -55,18 +56,24 @@ def latency(bench: Bench, rng: random.Random) -> Iterator[Row]:
 
 
 def memory(bench: Bench, rng: random.Random) -> Iterator[Row]:
+    """Every process that stays on a node. The NRI plugin is off by default, and so has a row of its own."""
     machine = bench.machine("hgx")
-    with bench.plugins(machine) as plugins:
+    with bench.plugins(machine) as plugins, bench.device_watch(machine) as watch, ExitStack() as stack:
         for plugin in plugins:
             _admit_many(plugin, rng, _CALLS)
-        sizes = [usage.resident_mib(plugin.pid) for plugin in plugins]
-    if not bench.labeller:
-        yield Row("Resident memory, with no labeller", "MiB", [[size] for size in sizes])
-        return
-    with bench.labelling(machine) as pid:
-        labeller = usage.resident_mib(pid)
-    note = f"the peer's is {sizes[1]:.1f} MiB for the plugin and {labeller:.1f} MiB for the labeller."
-    yield Row("Resident memory", "MiB", [[sizes[0]], [sizes[1] + labeller]], 1, note=note)
+        ours = [plugins[0].pid, watch]
+        sizes = [usage.proportional_mib(*ours)]
+        alone = usage.proportional_mib(plugins[0].pid)
+        note = f"our plugin takes {alone:.1f} MiB, and `gpunode cdi watch` adds {sizes[0] - alone:.1f} MiB."
+        if bench.peer:
+            labeller = [stack.enter_context(bench.labelling(machine))] if bench.labeller else []
+            sizes.append(usage.proportional_mib(plugins[1].pid, *labeller))
+            note += f" The peer's plugin takes {usage.proportional_mib(plugins[1].pid):.1f} MiB."
+        with nri.running(bench, "v2.1.4") as node:
+            with_nri = usage.proportional_mib(*ours, node.process.pid)
+    name = "Memory of all resident processes" + ("" if bench.labeller else ", with no labeller")
+    yield Row(name, "MiB", [[size] for size in sizes], 1 if bench.labeller else None, note=note)
+    yield Row("The same, with the NRI plugin", "MiB", [[with_nri]])
 
 
 def start(bench: Bench, rng: random.Random) -> Iterator[Row]:

@@ -1,6 +1,7 @@
 """Real plugin processes, each between the simulated NVML and a fake kubelet of its own."""
 
 import re
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -26,6 +27,11 @@ _GATE = 'echo && read -r _ && exec "$@" >&2'
 # A peer's paths are compiled in. It gets a /var/lib of its own, and no network.
 _UNSHARE = ("unshare", "--map-root-user", "--mount", "--net")
 _PRIVATE_GATE = f'mount --bind "$0" /var/lib && {_GATE}'
+# The watch's paths are fixed too. It sees the simulated driver's version, and so no real driver's devices.
+_WATCH_GATE = (
+    'mount --bind "$0/run" /run && mount --bind "$0/module" /sys/module && '
+    f"mount --bind /dev/null /proc/devices && {_PRIVATE_GATE}"
+)
 
 
 @dataclass(frozen=True)
@@ -96,7 +102,9 @@ class Bench:
                 command += [f"--kubelet-socket={kubelet.socket}", f"--pod-resources-socket={pods.socket}"]
                 command += [f"--state-dir={home / 'state'}", f"--cdi-spec-dir={machine.folder / 'cdi'}"]
             name = "Our plugin" if ours else "The peer"
-            pid, started = stack.enter_context(_process(name, command, machine, home, private=not ours))
+            pid, started = stack.enter_context(
+                _process(name, command, machine, home, _GATE if ours else _PRIVATE_GATE)
+            )
             connection = kubelet.next_plugin()
             devices = connection.next_list() or []
             seconds = time.perf_counter() - started
@@ -110,20 +118,36 @@ class Bench:
         """The process ID of a labeller that has written its labels."""
         home = Path(tempfile.mkdtemp(dir=self.folder))
         command = [*self.labeller, "--use-node-feature-api=false", f"--output-file={home / 'labels'}"]
-        with _process("The labeller", command, machine, home, private=True) as (pid, started):
-            while not (home / "labels").exists():
-                if time.perf_counter() > started + PATIENCE:
-                    raise BenchError("No labels were written.")
-                time.sleep(0.05)
+        with _process("The labeller", command, machine, home, _PRIVATE_GATE) as (pid, started):
+            _wait_for(home / "labels", started)
             yield pid
+
+    @contextmanager
+    def device_watch(self, machine: Machine) -> Iterator[int]:
+        """The process ID of a `gpunode cdi watch` that has read the specs and looked for containerd."""
+        home = Path(tempfile.mkdtemp(dir=self.folder))
+        shutil.copytree(machine.folder / "cdi", home / "run/cdi")
+        shutil.copytree(machine.folder / "machine/sys/module", home / "module")
+        command = [sys.executable, "-IS", str(self._launcher), "cdi", "watch", "--runtime-socket=/run/none"]
+        with _process("The device watch", command, machine, home, _WATCH_GATE) as (pid, started):
+            _wait_for(home / "run/gpunode-devices/obstacles.json", started)
+            time.sleep(2)  # Its first look at the driver comes after that at the runtime.
+            yield pid
+
+
+def _wait_for(path: Path, started: float) -> None:
+    while not path.exists():
+        if time.perf_counter() > started + PATIENCE:
+            raise BenchError(f"The file {path.name} was not written.")
+        time.sleep(0.05)
 
 
 @contextmanager
 def _process(
-    name: str, command: Sequence[str], machine: Machine, home: Path, *, private: bool
+    name: str, command: Sequence[str], machine: Machine, home: Path, script: str
 ) -> Iterator[tuple[int, float]]:
     """Its ID, and when it started."""
-    gate = [*_UNSHARE, "sh", "-c", _PRIVATE_GATE] if private else ["sh", "-c", _GATE]
+    gate = [*(() if script == _GATE else _UNSHARE), "sh", "-c", script]
     with (
         (home / "log").open("w") as log,
         subprocess.Popen(

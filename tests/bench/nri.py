@@ -4,6 +4,7 @@ import random
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from unit.nri import specs
@@ -31,19 +32,25 @@ _CASES = (
 def container_start(bench: Bench, rng: random.Random) -> Iterator[Row]:
     gpus = profile.load("hgx").gpus
     for name, version, wants_gpu in _CASES:
-        node = Node(Path(tempfile.mkdtemp(dir=bench.folder)))
-        _write_specs(node.specs, gpus)
-        write_config(node.folder, flags={"plugin": {"deviceListStrategy": "cdi-cri"}})
-        try:
-            node.start(version=version)
+        with running(bench, version) as node:
             wishes = (rng.sample(gpus, wants_gpu) for _ in range(_CONTAINERS))
             times = [1000 * _start(node, f"pod-{number}", wish) for number, wish in enumerate(wishes)]
-        finally:
-            if node.process:
-                node.process.kill()
-                node.process.wait()
-            node.runtime.close()
         yield Row(name, "ms", [times], under=5)
+
+
+@contextmanager
+def running(bench: Bench, runtime_version: str) -> Iterator[Node]:
+    node = Node(Path(tempfile.mkdtemp(dir=bench.folder)))
+    _write_specs(node.specs, profile.load("hgx").gpus)
+    write_config(node.folder, flags={"plugin": {"deviceListStrategy": "cdi-cri"}})
+    try:
+        node.start(version=runtime_version)
+        yield node
+    finally:
+        if node.process:
+            node.process.kill()
+            node.process.wait()
+        node.runtime.close()
 
 
 def _start(node: Node, name: str, gpus: Sequence[profile.Gpu]) -> float:

@@ -1,12 +1,15 @@
 """What a process and all its descendants cost, as the kernel counts it."""
 
 import ctypes
+import mmap
 import os
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 _LIBC = ctypes.CDLL(None)
+_PRESENT_FILE_PAGE = 1 << 63 | 1 << 61
 
 
 def family(pid: int) -> list[int]:
@@ -24,6 +27,31 @@ def resident_mib(pid: int) -> float:
     # Not statm, whose counters lag by some pages for each thread.
     rollups = (Path(f"/proc/{member}/smaps_rollup").read_text() for member in family(pid))
     return sum(int(text.partition("Rss:")[2].split()[0]) for text in rollups) / 1024
+
+
+def proportional_mib(*pids: int) -> float:
+    """The sum of the proportional set sizes that these would have if nothing else ran.
+
+    The kernel's own figure would give a share of Python and gRPC to the benchmark, which has them loaded too.
+    """
+    members = [member for pid in pids for member in family(pid)]
+    rollups = (Path(f"/proc/{member}/smaps_rollup").read_text() for member in members)
+    anonymous_kib = sum(int(text.partition("Anonymous:")[2].split()[0]) for text in rollups)
+    file_pages = {page for member in members for page in _file_pages(member)}
+    return anonymous_kib / 1024 + len(file_pages) * mmap.PAGESIZE / 2**20
+
+
+def _file_pages(pid: int) -> Iterator[tuple[str, str, int]]:
+    """The device, inode and number of each page of a file that the process has in memory."""
+    with Path(f"/proc/{pid}/pagemap").open("rb") as pagemap:
+        for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
+            span, _, offset, device, inode = line.split()[:5]
+            if inode != "0":
+                first, end = (int(address, 16) // mmap.PAGESIZE for address in span.split("-"))
+                entries = memoryview(os.pread(pagemap.fileno(), 8 * (end - first), 8 * first)).cast("Q")
+                for number, entry in enumerate(entries, int(offset, 16) // mmap.PAGESIZE):
+                    if entry & _PRESENT_FILE_PAGE == _PRESENT_FILE_PAGE:
+                        yield device, inode, number
 
 
 def threads(pid: int) -> int:
