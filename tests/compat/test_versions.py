@@ -19,9 +19,12 @@ from lab.plays import unlocked
 _UNPACK = """
 import sys
 from pathlib import Path
-from ansible_collections.gpunode.k8s.plugins.module_utils.node import release
+from ansible_collections.gpunode.k8s.plugins.module_utils.host import release
 
-release.unpack(Path(sys.argv[1]), "it", {name: release.sha256(Path(name)) for name in sys.argv[2:]})
+home, archive = map(Path, sys.argv[1:])
+changes = release.Changes("node_tools", False, home / "state.json")
+delivery = release.Delivery(str(archive), release.sha256(archive), {})
+release.install(changes, "it", delivery, home, home / "link")
 """
 _SPAWN = """
 import gpunode.deviceplugin.endpoint
@@ -69,10 +72,10 @@ def test_the_oldest_controller_has_the_lowest_versions_that_we_claim():
 @nodes
 def test_a_release_unpacks_and_serves_a_kubelet(node, boot, kubelet, places, folder, tmp_path):
     python, machine = node.bare_bin / "python", boot("hgx")
-    (tmp_path / "gpunode.zip").write_bytes(program.archive())
     wheels = program.wheels(node.bare_bin.parents[1], program.Target("", node.python, platform.machine()))
+    (tmp_path / "gpunode.zip").write_bytes(program.with_wheels(wheels))
     strict = [python, "-W", "error", "-c"]
-    run([*strict, _UNPACK, tmp_path, tmp_path / "gpunode.zip", *wheels], cwd=CHECKOUT / "collections")
+    run([*strict, _UNPACK, tmp_path, tmp_path / "gpunode.zip"], cwd=CHECKOUT / "collections")
     release = tmp_path / "releases/it"
     names = modules_in(release / "lib/gpunode", "gpunode")
     assert {"gpunode.nri.serve", "gpunode.module_utils.packages.dnf.manager"} <= set(names)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import importlib
+import importlib.util
 import logging
 import sys
 from collections.abc import Mapping, Sequence
@@ -71,6 +71,9 @@ def _add_commands(
         if name in _SUBCOMMANDS:
             _add_commands(command, _SUBCOMMANDS[name], words[1:], f"{name}_")
         else:
-            module = importlib.import_module(f".commands.{prefix}{name}", __package__)
+            path = f".commands.{prefix}{name}"
+            if not importlib.util.find_spec(path, __package__):
+                command.error("the plugin's image lacks this command. Run it on the node itself.")
+            module = importlib.import_module(path, __package__)
             module.add_flags(command)
             command.set_defaults(run=module.run)

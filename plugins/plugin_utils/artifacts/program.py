@@ -38,6 +38,18 @@ FILES = {
 _LOCKS = [_PROGRAM.with_name(name) for name in ("requirements.txt", "requirements-3.15.txt")]
 # The program imports its own files only in this way. Parsing them would take a quarter of a second.
 _IMPORT = re.compile(r"from (\.+)([\w.]*) import (\([^)]*\)|[^#\n]*)")
+# The others need the node's systemd, packages or runtime.
+_POD_COMMANDS = (
+    "serve",
+    "nri",
+    "status",
+    "config",
+    "quarantine",
+    "release",
+    "forget",
+    "labels",
+    "cdi generate",
+)
 # Every supported OS has glibc 2.28 or later.
 _PLATFORMS = ("manylinux2014", *(f"manylinux_2_{minor}" for minor in range(17, 29)))
 
@@ -63,19 +75,33 @@ def lock_for(python: str) -> Path:
     return _LOCKS[tuple(map(int, python.split(".")[:2])) >= (3, 15)]
 
 
-def archive() -> bytes:
-    """The program's source as a zip. The same source always gives the same bytes."""
-    return _zip(FILES)
+def image_files(files: Mapping[str, bytes] = FILES) -> dict[str, bytes]:
+    """The source that the plugin's image needs. Any change of an image replaces every node's pod."""
+    paths = {"gpunode/__main__.py"}.union(*(imported_by(command, files) for command in _POD_COMMANDS))
+    return {path: files[path] for path in paths}
+
+
+def archive(files: Mapping[str, bytes] = FILES) -> bytes:
+    """A zip file. The same files always give the same bytes."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as members:
+        for name in sorted(files):
+            members.writestr(zipfile.ZipInfo(name), files[name])
+    return buffer.getvalue()
 
 
 def with_wheels(wheels: Iterable[Path]) -> bytes:
     """All that a release is made of, as one zip of zips."""
-    return _zip({"gpunode.zip": archive(), **{it.name: it.read_bytes() for it in wheels}})
+    return archive({"gpunode.zip": archive(), **{it.name: it.read_bytes() for it in wheels}})
 
 
 def release_id(target: Target) -> str:
     """A hash of all that decides a release's content. It needs no download."""
     return _digest_for(target, _SOURCE_DIGEST)
+
+
+def image_id(target: Target) -> str:
+    return _digest_for(target, _IMAGE_DIGEST)
 
 
 def code_versions(target: Target) -> dict[str, str]:
@@ -118,17 +144,10 @@ def _digest_for(target: Target, code: str) -> str:
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:16]
 
 
-def _zip(files: Mapping[str, bytes]) -> bytes:
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as members:
-        for name in sorted(files):
-            members.writestr(zipfile.ZipInfo(name), files[name])
-    return buffer.getvalue()
-
-
 # Made at import, and so once in a run: see run_memory.
 _PINS = {lock: sha256(lock) for lock in _LOCKS}
-_SOURCE_DIGEST, _DAEMON_DIGESTS = _digest(FILES), daemon_digests(FILES)
+_SOURCE_DIGEST, _IMAGE_DIGEST = _digest(FILES), _digest(image_files())
+_DAEMON_DIGESTS = daemon_digests(FILES)
 
 
 def wheels(cache: Path, target: Target) -> list[Path]:

@@ -1,6 +1,7 @@
 """Which edits restart which daemon, and which release the roles go by."""
 
 import ast
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -126,3 +127,17 @@ def test_a_real_run_goes_by_what_node_tools_did(current, back_to, intact, calls,
     assert task.runner.called == calls
     assert node_tools.code_version(task, PLUGIN_UNIT) == code
     assert task.state.code_installed == (code == OWN_CODE)
+
+
+def test_the_image_has_only_what_its_commands_import(tmp_path):
+    files = program.image_files()
+    assert not [path for path in files if "/packages/" in path or "/driver/" in path]
+    (tmp_path / "image.zip").write_bytes(program.archive(files))
+
+    def run(*words):
+        argv = [sys.executable, "-m", "gpunode", *words, "--help"]
+        return subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True, check=False)
+
+    shutil.unpack_archive(tmp_path / "image.zip", tmp_path)
+    assert [run(it).returncode for it in ("serve", "status")] == [0, 0]
+    assert "Run it on the node itself" in run("doctor").stderr

@@ -35,9 +35,9 @@ class BuiltImage:
 
 
 def file_name(architecture: str) -> str:
-    """It changes with the program's source, its pinned wheels and this recipe."""
+    """It changes with the source that the image holds, its pinned wheels and this recipe."""
     recipe = hashlib.sha256(Path(layers.__file__).read_bytes() + Path(__file__).read_bytes()).hexdigest()
-    release = program.release_id(program.Target(recipe, layers.PYTHON, architecture))
+    release = program.image_id(program.Target(recipe, layers.PYTHON, architecture))
     return f"gpunode-{release}-{architecture}.tar.gz"
 
 
@@ -49,7 +49,9 @@ def ensure(architecture: str, repositories: Sequence[Any], cache: Path) -> Built
             if not path.exists():
                 debs = Debs(target, [], directory / architecture).fetch_named(layers.PACKAGES)
                 wheels = program.wheels(cache, program.Target("", layers.PYTHON, architecture))
-                own = layers.program([*(wheel.read_bytes() for wheel in wheels), program.archive()])
+                own = layers.program(
+                    [*(wheel.read_bytes() for wheel in wheels), program.archive(program.image_files())]
+                )
                 _write(path, _layout([layers.system(deb.path for deb in debs), own], architecture))
     except (GpunodeError, OSError) as error:
         raise GpunodeError(
