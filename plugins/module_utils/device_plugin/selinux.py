@@ -1,4 +1,4 @@
-"""Letting confined pods open their GPUs under container-selinux, and taking that back.
+"""Lets confined pods open their GPUs under container-selinux, and takes that back.
 
 The device nodes that a runtime makes in a container have the container's own label, and need nothing.
 In a user namespace, and under the toolkit's legacy hook, the host's nodes are mounted in instead.

@@ -1,1 +1,1 @@
-"""The node labels of NVIDIA's GPU feature discovery."""
+"""Works out the node labels of NVIDIA's GPU feature discovery."""

@@ -1,4 +1,4 @@
-"""All of a node's labels, as a pure function of its inventory, config and machine."""
+"""Works out all of a node's labels, as a pure function of its inventory, config and machine."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from ..base.errors import GpunodeError
 from ..gpu.inventory import Gpu, Inventory
 from ..plugin_config.model import Config
 from ..sharing.resources import usable_gpus
-from . import devices, vgpu
-from .machine import Machine
+from . import devices
+from .machine import Machine, vgpu_labels
 from .names import PREFIX, fit
 
 _MODES = {"0x030000": "graphics", "0x030200": "compute"}
@@ -19,7 +19,7 @@ def labels(
     inventory: Inventory | None, config: Config, machine: Machine, timestamp: int | None = None
 ) -> dict[str, str]:
     """Valid Kubernetes labels, sorted by key. The inventory is None where NVML does not start."""
-    found: dict[str, object] = {**vgpu.describe(machine.pci_spaces)}
+    found: dict[str, object] = {**vgpu_labels(machine.pci_spaces)}
     if timestamp is not None:
         found["gfd.timestamp"] = timestamp
     if inventory and (gpus := usable_gpus(inventory, config)):

@@ -31,7 +31,7 @@ def read_labels(config_text: str | None) -> tuple[dict[str, str], list[str]]:
     config = from_text(config_text, str(PLUGIN_CONFIG)) if config_text else installed_config()
     inventory = read_inventory(config.library_roots)
     labels = discovery.labels(inventory, config, read_machine(config.machine_type_file))
-    # A GPU that does not answer is still there, and what would mend it may select on this label.
+    # A GPU that does not answer is still there, and what would fix it may select on this label.
     if usable_gpus(inventory, config) or inventory.unreadable:
         labels[PRESENT] = "true"
     return labels, discovery.warnings(inventory, config)

@@ -1,4 +1,4 @@
-"""Which label keys are GPU feature discovery's, and making any text fit a label."""
+"""Tells which label keys are GPU feature discovery's, and makes any text fit a label."""
 
 from __future__ import annotations
 

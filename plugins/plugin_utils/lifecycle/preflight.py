@@ -93,7 +93,7 @@ def _conflicts(task: Task, found: Survey, coming: set[str]) -> Iterator[str]:
     if coming & _OPERATORS_WORK:
         yield from found.operator
     clashes = found.other_plugins and "device_plugin" in coming
-    if clashes and device_plugin.deploy_label(task, brief=True).deploy is not False:
+    if clashes and device_plugin.deploy_label(task).deploy is not False:
         yield from found.other_plugins
     if variables.of(task)["gpunode_nri_enabled"] and coming & {"nri_plugin", "device_plugin"}:
         yield from found.annotated_pods

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from gpunode.module_utils.base.errors import GpunodeError
 from gpunode.module_utils.gpu.inventory import Gpu, Inventory, MigDevice, UnreadableGpu
-from gpunode.module_utils.labels import discovery, names, vgpu
-from gpunode.module_utils.labels.machine import Machine, read_machine
+from gpunode.module_utils.labels import discovery, names
+from gpunode.module_utils.labels.machine import Machine, read_machine, vgpu_labels
 from gpunode.module_utils.plugin_config.model import Config, Pattern, Slicing
 
 A100, GPU = "NVIDIA A100-SXM4-40GB", "nvidia.com/gpu"
@@ -270,4 +270,4 @@ def test_a_vgpu_guest_learns_its_hosts_driver(tmp_path):
     ids=["bare metal", "off the bus", "a loop", "an empty record", "unprivileged"],
 )
 def test_other_configuration_spaces(config, present):
-    assert vgpu.describe([config]) == ({"vgpu.present": present} if present else {})
+    assert vgpu_labels([config]) == ({"vgpu.present": present} if present else {})

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ....module_utils.base.components import PLUGIN_READY_UNIT, PLUGIN_UNIT
@@ -11,9 +10,7 @@ from ....module_utils.device_plugin import delivery, install
 from ....module_utils.kubelet.plugin_pod import KEY_LABEL
 from ...framework import units
 from ...framework.task import InconclusiveError, Task
-from ...kube import access, drain, host, rounds
-from ...kube.client.api import Cluster
-from ...kube.runtime_class import CLASSES, HANDLER
+from ...kube import access, host, rounds
 from ...maintenance.plugin_pod import DEPLOY_LABEL, is_deployed
 from ...settings import config_source, plugin_config, sandbox, variables
 from ...settings.plugin_config import Composed
@@ -33,14 +30,8 @@ class DeployLabel:
     """False where the label keeps the plugin off the node, and None where it cannot be read."""
     reason: str | None = None
     """Why the plugin may be off."""
-    node: str | None = None
-    """The Node's name, if it was found."""
     in_pod: bool = False
     """Whether a label puts the node into one of our DaemonSets."""
-    runtime_class: bool | None = None
-    """Whether the RuntimeClass nvidia exists, if that is known."""
-    left_drained: Sequence[str] = ()
-    """What an unfinished drain has left on the Node, in words."""
 
 
 def apply(task: Task) -> PluginState:
@@ -51,7 +42,7 @@ def apply(task: Task) -> PluginState:
     # Preflight refuses a node for these two, and for nothing below.
     plan = rollout.plan(task, composed.text) if in_pod and not units_only else None
     with task.tentative():
-        label = deploy_label(task, brief=True)
+        label = deploy_label(task)
         spec = _spec(task, composed, in_pod, label.deploy)
         leaves_pod = (task.facts.plugin_in_pod or label.in_pod) and not in_pod
         if task.is_trial:
@@ -113,39 +104,23 @@ def compose(task: Task) -> Composed:
     return config_source.compose(task)
 
 
-def deploy_label(task: Task, *, brief: bool = False) -> DeployLabel:
-    """Ask the cluster whether the node is to run the plugin, and warn if it cannot be asked.
-
-    `brief` leaves out the RuntimeClass and the drain, which cost further requests.
-    """
+def deploy_label(task: Task) -> DeployLabel:
+    """Ask the cluster whether the node is to run the plugin, and warn if it cannot be asked."""
     if not access.joined(task):
         # Nothing else could start the plugin when the node joins.
         return DeployLabel(True)
-    shared = rounds.join(task)
     try:
         cluster = host.connect(task)
         seconds = 0 if task.is_trial else _LOOKUP_SECONDS
-        node = host.find_node(task, cluster, host.node_name(task), seconds, shared)
+        node = host.find_node(task, cluster, host.node_name(task), seconds, rounds.join(task))
     except GpunodeError as error:
         if not task.is_trial:
             task.warn(f"Cannot read the label {DEPLOY_LABEL}, so the plugin is not turned on or off. {error}")
         return DeployLabel(None, f"it was off, and the label {DEPLOY_LABEL} cannot be read.")
-    found = DeployLabel(is_deployed(node), None, node.name, KEY_LABEL in node.labels)
-    if not found.deploy:
-        fix = "Remove it and re-run the playbook to turn the plugin on."
-        found = replace(found, reason=f"the node has the label {DEPLOY_LABEL}=false. {fix}")
-    if brief:
-        return found
-    return replace(
-        found, runtime_class=_has_runtime_class(cluster, shared), left_drained=drain.leftovers(cluster, node)
-    )
-
-
-def _has_runtime_class(cluster: Cluster, shared: rounds.Round | None) -> bool | None:
-    try:
-        return rounds.get(shared, cluster, CLASSES, HANDLER) is not None
-    except GpunodeError:
-        return None
+    if is_deployed(node):
+        return DeployLabel(True, None, KEY_LABEL in node.labels)
+    fix = "Remove it and re-run the playbook to turn the plugin on."
+    return DeployLabel(False, f"the node has the label {DEPLOY_LABEL}=false. {fix}", KEY_LABEL in node.labels)
 
 
 def _spec(task: Task, composed: Composed, in_pod: bool, deploy: bool | None) -> install.PluginSpec:
