@@ -1,16 +1,18 @@
-"""Plans CRI-O's drop-in on the controller, which has a TOML parser, and has the node apply it."""
+"""The public module crio_config."""
 
 from __future__ import annotations
 
-from dataclasses import asdict
 from typing import Any, ClassVar
 
-from ..module_utils.base.entry import Result
-from ..plugin_utils.framework.action import ControllerAction, require
-from ..plugin_utils.runtime_config.options import OPTIONS, wanted_from
+from ..module_utils.runtime.crio import node
+from ..plugin_utils.framework.action import Action, require
+from ..plugin_utils.framework.runner import Result
+from ..plugin_utils.framework.task import Task
+from ..plugin_utils.runtime_config.contract import OPTIONS, from_options
+from ..plugin_utils.runtime_config.crio.backend import Crio
 
 
-class ActionModule(ControllerAction):
+class ActionModule(Action):
     argument_spec: ClassVar[dict[str, Any]] = {
         "path": {"type": "str"},
         "config_dir": {"type": "str"},
@@ -18,16 +20,15 @@ class ActionModule(ControllerAction):
         **OPTIONS,
     }
 
-    def work(self, params: dict[str, Any]) -> Result:
+    def work(self, task: Task, params: dict[str, Any]) -> Result:
         require("tomlkit")
-        # These need tomlkit, whose absence has to be reported first.
-        from ..plugin_utils.runtime_config.crio.backend import converge
-        from ..plugin_utils.runtime_config.crio.remote import Remote
-
-        wanted = wanted_from(params)
-        places = {name: params[name] for name in ("path", "config_dir", "executable", "service")}
-        remote = Remote(self, **places, version=params["crio_version"])
-        survey = remote.survey()
-        result = asdict(converge(remote, survey, wanted))
-        del result["edited"], result["problems"], result["operator_handlers"]
-        return {**result, "crio_version": survey.version}
+        wanted = from_options(params)
+        at = node.CrioInstallation(
+            params["path"],
+            params["config_dir"],
+            params["executable"],
+            params["service"],
+            version=params["crio_version"],
+        )
+        runtime = Crio.parse(task, task.node.unlogged.locked.read(node.read, at))
+        return {**runtime.converge(wanted).as_result(), "crio_version": runtime.version}

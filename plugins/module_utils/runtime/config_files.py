@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shutil
 from collections.abc import Iterable
@@ -12,6 +13,16 @@ from ..base.files import read_text, version_of
 
 _LARGEST_FILE = 1 << 20
 _ABSOLUTE_PATH = re.compile(r"""=[ \t]*["'](/[^"'\n$\\{]*)["']""")
+
+
+def expanded(path: str) -> str:
+    """A path with `~` and variables filled in, as Ansible does for a module's option."""
+    return os.path.expanduser(os.path.expandvars(path))  # noqa: PTH111
+
+
+def absolute(path: str) -> str:
+    """Links stay unresolved, because containerd looks for relative imports beside the link."""
+    return os.path.abspath(expanded(path))  # noqa: PTH100
 
 
 def read_config(path: Path) -> str | None:

@@ -1,24 +1,14 @@
-"""The record that `nvidia` is the default handler, and whether pods still rely on that."""
+"""Tells whether pods still rely on `nvidia` being the default handler."""
 
 from __future__ import annotations
 
-from ..base import stored
 from ..base.errors import GpunodeError
 from ..base.paths import DEFAULT_HANDLER
-from ..host.changes import Changes
 from ..kubelet import allocations
 from ..kubelet.devices import CHECKPOINT
 from ..plugin_config.load import installed_config
 
 _MOUNTS = "/nvidia-container-devices"
-
-
-def record(changes: Changes, is_nvidia: bool) -> None:
-    """While the record is there, the device watch takes another default handler for a fault."""
-    if is_nvidia:
-        changes.write(DEFAULT_HANDLER, stored.render({"handler": "nvidia"}))
-    else:
-        changes.remove(DEFAULT_HANDLER)
 
 
 def is_relied_on() -> bool:

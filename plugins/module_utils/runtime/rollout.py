@@ -13,6 +13,7 @@ from typing import Protocol
 
 from ..base.errors import GpunodeError
 from ..base.files import read_text, write_atomically
+from ..host.changes import Changes
 from .change import Change
 from .live import Features
 
@@ -43,7 +44,7 @@ class Pending:
 
 
 @contextmanager
-def turn(root: str) -> Iterator[None]:
+def config_lock(root: str) -> Iterator[None]:
     """Wait for any other run. The lock is on the config's folder, so it needs no file and no root."""
     descriptor = os.open(next(folder for folder in Path(root).parents if folder.is_dir()), os.O_RDONLY)
     try:
@@ -112,6 +113,15 @@ def write_and_restart(changes: list[Change], daemon: Service, needed: Features) 
     path.unlink()
     if fault:
         raise GpunodeError(fault)
+
+
+def report(changes: Changes, runtime: str, edited: bool, restarted: bool, unit: str | None = None) -> bool:
+    """Say what was done, and return `restarted`. `unit` is that of a distribution, if all of it restarted."""
+    if edited:
+        changes.did(f"{runtime} configured")
+    if restarted:
+        changes.did(f"{unit or runtime} restarted")
+    return restarted
 
 
 def _roll_back(pending: Pending, daemon: Service) -> str:

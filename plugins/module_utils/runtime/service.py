@@ -7,13 +7,14 @@ import shutil
 from ..base.errors import GpunodeError
 from ..base.process import run, search_path
 from ..host import systemd
+from .config_files import expanded
 
 _START_SECONDS = 300
 
 
 def find_program(executable: str | None, usual: str) -> str | None:
     """The named binary, which has to exist, or else the usual one on PATH, if there is one."""
-    found = shutil.which(executable or usual, path=search_path())
+    found = shutil.which(expanded(executable or usual), path=search_path())
     if executable and not found:
         raise GpunodeError(f"{executable} is not a program on the node. Correct the option `executable`.")
     return found

@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from difflib import SequenceMatcher
 
 from ...module_utils.base.errors import HIDDEN, GpunodeError, without_url_credentials
+from ...module_utils.base.report import diff_entry
+from ...module_utils.runtime.change import Change
 
 _SECRET_NAME = re.compile(r"auth|passw|token|secret|header|credential", re.I)
 _TOKEN = re.compile(
@@ -59,7 +61,16 @@ def _masked_lines(text: str) -> list[str]:
     return without_url_credentials("".join([*pieces, text[position:]])).splitlines(keepends=True)
 
 
-def for_diff(before: str, after: str) -> tuple[str, str]:
+def diffs(changes: Iterable[Change]) -> list[dict[str, str]]:
+    """The changes as `--diff` shows them, which is without the files' credentials."""
+
+    def shown(text: str | None) -> str:
+        return (text or "").encode("utf-8", "replace").decode()
+
+    return [diff_entry(it.path, *_for_diff(shown(it.before), shown(it.after))) for it in changes]
+
+
+def _for_diff(before: str, after: str) -> tuple[str, str]:
     """Both texts, cut down to the lines that differ and their tables' headers, with credentials masked.
 
     The other lines are left out, since a comment or an unknown setting may hold anything.

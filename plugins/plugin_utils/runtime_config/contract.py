@@ -1,48 +1,68 @@
-"""What node_runtime asks of a runtime's backend, and what it gets back."""
+"""What a runtime should have, and what it has. Every runtime's planner takes the one and gives the other."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
-from ..framework.task import Task
+from ansible.module_utils.parsing.convert_bool import boolean
+
+from ...module_utils.base.errors import GpunodeError
+from ...module_utils.base.paths import NVIDIA_RUNTIME
+
+ROLE = "container_runtime"
+# Those that containerd_config and crio_config share.
+OPTIONS: dict[str, Any] = {
+    "cdi": {"type": "raw", "default": True},
+    "nri": {"type": "bool"},
+    "nvidia_runtime": {"type": "bool"},
+    "nvidia_binary": {"type": "str", "default": NVIDIA_RUNTIME},
+    "nvidia_default": {"type": "bool"},
+    "state": {"type": "str", "choices": ["present", "absent"], "default": "present"},
+    "executable": {"type": "str"},
+    "service": {"type": "str"},
+}
 
 
 @dataclass(frozen=True)
-class Wanted:
-    cdi: bool
-    """False leaves CDI as it is: pods that got their GPUs through it need it when a container restarts."""
-    nri: bool | None
-    """False takes back our own edit, and None leaves it as it is."""
-    handler: bool | None
-    """Whether to have the handler `nvidia`. False takes back our own, and None leaves it as it is."""
-    handler_binary: str | None
-    """None where there is no toolkit. The handler is then a plain copy of the default one."""
-    default: bool
-    """Whether `nvidia` is to be the default handler. False takes back our own edit."""
+class DesiredConfig:
+    """True turns a feature on, False takes back our own edits for it, and None leaves it as it is."""
+
+    cdi: bool | None = True
+    nri: bool | None = None
+    nvidia_runtime: bool | None = None
+    """The handler `nvidia`."""
+    nvidia_default: bool | None = None
+    """That handler as the default one."""
+    nvidia_binary: str | None = NVIDIA_RUNTIME
+    """None makes the handler a plain copy of the default one."""
     present: bool = True
-    """False takes back every edit of ours, CDI's too."""
+    """False takes back every edit of ours."""
+    nri_validator: bool = False
+    """With NRI, turn on the validator by which a pod can require our plugin. It goes when NRI does."""
     default_is_implied: bool = False
-    """Whether `default` follows from CDI being off, and no variable asks for it."""
+    """Whether no variable asks for `nvidia_default`, so that it must not open GPUs to all pods."""
 
-    @classmethod
-    def of(cls, values: Mapping[str, Any], handler_binary: str | None) -> Wanted:
-        """What a host's checked variables ask for."""
-        nri, default = values["gpunode_nri_enabled"], bool(values["container_runtime_nvidia_default"])
-        handler = values["container_runtime_nvidia_handler"]
-        if handler is None and (default or not nri):
-            handler = True
-        return cls(values["gpunode_cdi_enabled"], nri, handler, handler_binary, default)
+    @property
+    def handler(self) -> bool:
+        return bool(self.nvidia_runtime or self.nvidia_default)
+
+    def takes_back(self, feature: str) -> bool:
+        if feature == "nri_validator":
+            return self.takes_back("nri")
+        if feature == "nvidia_default" and self.nvidia_runtime is False:
+            return True
+        return not self.present or vars(self).get(feature) is False
+
+
+NOTHING = DesiredConfig(False, False, False, False, None, present=False)
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """The settings are those in effect after the change."""
+class RuntimeState:
+    """A runtime's settings, as they are in effect after any change."""
 
-    changed: bool
-    restarted: bool
-    """In check mode it means that the running daemon does not have the settings yet."""
     cdi: bool
     nri: bool
     """Whether an external plugin can connect."""
@@ -50,23 +70,56 @@ class Outcome:
     default_runtime: str
     runtimes: list[str]
     spec_dirs: list[str]
+    restarted: bool = False
+    """In check mode it means that the running daemon does not have the settings yet."""
     edited: list[str] = field(default_factory=list)
     """The admin's files that hold settings of ours."""
     files: list[str] = field(default_factory=list)
     """The files that are ours."""
-    warnings: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     """From `observe`: what stops the runtime's next start, or the pods of a handler."""
     operator_handlers: list[str] = field(default_factory=list)
     """The handlers that run the GPU Operator's toolkit."""
-    diff: list[dict[str, str]] = field(default_factory=list)
+
+    def as_result(self) -> dict[str, Any]:
+        """What containerd_config and crio_config return."""
+        result = asdict(self)
+        result["files"] += result.pop("edited")
+        del result["problems"], result["operator_handlers"]
+        return result
 
 
-class Backend(Protocol):
-    """A module of this package. `runtime` is the fact of that name, and a refusal is a GpunodeError."""
+def from_variables(values: Mapping[str, Any], nvidia_binary: str | None) -> DesiredConfig:
+    """What a host's checked variables ask for."""
+    nri, default = values["gpunode_nri_enabled"], bool(values["container_runtime_nvidia_default"])
+    handler = values["container_runtime_nvidia_handler"]
+    if handler is None and (default or not nri):
+        handler = True
+    # CDI is never turned off: pods that got their GPUs through it need it when a container restarts.
+    cdi = values["gpunode_cdi_enabled"] or None
+    return DesiredConfig(cdi, nri, handler, default, nvidia_binary, nri_validator=nri)
 
-    def ensure(self, task: Task, runtime: Mapping[str, Any], wanted: Wanted) -> Outcome:
-        """Honours check mode. A stopped runtime is configured and not started."""
 
-    def observe(self, task: Task, runtime: Mapping[str, Any]) -> Outcome:
-        """Changes nothing. A setting counts only if the config has it and a running daemon has it too."""
+def _cdi(value: Any) -> bool | None:
+    try:
+        return None if value == "keep" else bool(boolean(value))
+    except TypeError as error:
+        raise GpunodeError(f"cdi is {value!r}. Give true, false or keep.") from error
+
+
+def from_options(params: Mapping[str, Any]) -> DesiredConfig:
+    if params["nvidia_default"] and params["nvidia_runtime"] is False:
+        raise GpunodeError(
+            "nvidia_default needs the handler that `nvidia_runtime: false` takes away. Remove one of the two."
+        )
+    binary = params["nvidia_binary"]
+    if binary and not binary.startswith("/"):
+        raise GpunodeError(f"nvidia_binary is {binary!r}. Give an absolute path, or '' for a plain handler.")
+    return DesiredConfig(
+        cdi=_cdi(params["cdi"]),
+        nri=params["nri"],
+        nvidia_runtime=params["nvidia_runtime"],
+        nvidia_default=params["nvidia_default"],
+        nvidia_binary=binary or None,
+        present=params["state"] == "present",
+    )

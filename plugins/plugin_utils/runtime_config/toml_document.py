@@ -7,13 +7,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-import tomlkit
 import tomllib
 
 from ...module_utils.base.errors import GpunodeError
+
+# Only an edit needs it. Those who edit call `require` first, which says how to install it.
+with suppress(ImportError):
+    import tomlkit
 
 Key = tuple[str, ...]
 Table = dict[str, Any]
@@ -30,6 +35,7 @@ _TOKEN = re.compile(
     """,
     re.DOTALL | re.VERBOSE,
 )
+_BARE_KEY = re.compile(r"[ \t]*([A-Za-z0-9_-]+)[ \t]*=")
 # Each item that comes or goes costs a pass over the array.
 _MOST_ITEM_EDITS = 16
 
@@ -95,7 +101,9 @@ def _split(text: str) -> Iterator[_Statement]:
             equals = equals or token.end()
         elif token[0] == "\n" and not depth:
             chunk = text[start : token.end()]
-            if equals:
+            if equals and (bare := _BARE_KEY.match(chunk)):
+                yield _Statement(chunk, table, (*table, bare[1]))
+            elif equals:
                 yield _Statement(chunk, table, table + _only_key(tomllib.loads(text[start:equals] + "0")))
             elif chunk.lstrip().startswith("["):
                 table = _only_key(tomllib.loads(chunk))
@@ -182,10 +190,17 @@ class Document:
     def __init__(self, text: str) -> None:
         self.data: Table = tomllib.loads(text)
         self.newline = "\r\n" if text.count("\r\n") * 2 > text.count("\n") else "\n"
-        self._statements = list(_split(text + self.newline if text[-1:] not in ("", "\n") else text))
+        self._source = text + self.newline if text[-1:] not in ("", "\n") else text
+
+    @cached_property
+    def _statements(self) -> list[_Statement]:
+        """Splitting costs several times what parsing does, and most documents are only read."""
+        return list(_split(self._source))
 
     @property
     def text(self) -> str:
+        if "_statements" not in vars(self):
+            return self._source
         return "".join(statement.text for statement in self._statements)
 
     def has_header(self, table: Key) -> bool:
@@ -193,6 +208,8 @@ class Document:
 
     def take_comments(self, prefixes: tuple[str, ...]) -> list[str]:
         """Remove the comment lines that start in one of these ways, and return them."""
+        if not any(prefix in self.text for prefix in prefixes):
+            return []
         found = [s for s in self._statements if not s.key and s.text.lstrip().startswith(prefixes)]
         self._drop(found, and_gap_above=found)
         return [s.text.strip() for s in found]

@@ -1,21 +1,19 @@
-"""The two steps that containerd_config takes on a node: survey, then apply."""
+"""Reads containerd's config and daemon, and carries out what the controller has planned from that."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from ...base.errors import GpunodeError
-from ...base.packing import pack, unpack
 from ...host import processes
+from ...host.changes import Changes
 from ...kubelet.allocations import CGROUPS, pod_cgroups
 from .. import rollout
 from ..change import Change
-from ..config_files import is_missing, missing_paths, program_fault
-from ..live import Features
-from ..rollout import turn
+from ..config_files import absolute, is_missing, missing_paths, program_fault
+from ..live import Features, Live
 from ..untried import ConfigHistory
 from .binary import Binary
 from .daemon import Daemon
@@ -24,80 +22,106 @@ from .supervised import SupervisedDaemon
 
 
 @dataclass(frozen=True)
-class Order:
-    """What the controller wants done."""
+class ContainerdInstallation:
+    """Where a containerd and its config are."""
 
-    # What the plan was made from.
-    snapshot: Snapshot
-    changes: list[Change]
-    # For Binary.validate. Empty to skip that.
-    trial: list[tuple[str, str]]
-    restart: bool
-    needed: Features
-    # The handlers that the changes take away.
-    dropped: Sequence[str] = ()
-    # The files in which an edit of the admin's would take effect with our restart.
-    inputs: Sequence[str] = ()
-
-    def pack(self) -> str:
-        return pack(asdict(self))
-
-    @classmethod
-    def unpack(cls, word: str) -> Order:
-        fields = unpack(word)
-        changes = [Change(**change) for change in fields["changes"]]
-        snapshot, needed = Snapshot(**fields["snapshot"]), Features(**fields["needed"])
-        return cls(**{**fields, "snapshot": snapshot, "changes": changes, "needed": needed})
+    path: str
+    """The root config file."""
+    executable: str | None = None
+    service: str | None = None
+    """The unit that runs it. Without one, no daemon is asked or restarted."""
+    address: str | None = None
+    """The daemon's socket. By default its flags or its config tell."""
+    version: str | None = None
+    """The release to plan for, in place of the binary's."""
+    patterns: Sequence[str] = ()
+    """Absolute paths or patterns to read besides those that the files seem to import."""
+    ctr: Sequence[str] = ()
+    """The command that runs ctr. By default it is sought beside the binary and on PATH."""
+    supervised: bool = False
+    """Whether the service is a distribution's program, which runs containerd as its child."""
+    watched: str | None = None
+    """A directory in which any change has that program restart containerd."""
+    log: str | None = None
+    """The file that has containerd's log in place of the journal."""
+    source: str | None = None
+    """The file that the next start is decided by, if that is not `path`."""
+    generated: bool = False
+    """Whether a distribution writes `path` at each start."""
+    options_files: Sequence[str] = ()
+    """What else the service reads when it starts."""
 
 
 @dataclass(frozen=True)
-class Unit:
-    """The arguments of Daemon that the caller names."""
+class ContainerdReading:
+    """Everything that a plan depends on. The files may hold registry passwords."""
 
-    name: str
-    address: str | None = None
-    ctr: Sequence[str] = ()
-    supervised: bool = False
-    watched: str | None = None
-    log: str | None = None
+    installation: ContainerdInstallation
+    snapshot: Snapshot
+    version: str | None = None
+    """The binary's, if there is one."""
+    live: Live | None = None
+    """None without a service, and while its CRI does not answer."""
+    stopped: bool = False
+    restart_owed: bool = False
+    """Whether an earlier run ended between its write and its restart."""
+    leftovers: bool = False
+    """Whether an earlier run left temporary files behind."""
+    rejection: str | None = None
+    """Why the binary does not load the config."""
+    missing: Sequence[str] = ()
+    """The paths in the config that do not exist. Without a service they are not looked for."""
+    cgroupfs: bool = False
+    """Whether the kubelet is known to use the cgroupfs driver."""
 
 
-def _daemon(service: Unit | None, root: str, binary: Binary | None) -> Daemon | None:
-    if not service:
+@dataclass(frozen=True)
+class ContainerdUpdate:
+    """What the controller wants done."""
+
+    snapshot: Snapshot
+    """What the plan was made from."""
+    edits: list[Change]
+    copies: list[tuple[str, str]]
+    """For the binary to validate. Empty to skip that."""
+    restart: bool
+    needed: Features
+    dropped: Sequence[str] = ()
+    """The handlers that the edits take away."""
+    inputs: Sequence[str] = ()
+    """The files in which an edit of the admin's would take effect with our restart."""
+
+
+def _daemon(at: ContainerdInstallation, root: str, binary: Binary | None) -> Daemon | None:
+    if not at.service:
         return None
     if not binary:
         raise GpunodeError("`service` needs the containerd binary, which is not on PATH. Set `executable`.")
-    common = (service.name, root, binary, service.address, service.ctr)
-    daemon = (
-        SupervisedDaemon(*common, service.watched, service.log) if service.supervised else Daemon(*common)
-    )
+    common = (at.service, root, binary, at.address, at.ctr)
+    daemon = SupervisedDaemon(*common, at.watched, at.log) if at.supervised else Daemon(*common)
     daemon.check_config_path()
     return daemon
 
 
-def survey(
-    root: str, patterns: list[str], binary: Binary | None, service: Unit | None, source: str | None = None
-) -> dict[str, Any]:
-    """Everything that the plan depends on. Changes nothing.
-
-    `source` is the file that the next start is decided by, if that is not `root`.
-    """
-    with turn(root):
-        snapshot = Snapshot.take(root, patterns)
-        daemon = _daemon(service, root, binary)
+def read(at: ContainerdInstallation) -> ContainerdReading:
+    root, binary = absolute(at.path), Binary.find(at.executable)
+    with rollout.config_lock(root):
+        snapshot = Snapshot.take(root, at.patterns)
+        daemon = _daemon(at, root, binary)
         live = daemon.live() if daemon else None
         unusable = live.missing_programs.values() if live else ()
-        return {
-            "snapshot": pack(asdict(snapshot)),
-            "version": binary.version() if binary else None,
-            "live": asdict(live) if live else None,
-            "stopped": bool(daemon and daemon.stopped),
-            "restart_owed": bool(daemon and rollout.is_pending(daemon.id)),
-            "leftovers": bool(snapshot.leftovers()),
-            "rejection": binary.rejection(source or root) if binary else None,
-            "missing": [*missing_paths(snapshot.texts.values()), *unusable] if daemon else [],
-            "cgroupfs": bool(live) and uses_cgroupfs(),
-        }
+        return ContainerdReading(
+            installation=at,
+            snapshot=snapshot,
+            version=binary.version() if binary else None,
+            live=live,
+            stopped=bool(daemon and daemon.stopped),
+            restart_owed=bool(daemon and rollout.is_pending(daemon.id)),
+            leftovers=bool(snapshot.leftovers()),
+            rejection=binary.rejection(at.source or root) if binary else None,
+            missing=[*missing_paths(snapshot.texts.values()), *unusable] if daemon else [],
+            cgroupfs=bool(live) and uses_cgroupfs(),
+        )
 
 
 def uses_cgroupfs(cgroups: Path = CGROUPS) -> bool:
@@ -113,32 +137,34 @@ def _check_programs(needed: Features) -> None:
             raise GpunodeError(f"{program_fault(name, program)} Nothing was changed.")
 
 
-def apply(order: Order, binary: Binary | None, service: Unit | None, *, check_mode: bool) -> dict[str, Any]:
-    root = order.snapshot.root
-    with turn(root):
-        if Snapshot.take(root, order.snapshot.matches) != order.snapshot:
+def apply(changes: Changes, at: ContainerdInstallation, update: ContainerdUpdate) -> bool:
+    """Validate, write and restart, and roll back if that fails. Returns whether it restarted."""
+    root, binary = update.snapshot.root, Binary.find(at.executable)
+    with rollout.config_lock(root):
+        if Snapshot.take(root, update.snapshot.matches) != update.snapshot:
             raise GpunodeError(f"{root} or a file that it imports changed while this task ran. Run it again.")
-        daemon = _daemon(service, root, binary) if order.restart else None
+        daemon = _daemon(at, root, binary) if update.restart else None
         if daemon and daemon.stopped and not rollout.is_pending(daemon.id):
             # Someone stopped it on purpose. It reads the new config when they start it.
             daemon = None
-        history = ConfigHistory(root, order.inputs, daemon.started_at() if daemon else None)
+        history = ConfigHistory(root, update.inputs, daemon.started_at() if daemon else None)
         if daemon:
             history.check(daemon.unit, rollout.pending_changes(daemon.id))
             daemon.check_restart_is_safe()
-            daemon.check_unused(order.dropped)
-        if service and not check_mode:
-            _check_programs(order.needed)
-        if binary and order.trial:
-            binary.validate(order.trial)
-        if not check_mode:
-            for leftover in order.snapshot.leftovers():
+            daemon.check_unused(update.dropped)
+        if at.service and not changes.check_mode:
+            _check_programs(update.needed)
+        if binary and update.copies:
+            binary.validate(update.copies)
+        if not changes.check_mode:
+            for leftover in update.snapshot.leftovers():
                 leftover.unlink(missing_ok=True)
-            if service or processes.named("containerd"):
-                history.note(order.changes)
+            if at.service or processes.named("containerd"):
+                history.note(update.edits)
             if daemon:
-                rollout.write_and_restart(order.changes, daemon, order.needed)
-                history.note_restart(order.changes)
+                rollout.write_and_restart(update.edits, daemon, update.needed)
+                history.note_restart(update.edits)
             else:
-                rollout.write(order.changes)
-    return {"changed": True, "restarted": daemon is not None}
+                rollout.write(update.edits)
+    unit = daemon.unit.removesuffix(".service") if daemon and at.supervised and not at.watched else None
+    return rollout.report(changes, "containerd", bool(update.edits), daemon is not None, unit)

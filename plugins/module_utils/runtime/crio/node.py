@@ -1,20 +1,19 @@
-"""The two steps that crio_config takes on a node: survey, then apply."""
+"""Reads CRI-O's config and daemon, and carries out what the controller has planned from that."""
 
 from __future__ import annotations
 
 import shutil
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from ...base.errors import GpunodeError
-from ...base.packing import pack, unpack
 from ...base.process import search_path
+from ...host.changes import Changes
 from .. import rollout, untried
 from ..change import Change
-from ..config_files import missing_paths
+from ..config_files import expanded, missing_paths
 from ..live import Features, Live
-from ..rollout import turn
 from .binary import Binary
 from .daemon import Daemon
 from .files import CONFIG, DROP_IN, PINS, DropIn, Files
@@ -22,7 +21,44 @@ from .flags import Flags
 
 
 @dataclass(frozen=True)
-class Order:
+class CrioInstallation:
+    """Where a CRI-O and its config are."""
+
+    path: str | None = None
+    config_dir: str | None = None
+    executable: str | None = None
+    service: str | None = None
+    """The unit that runs it. Without one, no daemon is asked or restarted."""
+    address: str | None = None
+    """The daemon's socket, where its config files name another than the usual one."""
+    version: str | None = None
+    """The release to plan for, in place of the binary's."""
+
+
+@dataclass(frozen=True)
+class CrioReading:
+    """Everything that a plan depends on. The files may hold secrets."""
+
+    installation: CrioInstallation
+    files: Files
+    flags: Flags
+    on_path: Mapping[str, str | None]
+    """Where each program that a handler may name by its own name is on PATH."""
+    version: str | None = None
+    """The binary's, if there is one."""
+    live: Live | None = None
+    """None without a service, and while it does not answer."""
+    stopped: bool = False
+    restart_owed: bool = False
+    """Whether an earlier run ended between its write and its restart."""
+    rejection: str | None = None
+    """Why the binary does not load the config."""
+    missing: Sequence[str] = ()
+    """The paths in the config that do not exist. Without a service they are not looked for."""
+
+
+@dataclass(frozen=True)
+class CrioUpdate:
     """What the controller wants done."""
 
     files: Files
@@ -35,16 +71,7 @@ class Order:
     needed: Features
     """The part of that which was asked for."""
     default_root: str
-    """The state folder of a handler that names none."""
-
-    def pack(self) -> str:
-        return pack(asdict(self))
-
-    @classmethod
-    def unpack(cls, word: str) -> Order:
-        fields = unpack(word)
-        inner = {"files": Files, "expected": Live, "needed": Features}
-        return cls(**{**fields, **{name: kind(**fields[name]) for name, kind in inner.items()}})
+    """The state directory of a handler that names none."""
 
 
 def locate(path: str | None, folder: str | None, daemon: Daemon | None) -> tuple[str, str]:
@@ -66,26 +93,29 @@ def locate(path: str | None, folder: str | None, daemon: Daemon | None) -> tuple
     return found[0], found[1]
 
 
-def survey(
-    path: str | None, folder: str | None, binary: Binary | None, daemon: Daemon | None
-) -> dict[str, Any]:
-    """Everything that the plan depends on. Changes nothing."""
-    root, folder = locate(path, folder, daemon)
-    with turn(folder):
+def _find(at: CrioInstallation) -> tuple[Binary | None, Daemon | None]:
+    return Binary.find(at.executable), Daemon(at.service, at.address) if at.service else None
+
+
+def read(at: CrioInstallation) -> CrioReading:
+    binary, daemon = _find(at)
+    root, folder = locate(at.path and expanded(at.path), at.config_dir and expanded(at.config_dir), daemon)
+    with rollout.config_lock(folder):
         status = daemon.status() if daemon else None
         files, flags = Files.read(root, folder), daemon.flags if daemon else {}
         unusable = status.live.missing_programs.values() if status else ()
-        return {
-            "files": pack(asdict(files)),
-            "version": binary.version() if binary else None,
-            "flags": flags,
-            "on_path": {name: shutil.which(name, path=search_path()) for name in ("crun", "runc", "nvidia")},
-            "live": asdict(status.live) if status else None,
-            "stopped": bool(daemon and daemon.stopped),
-            "restart_owed": bool(daemon and rollout.is_pending(daemon.id)),
-            "rejection": _rejection(binary, files, flags) if binary else None,
-            "missing": [*missing_paths(files.texts.values()), *unusable] if daemon else [],
-        }
+        return CrioReading(
+            installation=at,
+            files=files,
+            flags=flags,
+            on_path={name: shutil.which(name, path=search_path()) for name in ("crun", "runc", "nvidia")},
+            version=binary.version() if binary else None,
+            live=status.live if status else None,
+            stopped=bool(daemon and daemon.stopped),
+            restart_owed=bool(daemon and rollout.is_pending(daemon.id)),
+            rejection=_rejection(binary, files, flags) if binary else None,
+            missing=[*missing_paths(files.texts.values()), *unusable] if daemon else [],
+        )
 
 
 def _rejection(binary: Binary, files: Files, flags: Flags) -> str | None:
@@ -106,31 +136,32 @@ def _check_programs(needed: Features) -> None:
             )
 
 
-def apply(order: Order, binary: Binary | None, daemon: Daemon | None, *, check_mode: bool) -> dict[str, Any]:
-    files = order.files
+def apply(changes: Changes, at: CrioInstallation, update: CrioUpdate) -> bool:
+    """Validate, write and restart, and roll back if that fails. Returns whether it restarted."""
+    (binary, daemon), files = _find(at), update.files
     before = files.texts.get(files.ours)
-    changes: list[Change] = [DropIn(files.ours, before, order.text)] if before != order.text else []
-    with turn(files.folder):
+    edits: list[Change] = [DropIn(files.ours, before, update.text)] if before != update.text else []
+    with rollout.config_lock(files.folder):
         if Files.read(files.root, files.folder).texts != files.texts:
             raise GpunodeError(f"CRI-O's config in {files.folder} changed while this task ran. Run it again.")
-        if binary and order.validate:
-            binary.validate(files.with_ours(order.text), daemon.flags if daemon else {})
-        if daemon and not check_mode:
-            _check_programs(order.needed)
+        if binary and update.validate:
+            binary.validate(files.with_ours(update.text), daemon.flags if daemon else {})
+        if daemon and not changes.check_mode:
+            _check_programs(update.needed)
         # Someone may have stopped it on purpose. It reads the new config when they start it.
-        if not order.restart or (daemon and daemon.stopped and not rollout.is_pending(daemon.id)):
+        if not update.restart or (daemon and daemon.stopped and not rollout.is_pending(daemon.id)):
             daemon = None
         inputs = [path for path in files.texts if Path(path).name not in (DROP_IN, PINS)]
         history = untried.ConfigHistory(files.folder, inputs, daemon.started_at() if daemon else None)
         if daemon:
             history.check(daemon.unit, ())
-            daemon.check_restart_is_safe(order.expected, order.default_root)
-        if not check_mode:
+            daemon.check_restart_is_safe(update.expected, update.default_root)
+        if not changes.check_mode:
             for leftover in files.leftovers:
                 Path(leftover).unlink(missing_ok=True)
             if daemon:
-                rollout.write_and_restart(changes, daemon, order.needed)
+                rollout.write_and_restart(edits, daemon, update.needed)
                 history.note_restart(())
             else:
-                rollout.write(changes)
-    return {"changed": bool(changes or daemon or files.leftovers), "restarted": daemon is not None}
+                rollout.write(edits)
+    return rollout.report(changes, "CRI-O", bool(edits), daemon is not None)

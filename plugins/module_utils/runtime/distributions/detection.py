@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Callable, Optional
 
 from ...base.errors import GpunodeError
 from .. import discovery, rollout
 from ..discovery import SOCKETS, Kubelet, Runtime
-from . import k0s, k3s, microk8s, rke2
+from . import k0s, microk8s
+from .rancher import detection as rancher
 
 Detector = Callable[[bool], Optional[tuple[Kubelet, Optional[Runtime]]]]
 DISTRIBUTIONS: dict[str, Detector] = {
-    "k3s": k3s.find,
-    "rke2": rke2.find,
+    "k3s": partial(rancher.find, "k3s"),
+    "rke2": partial(rancher.find, "rke2"),
     "k0s": k0s.find,
     "microk8s": microk8s.find,
 }

@@ -15,15 +15,22 @@ from ...base.process import run, search_path
 from ...host import processes, systemd, unit_command
 from ...host.processes import Process
 from ...plugin_config.values import TRUE
+from ..config_files import read_config
 from ..discovery import Kubelet, Runtime, find_runtime, version_of
 
 CONFIG = "/etc/k0s/containerd.toml"
+CONTROLLER_CONFIG = "/etc/k0s/k0s.yaml"
+DROP_IN_DIRECTORY = "/etc/k0s/containerd.d"
+PATTERN = f"{DROP_IN_DIRECTORY}/*.toml"
+# Later names win.
+DROP_IN = f"{DROP_IN_DIRECTORY}/zz-gpunode.toml"
 SOCKET = "/run/k0s/containerd.sock"
 NO_WORKER = (
     "This is a k0s controller without a worker, so no pod runs here. Take it out of the play, "
     "or install it with `k0s install controller --enable-worker`."
 )
 _WORKER, _CONTROLLER = "k0sworker.service", "k0scontroller.service"
+_MARK = "# k0s_managed=true"
 _DATA_DIR = "/var/lib/k0s"
 
 
@@ -92,6 +99,15 @@ def find(forced: bool) -> tuple[Kubelet, Runtime | None] | None:
         data_dir=str(data),
         program=command.executable,
     )
+
+
+def manages_config(containerd_major: int) -> bool:
+    """Whether k0s writes containerd.toml. If not, it is the admin's."""
+    text = read_config(Path(CONFIG))
+    if text is None:
+        return True
+    lines = text.splitlines()
+    return _MARK in (lines if containerd_major < 2 else lines[:1])
 
 
 def only_controls() -> bool:

@@ -16,6 +16,7 @@ from ..discovery import KUBELET_ROOT, Kubelet, Runtime, find_runtime, runtime_so
 SNAP = Path("/snap/microk8s/current")
 MANIFEST = SNAP / "meta/snap.yaml"
 HOME = Path("/var/snap/microk8s")
+TEMPLATE = f"{HOME}/current/args/containerd-template.toml"
 _CONTAINERD = "snap.microk8s.daemon-containerd.service"
 _KUBELITE = "snap.microk8s.daemon-kubelite.service"
 

@@ -1,99 +1,168 @@
-"""A containerd whose config is the admin's own file."""
+"""Plans for a containerd on the controller, which has a TOML parser, and has the node apply the plan."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import replace
-from typing import Any
+import posixpath
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
 
 from ....module_utils.base.errors import GpunodeError
+from ....module_utils.runtime.containerd import node
 from ....module_utils.runtime.containerd.live import essentials
+from ....module_utils.runtime.containerd.node import ContainerdReading, ContainerdUpdate
 from ....module_utils.runtime.live import Features, Live
 from ...framework.task import Task
-from .. import options
-from ..contract import Outcome, Wanted
+from ...maintenance import turn
+from .. import config_secrets
+from ..contract import ROLE, DesiredConfig, RuntimeState
 from . import planner, validation
 from .concerns import is_the_operators
 from .effective import Config, Settings
-from .remote import Remote, Survey, diffs, still_missing
+from .loader import UnreadImportError, load
+from .release import Release
 
 
-def ensure(task: Task, runtime: Mapping[str, Any], wanted: Wanted) -> Outcome:
-    remote = _remote(task, runtime)
-    return converge(remote, remote.survey(), for_planner(wanted))
+@dataclass(frozen=True)
+class Containerd:
+    """A node's containerd, with its config parsed."""
 
+    task: Task
+    reading: ContainerdReading
+    version: str
+    config: Config
+    validates: bool
+    """Whether the node has a binary of this release. Another would judge the config by the wrong rules."""
 
-def observe(task: Task, runtime: Mapping[str, Any]) -> Outcome:
-    return observed(_remote(task, runtime).survey())
+    @classmethod
+    def parse(cls, task: Task, reading: ContainerdReading) -> Containerd:
+        """The node is read again only for an import that it could not make out."""
+        at = reading.installation
+        version = at.version or reading.version
+        if not version:
+            raise GpunodeError(
+                "containerd is not on the node's PATH. Set `executable` or `containerd_version`."
+            )
+        release = Release.parse(version)
+        try:
+            files = load(reading.snapshot, release)
+        except UnreadImportError as error:
+            if error.pattern in at.patterns:
+                raise
+            again = replace(at, patterns=[*at.patterns, error.pattern])
+            return cls.parse(task, task.node.unlogged.read(node.read, again))
+        binary = Release.parse(reading.version) if reading.version else None
+        validates = binary is not None and binary[:2] == release[:2]
+        if binary and validates and version.count(".") < 2:
+            # The binary knows the patch level, which `version` leaves out.
+            release = binary
+        return cls(task, reading, version, Config(files, release), validates)
 
+    @property
+    def release(self) -> Release:
+        return self.config.release
 
-def _remote(task: Task, runtime: Mapping[str, Any]) -> Remote:
-    return Remote(task, runtime["config"], runtime["executable"], runtime["unit"], runtime.get("socket"))
+    @property
+    def rejection(self) -> str | None:
+        """Why the binary does not load the config."""
+        said = self.reading.rejection if self.validates else None
+        return said and config_secrets.scrub(said, self.reading.snapshot.texts.values())
 
+    def converge(self, wanted: DesiredConfig) -> RuntimeState:
+        return self.carry_out(planner.plan_for(self.config, wanted), wanted)
 
-def for_planner(wanted: Wanted) -> options.Wanted:
-    return options.Wanted(
-        cdi=wanted.cdi or None,
-        nri=wanted.nri,
-        nvidia_runtime=wanted.handler,
-        nvidia_binary=wanted.handler_binary,
-        nvidia_default=wanted.default,
-        present=wanted.present,
-        nri_validator=bool(wanted.nri),
-        default_is_implied=wanted.default_is_implied,
-    )
+    def carry_out(self, plan: planner.Plan, wanted: DesiredConfig) -> RuntimeState:
+        """Edit the config, and restart a daemon that would then run with other settings than it has."""
+        present, live = wanted.present, self.reading.live
+        if present:
+            self.check_fits_node(plan.config, wanted.nvidia_binary)
+        stale = bool(live and (plan.needed.lacking(live) or (present and live.faults)))
+        restarted = self.apply(plan, plan.before != plan.after or stale, present=present)
+        if present and self.is_silent and not restarted:
+            service = self.reading.installation.service
+            self.task.warn(
+                f"The config is right, but {service} does not answer on CRI to confirm it. "
+                f"See `systemctl status {service}`."
+            )
+        return replace(configured(plan.after), restarted=restarted, edited=plan.files)
 
+    @property
+    def is_silent(self) -> bool:
+        """Whether a daemon that has not been stopped does not answer."""
+        return bool(self.reading.installation.service) and not (self.reading.live or self.reading.stopped)
 
-def converge(remote: Remote, survey: Survey, wanted: options.Wanted) -> Outcome:
-    return carry_out(remote, survey, planner.plan(survey.snapshot, survey.release, wanted), wanted)
+    def check_fits_node(self, config: Config, toolkit: str | None) -> None:
+        for fault in self._misfits(config, still_missing(self.task, self.reading.missing, toolkit)):
+            raise GpunodeError(fault)
 
+    def _misfits(self, config: Config, missing: Collection[str]) -> Iterator[str]:
+        """The faults that a config has only on this node."""
+        yield from validation.missing_files(config, missing)
+        if self.reading.cgroupfs:
+            yield from validation.under_cgroupfs(config)
 
-def carry_out(remote: Remote, survey: Survey, plan: planner.Plan, wanted: options.Wanted) -> Outcome:
-    """Edit the config, and restart a daemon that would then run with other settings than it has."""
-    present, live = wanted.present, survey.live
-    if present:
-        check_fits_node(remote, survey, plan, wanted.nvidia_binary)
-    stale = bool(live and (plan.needed.lacking(live) or (present and live.faults)))
-    restart = plan.before != plan.after or stale
-    dropped = plan.before.handlers_missing_from(plan.after)
-    restarted = remote.apply(survey, plan.changes, plan.trial, restart, plan.needed, dropped, present=present)
-    warnings = list(plan.warnings)
-    if remote.service and present and not (live or survey.stopped or restarted):
-        warnings.append(
-            f"The config is right, but {remote.service} does not answer on CRI to confirm it. "
-            f"See `systemctl status {remote.service}`."
+    def apply(self, plan: planner.Plan, restart: bool, *, present: bool) -> bool:
+        """Returns whether the service was restarted, which it also is if a killed run owes that."""
+        task, reading, at = self.task, self.reading, self.reading.installation
+        restart, restarted = restart or reading.restart_owed, False
+        # The node refuses a config that its binary rejects, unless the changes cure it.
+        if plan.changes or restart or reading.leftovers or (present and self.rejection is not None):
+            copies = plan.copies() if self.validates else []
+            dropped = plan.before.handlers_missing_from(plan.after)
+            update = ContainerdUpdate(
+                reading.snapshot, plan.changes, copies, restart, plan.needed, dropped, self._inputs()
+            )
+            restarts = bool(at.service and not reading.stopped and (restart or (at.watched and plan.changes)))
+            with turn.restarting(task, restarts), config_secrets.scrubbing(reading.snapshot.texts.values()):
+                if restarts and at.supervised and not (at.watched or task.check_mode):
+                    task.say(f"Restarting {at.service}. That usually takes less than a minute.")
+                restarted = task.node.unlogged.change(ROLE, node.apply, at, update)
+        task.report.changed |= reading.leftovers
+        task.report.diff += config_secrets.diffs(plan.changes)
+        task.warn(*plan.warnings)
+        return restarted
+
+    def _inputs(self) -> list[str]:
+        """An edit in a watched directory waits for no restart of ours."""
+        at = self.reading.installation
+        if at.watched:
+            return []
+        paths = [file.path for file in self.config.files if not (at.generated and file.path == at.path)]
+        return [*paths, *at.options_files]
+
+    def observe(self) -> RuntimeState:
+        """A setting counts if it works now and would after a restart."""
+        config, live = self.config, self.reading.live
+        problems = [*validation.faults(config), *self._misfits(config, self.reading.missing)]
+        if self.rejection is not None and not problems:
+            problems = [f"containerd rejects its config, and would not start again:\n{self.rejection}"]
+        state = replace(
+            configured(config.settings()),
+            edited=[file.path for file in config.files if file.edits],
+            problems=problems or live_problems(live),
         )
-    return replace(
-        configured(plan.after),
-        changed=bool(plan.changes or restarted or survey.leftovers),
-        restarted=restarted,
-        edited=plan.files,
-        warnings=warnings,
-        diff=diffs(plan.changes),
-    )
+        if not live:
+            return state
+        return replace(
+            state,
+            cdi=state.cdi and not Features(cdi=True).lacking(live),
+            nri=state.nri and live.serves(state.nri_socket),
+            default_runtime=live.default_runtime,
+            runtimes=[name for name in state.runtimes if name in live.handlers],
+        )
 
 
-def check_fits_node(remote: Remote, survey: Survey, plan: planner.Plan, toolkit: str | None) -> None:
-    for fault in _misfits(plan.config, survey, still_missing(remote.action, survey.missing, toolkit)):
-        raise GpunodeError(fault)
-
-
-def _misfits(config: Config, survey: Survey, missing: Collection[str]) -> Iterator[str]:
-    """The faults that a config has only on this node."""
-    yield from validation.missing_files(config, missing)
-    if survey.cgroupfs:
-        yield from validation.under_cgroupfs(config)
+def still_missing(task: Task, missing: Iterable[str], coming: str | None) -> set[str]:
+    """The missing paths, less the toolkit's program in a dry run, where an earlier role has not put it."""
+    return set(missing) - ({coming, posixpath.basename(coming)} if coming and task.check_mode else set())
 
 
 def live_problems(live: Live | None) -> list[str]:
     return [f"The runtime runs with {fault}. Run site.yml." for fault in (live.faults if live else ())]
 
 
-def configured(settings: Settings) -> Outcome:
-    """An outcome without a change, as a config describes it."""
-    return Outcome(
-        changed=False,
-        restarted=False,
+def configured(settings: Settings) -> RuntimeState:
+    """The state as a config describes it."""
+    return RuntimeState(
         cdi=settings.cdi,
         nri=settings.nri and settings.nri_connections,
         nri_socket=settings.nri_socket,
@@ -103,26 +172,4 @@ def configured(settings: Settings) -> Outcome:
         operator_handlers=sorted(
             name for name, it in settings.runtimes.items() if is_the_operators(essentials(it)["BinaryName"])
         ),
-    )
-
-
-def observed(survey: Survey) -> Outcome:
-    """A setting counts if it works now and would after a restart."""
-    config = survey.config
-    problems = [*validation.faults(config), *_misfits(config, survey, survey.missing)]
-    if survey.rejection is not None and not problems:
-        problems = [f"containerd rejects its config, and would not start again:\n{survey.rejection}"]
-    outcome = replace(
-        configured(config.settings()),
-        edited=[file.path for file in config.files if file.edits],
-        problems=problems or live_problems(survey.live),
-    )
-    if not (live := survey.live):
-        return outcome
-    return replace(
-        outcome,
-        cdi=outcome.cdi and not Features(cdi=True).lacking(live),
-        nri=outcome.nri and live.serves(outcome.nri_socket),
-        default_runtime=live.default_runtime,
-        runtimes=[name for name in outcome.runtimes if name in live.handlers],
     )

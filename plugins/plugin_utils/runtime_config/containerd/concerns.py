@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from ....module_utils.base.errors import GpunodeError
 from ....module_utils.runtime.containerd.live import essentials
 from ....module_utils.runtime.distributions.rancher.startup import OPERATOR_TOOLKIT
-from ..options import Wanted
+from ..contract import DesiredConfig
 from ..toml_document import dotted
 from .config_file import ConfigFile
 from .effective import CRI_V2, RUNC_SHIM, Config
@@ -59,7 +59,7 @@ def is_the_operators(binary: str | None) -> bool:
     return str(binary).startswith(f"{OPERATOR_TOOLKIT}/")
 
 
-def require_safe_default(wanted: Wanted, binary: str | None) -> None:
+def require_safe_default(wanted: DesiredConfig, binary: str | None) -> None:
     """Refuse to make a handler the default unasked, if our hardening does not reach its program."""
     if wanted.default_is_implied and is_the_operators(binary):
         raise GpunodeError(

@@ -11,7 +11,7 @@ from ....module_utils.runtime.change import Change
 from ....module_utils.runtime.containerd.live import essentials
 from ....module_utils.runtime.containerd.snapshot import Snapshot
 from ....module_utils.runtime.live import SPEC_DIR, Features, reads_our_specs
-from ..options import Wanted
+from ..contract import DesiredConfig
 from ..toml_document import Key, dotted, lookup
 from . import concerns, validation
 from .config_file import ConfigFile, Edit
@@ -37,15 +37,19 @@ class Plan:
     # The paths that hold our edits afterwards.
     files: list[str]
     warnings: list[str]
-    # The result as (path, text) in load order, importing each other as 0.toml, 1.toml and so on.
-    trial: list[tuple[str, str]]
+
+    def copies(self) -> list[tuple[str, str]]:
+        """The result as (path, text) in load order, importing each other as 0.toml, 1.toml and so on."""
+        root, *imported = self.config.files
+        names = [f"{number}.toml" for number in range(1, len(self.config.files))]
+        return [(root.path, root.with_imports(names)), *((f.path, f.with_imports([])) for f in imported)]
 
 
-def plan(snapshot: Snapshot, release: Release, wanted: Wanted, *, partial: bool = False) -> Plan:
+def plan(snapshot: Snapshot, release: Release, wanted: DesiredConfig, *, partial: bool = False) -> Plan:
     return plan_for(Config(load(snapshot, release), release), wanted, partial=partial)
 
 
-def plan_for(config: Config, wanted: Wanted, *, partial: bool = False) -> Plan:
+def plan_for(config: Config, wanted: DesiredConfig, *, partial: bool = False) -> Plan:
     """Edits the files of `config`. A `partial` one is a prediction that may lack some of its keys."""
     release = config.release
     if wanted.present and release < (1, 7) and (wanted.cdi or wanted.nri):
@@ -63,21 +67,19 @@ def plan_for(config: Config, wanted: Wanted, *, partial: bool = False) -> Plan:
         if wanted.handler and wanted.nvidia_binary:
             warnings += concerns.about_binary(config, wanted.nvidia_binary)
         warnings += concerns.about_files(config)
-    root, *imported = config.files
-    names = [f"{number}.toml" for number in range(1, len(config.files))]
+    after = config.settings()
     return Plan(
         changes=[Change(f.path, f.original, f.text) for f in config.files if f.text != f.original],
         config=config,
         before=before,
-        after=config.settings(),
-        needed=_needed(before, config.settings(), wanted),
+        after=after,
+        needed=_needed(before, after, wanted),
         files=[file.path for file in config.files if file.edits],
         warnings=warnings,
-        trial=[(root.path, root.with_imports(names)), *((f.path, f.with_imports([])) for f in imported)],
     )
 
 
-def _needed(before: Settings, after: Settings, wanted: Wanted) -> Features:
+def _needed(before: Settings, after: Settings, wanted: DesiredConfig) -> Features:
     if not wanted.present:
         return Features(cri=after.cri)
     moves_default = wanted.nvidia_default or before.default_runtime != after.default_runtime
@@ -90,7 +92,7 @@ def _needed(before: Settings, after: Settings, wanted: Wanted) -> Features:
     )
 
 
-def _turn_on(config: Config, wanted: Wanted) -> None:
+def _turn_on(config: Config, wanted: DesiredConfig) -> None:
     for file in config.files:
         _enable_plugins(file, "cri", config.cri_switches(file))
         if wanted.nri:
@@ -167,7 +169,7 @@ def _add_handler(config: Config, binary: str | None) -> None:
     _set_cri(config, "nvidia_runtime", (*RUNTIMES, "nvidia"), handler, RUNTIMES)
 
 
-def _take_back(config: Config, wanted: Wanted) -> Iterator[str]:
+def _take_back(config: Config, wanted: DesiredConfig) -> Iterator[str]:
     """Undo edits, the newest first, and yield a warning for each that has to stay."""
     edits = [(file, edit) for file in config.files for edit in reversed(file.edits)]
     # Whether the handler can go depends on the default, whether the version can on the tables left,

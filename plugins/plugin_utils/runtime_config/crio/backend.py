@@ -1,85 +1,120 @@
-"""CRI-O, which gets one drop-in of ours."""
+"""Plans CRI-O's drop-in on the controller, which has a TOML parser, and has the node apply it."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 from ....module_utils.base.errors import GpunodeError
 from ....module_utils.runtime.change import Change
+from ....module_utils.runtime.crio import node
+from ....module_utils.runtime.crio.node import CrioReading, CrioUpdate
 from ....module_utils.runtime.live import reads_our_specs
 from ...framework.task import Task
-from .. import options
-from ..containerd.backend import for_planner, live_problems
+from ...maintenance import turn
+from .. import config_secrets
+from ..containerd.backend import live_problems, still_missing
 from ..containerd.concerns import is_the_operators
-from ..containerd.remote import diffs, still_missing
-from ..contract import Outcome, Wanted
+from ..contract import ROLE, DesiredConfig, RuntimeState
 from . import planner, validation
-from .effective import Config
-from .remote import Remote, Survey
+from .effective import SOCKET, Config, default_root, release_of
+from .planner import Node, Plan
 
 
-def ensure(task: Task, runtime: Mapping[str, Any], wanted: Wanted) -> Outcome:
-    remote = _remote(task, runtime)
-    return converge(remote, remote.survey(), for_planner(wanted))
+@dataclass(frozen=True)
+class Crio:
+    """A node's CRI-O, with its config parsed."""
 
+    task: Task
+    reading: CrioReading
+    version: str
+    inputs: Node
+    address: str
+    validates: bool
+    """Whether the node has a binary of this release. Another would judge the config by the wrong rules."""
 
-def observe(task: Task, runtime: Mapping[str, Any]) -> Outcome:
-    survey = _remote(task, runtime).survey()
-    node = survey.node
-    config = node.config(node.ours)
-    written = config.as_live()
-    live = survey.live or written
-    problems = [*validation.faults(config, node.on_path), *validation.missing_files(config, survey.missing)]
-    if survey.rejection is not None and not problems:
-        problems = [survey.rejection]
-    # What the config has lost goes at the next restart.
-    return replace(
-        _outcome(config),
-        cdi=all(each.cdi and reads_our_specs(each.spec_dirs) for each in (written, live)),
-        nri=bool(written.sockets) and live.serves(written.sockets[0]),
-        default_runtime=live.default_runtime,
-        runtimes=sorted(written.handlers.keys() & live.handlers.keys()),
-        files=[node.files.ours] if node.ours else [],
-        problems=problems or live_problems(survey.live),
-    )
+    @classmethod
+    def parse(cls, task: Task, reading: CrioReading) -> Crio:
+        at = reading.installation
+        version = at.version or reading.version
+        if not version:
+            raise GpunodeError("crio is not on the node's PATH. Set `executable` or `crio_version`.")
+        inputs = Node(reading.files, reading.flags, release_of(version), reading.on_path)
+        address = at.address or inputs.config(inputs.ours).values["listen"]
+        if at.service and address not in (at.address, SOCKET):
+            # The node cannot parse the config, so it asked at the usual socket.
+            return cls.parse(task, task.node.unlogged.read(node.read, replace(at, address=address)))
+        validates = reading.version is not None and release_of(reading.version) == inputs.release
+        return cls(task, reading, version, inputs, address, validates)
 
+    @property
+    def rejection(self) -> str | None:
+        """Why the binary does not load the config."""
+        said = self.reading.rejection if self.validates else None
+        return said and config_secrets.scrub(said, self.reading.files.texts.values())
 
-def _remote(task: Task, runtime: Mapping[str, Any]) -> Remote:
-    return Remote(task, executable=runtime["executable"], service=runtime["unit"], address=runtime["socket"])
+    def converge(self, wanted: DesiredConfig) -> RuntimeState:
+        """Write the drop-in, and restart a daemon that would then run with other settings than it has."""
+        task, reading, service = self.task, self.reading, self.reading.installation.service
+        plan = planner.plan(self.inputs, wanted)
+        if wanted.present:
+            missing = still_missing(task, reading.missing, wanted.nvidia_binary)
+            for fault in validation.missing_files(plan.after, missing):
+                raise GpunodeError(fault)
+        restarted = self._apply(plan, present=wanted.present)
+        task.report.changed |= bool(reading.files.leftovers)
+        if plan.text != self.inputs.ours:
+            task.report.diff += config_secrets.diffs(
+                [Change(reading.files.ours, self.inputs.ours, plan.text)]
+            )
+        task.warn(*plan.warnings)
+        if service and wanted.present and not (reading.live or reading.stopped or restarted):
+            task.warn(
+                f"The config is right, but {service} does not answer on {self.address} to confirm it. "
+                f"See `systemctl status {service}`."
+            )
+        files = [reading.files.ours] if plan.text else []
+        return replace(_configured(plan.after), restarted=restarted, files=files)
 
+    def _apply(self, plan: Plan, *, present: bool) -> bool:
+        """Returns whether the service was restarted."""
+        reading, live, files = self.reading, self.reading.live, self.reading.files
+        stale = bool(live and (plan.needed.lacking(live) or (present and live.faults)))
+        restart = plan.before != plan.after or stale or reading.restart_owed
+        rejected = present and self.rejection is not None
+        if not (restart or files.leftovers or plan.text != self.inputs.ours or rejected):
+            return False
+        expected, root = plan.after.as_live(), default_root(self.inputs.release)
+        update = CrioUpdate(files, plan.text, self.validates, restart, expected, plan.needed, root)
+        at = replace(reading.installation, address=self.address)
+        restarts = bool(restart and at.service and not reading.stopped)
+        with turn.restarting(self.task, restarts), config_secrets.scrubbing(files.texts.values()):
+            return self.task.node.unlogged.change(ROLE, node.apply, at, update)
 
-def converge(remote: Remote, survey: Survey, wanted: options.Wanted) -> Outcome:
-    """Write the drop-in, and restart a daemon that would then run with other settings than it has."""
-    node = survey.node
-    plan = planner.plan(node, wanted)
-    if wanted.present:
-        missing = still_missing(remote.action, survey.missing, wanted.nvidia_binary)
-        for fault in validation.missing_files(plan.after, missing):
-            raise GpunodeError(fault)
-    changed, restarted = remote.apply(survey, plan, present=wanted.present)
-    warnings = list(plan.warnings)
-    if remote.service and wanted.present and not (survey.live or survey.stopped or restarted):
-        warnings.append(
-            f"The config is right, but {remote.service} does not answer on {survey.address} to confirm it. "
-            f"See `systemctl status {remote.service}`."
+    def observe(self) -> RuntimeState:
+        """A setting counts if it works now and would after a restart."""
+        reading, config = self.reading, self.inputs.config(self.inputs.ours)
+        written = config.as_live()
+        live = reading.live or written
+        problems = [
+            *validation.faults(config, reading.on_path),
+            *validation.missing_files(config, reading.missing),
+        ]
+        if self.rejection is not None and not problems:
+            problems = [self.rejection]
+        return replace(
+            _configured(config),
+            cdi=all(each.cdi and reads_our_specs(each.spec_dirs) for each in (written, live)),
+            nri=bool(written.sockets) and live.serves(written.sockets[0]),
+            default_runtime=live.default_runtime,
+            runtimes=sorted(written.handlers.keys() & live.handlers.keys()),
+            files=[reading.files.ours] if self.inputs.ours else [],
+            problems=problems or live_problems(reading.live),
         )
-    return replace(
-        _outcome(plan.after),
-        changed=changed,
-        restarted=restarted,
-        files=[node.files.ours] if plan.text else [],
-        warnings=warnings,
-        diff=diffs([Change(node.files.ours, node.ours, plan.text)] if plan.text != node.ours else []),
-    )
 
 
-def _outcome(config: Config) -> Outcome:
+def _configured(config: Config) -> RuntimeState:
     live = config.as_live()
-    return Outcome(
-        changed=False,
-        restarted=False,
+    return RuntimeState(
         cdi=live.cdi,
         nri=bool(live.sockets),
         nri_socket=config.values["nri_listen"],

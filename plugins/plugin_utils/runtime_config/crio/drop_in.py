@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from typing import Any
-
-import tomlkit
 
 from ....module_utils.base.errors import GpunodeError
 from ..toml_document import Table, lookup, parse
+
+with suppress(ImportError):  # As in toml_document.
+    import tomlkit
 
 HANDLER = "nvidia"
 _FORMAT = 1

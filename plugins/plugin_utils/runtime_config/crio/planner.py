@@ -11,7 +11,7 @@ from ....module_utils.runtime.crio.files import DROP_IN, Files
 from ....module_utils.runtime.crio.flags import Flags
 from ....module_utils.runtime.live import SPEC_DIR, Features, reads_our_specs
 from ..containerd import concerns
-from ..options import Wanted
+from ..contract import DesiredConfig
 from ..toml_document import Table
 from . import drop_in, validation
 from .drop_in import HANDLER
@@ -50,7 +50,7 @@ class Plan:
     warnings: list[str]
 
 
-def plan(node: Node, wanted: Wanted) -> Plan:
+def plan(node: Node, wanted: DesiredConfig) -> Plan:
     held = drop_in.read(node.files.ours, node.ours)
     theirs = node.config(None)
     values = {feature: value for feature, value in held.items() if not wanted.takes_back(feature)}
@@ -77,7 +77,7 @@ def plan(node: Node, wanted: Wanted) -> Plan:
     return Plan(text, node.config(node.ours), after, needed, warnings)
 
 
-def _check_release(release: Release, wanted: Wanted) -> None:
+def _check_release(release: Release, wanted: DesiredConfig) -> None:
     for feature, since in _SINCE.items():
         if getattr(wanted, feature) and release < since:
             raise GpunodeError(
@@ -86,7 +86,7 @@ def _check_release(release: Release, wanted: Wanted) -> None:
             )
 
 
-def _with_kept(wanted: Wanted, kept: Mapping[str, Any]) -> Wanted:
+def _with_kept(wanted: DesiredConfig, kept: Mapping[str, Any]) -> DesiredConfig:
     """What stays without being asked for is a copy too, and CRI-O does not start with a stale monitor."""
     if "cdi" in kept:
         wanted = replace(wanted, cdi=True)
@@ -96,7 +96,7 @@ def _with_kept(wanted: Wanted, kept: Mapping[str, Any]) -> Wanted:
     return wanted
 
 
-def _additions(node: Node, theirs: Config, wanted: Wanted) -> dict[str, Any]:
+def _additions(node: Node, theirs: Config, wanted: DesiredConfig) -> dict[str, Any]:
     """For each feature that is asked for, our value, or None where the others' config already gives it."""
     values: dict[str, Any] = {}
     if wanted.cdi:
@@ -134,7 +134,7 @@ def _handler(node: Node, theirs: Config, binary: str | None) -> Table:
     return {**copied, "runtime_path": program, "runtime_type": model.get("runtime_type") or "oci"}
 
 
-def _check_result(after: Config, wanted: Wanted) -> None:
+def _check_result(after: Config, wanted: DesiredConfig) -> None:
     values = after.values
     overridden = {
         "cdi_spec_dirs": wanted.cdi and not reads_our_specs(values["cdi_spec_dirs"]) and f"add {SPEC_DIR}",
@@ -160,7 +160,7 @@ def _our_program(config: Config) -> str | None:
     return config.as_live().handlers.get(HANDLER, {}).get("runtime_path")
 
 
-def _needed(after: Config, wanted: Wanted) -> Features:
+def _needed(after: Config, wanted: DesiredConfig) -> Features:
     program = _our_program(after)
     return Features(
         cri=True,
@@ -171,7 +171,7 @@ def _needed(after: Config, wanted: Wanted) -> Features:
     )
 
 
-def _concerns(after: Config, wanted: Wanted) -> Iterator[str]:
+def _concerns(after: Config, wanted: DesiredConfig) -> Iterator[str]:
     program = _our_program(after)
     if wanted.handler and wanted.nvidia_binary and program != wanted.nvidia_binary:
         yield concerns.other_binary(program or HANDLER, wanted.nvidia_binary)

@@ -1,5 +1,1 @@
-"""k3s and RKE2, which write containerd's config anew at each start."""
-
-from .backend import ensure, observe
-
-__all__ = ["ensure", "observe"]
+"""Configures k3s and RKE2, which write containerd's config anew at each start."""

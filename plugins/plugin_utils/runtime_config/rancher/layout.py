@@ -7,24 +7,13 @@ from dataclasses import dataclass, replace
 
 from ....module_utils.base.errors import GpunodeError
 from ....module_utils.runtime.containerd.snapshot import Snapshot
+from ....module_utils.runtime.distributions.rancher import startup
 from ..containerd.release import Release
 from .template import Template
-
-_TEMPLATES = ("config-v3.toml.tmpl", "config.toml.tmpl")
-_DROP_INS = ("config-v3.toml.d/99-gpunode.toml", "config.toml.d/99-gpunode.toml")
-
-
-def _beside(config: str, names: tuple[str, ...]) -> list[str]:
-    return [posixpath.join(posixpath.dirname(config), name) for name in names]
 
 
 def _pattern(drop_in: str) -> str:
     return f"{posixpath.dirname(drop_in)}/*.toml"
-
-
-def paths(config: str) -> list[str]:
-    """What a survey has to read."""
-    return _beside(config, (*_TEMPLATES, *_DROP_INS))
 
 
 @dataclass(frozen=True)
@@ -35,7 +24,7 @@ class Layout:
     @property
     def template(self) -> Template:
         """The one in use, or else the one to make. With containerd 2, the v3 one shadows the other."""
-        new, old = (Template(p, self.snapshot.texts[p]) for p in _beside(self.snapshot.root, _TEMPLATES))
+        new, old = (Template(p, self.snapshot.texts[p]) for p in startup.templates(self.snapshot.root))
         if self.release.major < 2 or (new.text is None and old.text is not None):
             return old
         if new.is_ours and old.text is not None:
@@ -48,7 +37,7 @@ class Layout:
     @property
     def drop_ins(self) -> list[str]:
         """Our drop-ins that exist."""
-        return [p for p in _beside(self.snapshot.root, _DROP_INS) if self.snapshot.texts[p] is not None]
+        return [p for p in startup.drop_ins(self.snapshot.root) if self.snapshot.texts[p] is not None]
 
     @property
     def drop_in(self) -> str | None:
@@ -58,7 +47,7 @@ class Layout:
         """
         if self.release.major < 2 or self.template.block:
             return None
-        imported = (p for p in _beside(self.snapshot.root, _DROP_INS) if _pattern(p) in self.snapshot.matches)
+        imported = (p for p in startup.drop_ins(self.snapshot.root) if _pattern(p) in self.snapshot.matches)
         generated = self.snapshot.texts[self.snapshot.root] or ""
         return next((p for p in imported if f"/{p.split('/')[-2]}/*.toml" in generated), None)
 

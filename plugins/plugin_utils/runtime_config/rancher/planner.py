@@ -14,12 +14,11 @@ import tomllib
 from ....module_utils.base.errors import GpunodeError
 from ....module_utils.runtime.change import Change
 from ....module_utils.runtime.distributions.rancher.startup import Startup
-from .. import options as runtime_options
 from ..containerd import planner
 from ..containerd.config_file import ConfigFile, Edit
 from ..containerd.effective import Config, Settings
 from ..containerd.loader import load
-from ..contract import Wanted
+from ..contract import DesiredConfig
 from ..toml_document import dotted
 from . import rendering, tables
 from .layout import Layout
@@ -39,12 +38,12 @@ class Plan:
     files: list[str]
 
 
-def plan(name: str, layout: Layout, startup: Startup, wanted: Wanted) -> Plan:
+def plan(name: str, layout: Layout, startup: Startup, wanted: DesiredConfig) -> Plan:
     """`name` is the distribution's, for messages."""
     snapshot, release, template = layout.snapshot, layout.release, layout.template
     toolkit = _toolkit(startup, wanted)
     _check_handler_table(name, template, toolkit)
-    options = _options(name, template, startup, toolkit) if wanted.default else None
+    options = _options(name, template, startup, toolkit) if wanted.nvidia_default else None
     text = rendering.starting_point(template, snapshot.root, snapshot.texts[snapshot.root])
     default = "nvidia" if options else startup.default_runtime
     text = rendering.predict(text, template, release, toolkit, default)
@@ -85,7 +84,7 @@ def plan(name: str, layout: Layout, startup: Startup, wanted: Wanted) -> Plan:
 def as_it_stands(name: str, layout: Layout, startup: Startup) -> Settings:
     """What the next start gives with the files that are there."""
     default = layout.snapshot.texts[startup.options_file] is not None
-    kept = Wanted(False, ".nri" in _ours(layout), None, startup.toolkit_runtime, default)
+    kept = DesiredConfig(None, ".nri" in _ours(layout), None, default, startup.toolkit_runtime)
     return plan(name, layout, startup, kept).result.after
 
 
@@ -93,23 +92,24 @@ def _ours(layout: Layout) -> str:
     return layout.template.block + "".join(layout.snapshot.texts[path] or "" for path in layout.drop_ins)
 
 
-def _toolkit(startup: Startup, wanted: Wanted) -> str | None:
+def _toolkit(startup: Startup, wanted: DesiredConfig) -> str | None:
     """The NVIDIA runtime that the next start finds. In check mode it may not be installed yet."""
-    coming = wanted.handler_binary
+    coming = wanted.nvidia_binary
     in_reach = coming and posixpath.dirname(coming) in map(posixpath.normpath, startup.search_path)
     return startup.toolkit_runtime or (coming if in_reach else None)
 
 
-def _goal(layout: Layout, wanted: Wanted) -> runtime_options.Wanted:
+def _goal(layout: Layout, wanted: DesiredConfig) -> DesiredConfig:
     """Our files are written from scratch, so what is to stay in them has to be asked for again."""
     ours = _ours(layout) if wanted.present else ""
-    stays = wanted.handler is None and ".runtimes.nvidia]" in ours
-    return runtime_options.Wanted(
-        cdi=wanted.cdi or "enable_cdi" in ours or "cdi_spec_dirs" in ours or None,
+    stays = wanted.nvidia_runtime is None and ".runtimes.nvidia]" in ours
+    cdi_stays = wanted.cdi is None and ("enable_cdi" in ours or "cdi_spec_dirs" in ours)
+    return DesiredConfig(
+        cdi=wanted.cdi or cdi_stays or None,
         nri=wanted.nri or None,
-        nvidia_runtime=wanted.handler or stays or None,
-        nvidia_binary=wanted.handler_binary,
-        nvidia_default=wanted.default or None,
+        nvidia_runtime=wanted.nvidia_runtime or stays or None,
+        nvidia_binary=wanted.nvidia_binary,
+        nvidia_default=wanted.nvidia_default or None,
         nri_validator=bool(wanted.nri),
     )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 import shutil
 from dataclasses import dataclass, field
 
@@ -13,6 +14,16 @@ OPERATOR_TOOLKIT = "/usr/local/nvidia/toolkit"
 # k3s and RKE2 look for runtimes in these before they look on their PATH.
 SEARCHED_FIRST = [OPERATOR_TOOLKIT, "/opt/kwasm/bin"]
 _OPTIONS_FILE = "99-gpunode.yaml"
+
+
+def templates(config: str) -> list[str]:
+    """The templates that may stand beside a generated config, the newer kind first."""
+    return [f"{posixpath.dirname(config)}/{name}.toml.tmpl" for name in ("config-v3", "config")]
+
+
+def drop_ins(config: str) -> list[str]:
+    """Where our drop-in goes with each of them."""
+    return [f"{path.removesuffix('.tmpl')}.d/99-gpunode.toml" for path in templates(config)]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,162 @@
+"""The role container_runtime: turns on CDI, NRI and the handler nvidia, and keeps the RuntimeClass."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from ....module_utils.base.errors import GpunodeError
+from ....module_utils.base.paths import NVIDIA_RUNTIME
+from ....module_utils.runtime import reading as node_reading
+from ....module_utils.runtime import record
+from ....module_utils.runtime.crio.node import CrioReading
+from ....module_utils.runtime.discovery import Runtime
+from ....module_utils.runtime.reading import RancherReading, RuntimeReading
+from ....module_utils.toolkit.settings import OPT_OUT
+from ...framework.action import require
+from ...framework.task import InconclusiveError, Task
+from ...runtime_config.containerd.backend import Containerd
+from ...runtime_config.contract import NOTHING, ROLE, DesiredConfig, RuntimeState, from_variables
+from ...runtime_config.crio.backend import Crio
+from ...runtime_config.k0s import K0s
+from ...runtime_config.microk8s import MicroK8s
+from ...runtime_config.rancher.backend import Rancher
+from ...settings import variables
+from .. import container_toolkit
+from . import runtime_class
+
+_TOOLKIT = "container_toolkit"
+_OPEN_TOOLKIT = (
+    "This node's toolkit gives every GPU to any pod of the nvidia handler that sets NVIDIA_VISIBLE_DEVICES. "
+    f"Apply the role container_toolkit first, or allow that with {OPT_OUT}: true."
+)
+_DEFAULT_STAYS = (
+    "nvidia stays the default handler for now, as pods that got their GPUs without CDI may rely on it. The "
+    "first run after they have ended restores the earlier default."
+)
+
+
+def apply(task: Task) -> RuntimeState:
+    state, withheld = _configure(task)
+    if not withheld:
+        settle_runtime_class(task)
+    return state
+
+
+def without_gpus(task: Task) -> None:
+    """Give up the claim that a node which has lost its GPUs has on the RuntimeClass."""
+    if task.facts.provisioned:
+        settle_runtime_class(task, give_up=True)
+
+
+def configure(task: Task) -> RuntimeState:
+    """The role's work on the node, without the RuntimeClass."""
+    return _configure(task)[0]
+
+
+def observe(task: Task, reading: RuntimeReading | None = None) -> RuntimeState:
+    """What the runtime has turned on. A setting counts only if a running daemon has it too."""
+    return _backend(task, reading or task.node.unlogged.read(node_reading.read, _runtime(task))).observe()
+
+
+def take_back(task: Task) -> RuntimeState:
+    """Undo every edit of ours in the runtime's config."""
+    reading = task.node.unlogged.locked.read(node_reading.read, _runtime(task))
+    return _backend(task, reading).converge(NOTHING)
+
+
+def settle_runtime_class(task: Task, give_up: bool = False) -> None:
+    """Create the RuntimeClass nvidia, or delete it once no node needs it. A failure is only a warning."""
+    values = variables.of(task)
+    needed = not (give_up or values["gpunode_nri_enabled"])
+    needed = needed and values["container_runtime_nvidia_handler"] is not False
+    if not task.is_trial:
+        runtime_class.settle(task, needed)
+    elif ROLE in task.roles and task.operation.kind == "site" and not task.report.changed:
+        # Only then can the trial stand in for the role's task.
+        task.report.changed = not runtime_class.is_settled(task, needed)
+
+
+def _runtime(task: Task) -> Runtime:
+    if task.facts.runtime is None:
+        raise GpunodeError("No container runtime is known for this host. Run the role preflight first.")
+    return task.facts.runtime
+
+
+def _backend(task: Task, reading: RuntimeReading) -> Containerd | Crio | Rancher:
+    require("tomlkit")
+    if isinstance(reading.found, CrioReading):
+        return Crio.parse(task, reading.found)
+    if isinstance(reading.found, RancherReading):
+        return Rancher(task, reading.runtime, reading.found)
+    kinds: dict[str | None, type[Containerd]] = {"k0s": K0s, "microk8s": MicroK8s}
+    return kinds.get(reading.runtime.distribution, Containerd).parse(task, reading.found)
+
+
+def _configure(task: Task) -> tuple[RuntimeState, bool]:
+    """Also returns whether the handler was withheld, as the toolkit would give every GPU to its pods."""
+    values = variables.of(task)
+    (reading, recorded, has_toolkit), _ = task.node.unlogged.locked.preview(ROLE, record.read, _runtime(task))
+    wanted = _wanted(task, values, has_toolkit)
+    if _needs_default(task, values, wanted):
+        wanted = replace(wanted, nvidia_runtime=True, nvidia_default=True, default_is_implied=True)
+    exposes = bool(wanted.nvidia_runtime) and _toolkit_stays_open(task, values)
+    withheld = exposes and not (values["container_runtime_nvidia_handler"] or wanted.nvidia_default)
+    state = _backend(task, reading).converge(replace(wanted, nvidia_runtime=None) if withheld else wanted)
+    if withheld:
+        task.warn(f"{_OPEN_TOOLKIT} The handler and its RuntimeClass are not added.")
+    elif exposes:
+        task.warn(_OPEN_TOOLKIT)
+    if wanted.default_is_implied and wanted.cdi:
+        task.warn(_DEFAULT_STAYS)
+    due = record.RuntimeRecord(state.files, state.edited, wanted.nvidia_default)
+    # A dry run that has changes to report learns nothing more by another trip.
+    if not (recorded.covers(due) or (task.check_mode and task.report.changed)):
+        task.node.change(ROLE, record.save, due)
+    return state, withheld
+
+
+def _wanted(task: Task, values: Mapping[str, Any], has_toolkit: bool) -> DesiredConfig:
+    facts = task.facts
+    binary = None if facts.toolkit_unsafe else facts.toolkit_runtime
+    # The facts are older than this play's changes. A dry run predicts, and a real one has looked.
+    arrives = _TOOLKIT in task.roles if task.check_mode else has_toolkit
+    if not binary and values["gpunode_toolkit_enabled"] and facts.system.installable and arrives:
+        binary = NVIDIA_RUNTIME
+    wanted = from_variables(values, binary)
+    # Without our plugin, NRI was turned on for another, by one of our modules.
+    return wanted if wanted.nri or facts.nri_installed else replace(wanted, nri=None)
+
+
+def _needs_default(task: Task, values: Mapping[str, Any], wanted: DesiredConfig) -> bool:
+    """Whether nvidia is to be the default handler although no variable says so.
+
+    Without CDI, a pod that names no RuntimeClass gets its GPUs in no other way. A toolkit that is not
+    hardened would then give every GPU to any CUDA image.
+    """
+    if values["container_runtime_nvidia_default"] is not None or wanted.nvidia_runtime is False:
+        return False
+    if wanted.cdi and not task.facts.nvidia_default_relied_on:
+        return False
+    if not wanted.nvidia_binary or values[OPT_OUT] or _toolkit_stays_open(task, values):
+        return False
+    return task.facts.nvidia_default or not _toolkit_is_open_now(task)
+
+
+def _toolkit_is_open_now(task: Task) -> bool:
+    """The role container_toolkit leaves it open on a migrated node, and may come later in a play."""
+    if not task.facts.toolkit_open:
+        return False
+    toolkit = None
+    with suppress(InconclusiveError):
+        toolkit = task.outcome_of(container_toolkit.apply)
+    if toolkit is None and task.check_mode and (trial := task.trial_of(container_toolkit.apply)):
+        toolkit = trial.outcome
+    return toolkit is None or toolkit.accepts.variable
+
+
+def _toolkit_stays_open(task: Task, values: Mapping[str, Any]) -> bool:
+    tended = _TOOLKIT in task.roles or _TOOLKIT in task.state.outcomes
+    return task.facts.toolkit_open and not (values[OPT_OUT] or tended)
