@@ -70,8 +70,8 @@ def cordons(lab):
 
 
 def reboot(play, hosts, **values):
-    task = {"gpunode.k8s.node_reboot": {"reason": "A test asks for it.", "then": values.pop("then", {})}}
-    return play.tasks([{"gpunode.k8s.node_facts": {}}, task], hosts, fails=True, **ALLOWED, **values).text
+    task = {"maintain": {"step": "reboot", "still_holds": values.pop("still_holds", None)}}
+    return play.tasks([task], hosts, fails=True, **ALLOWED, **values).text
 
 
 def test_a_node_that_cannot_be_drained_is_not_rebooted(lab, play, nodes, pod):
@@ -98,7 +98,7 @@ def test_they_are_drained_and_rebooted_one_at_a_time(lab, play, nodes):
 
 def test_a_node_that_fails_after_its_reboot_stays_cordoned_and_spares_the_other(lab, play, nodes):
     boots = {node.name: node.boot_id() for node in nodes}
-    text = reboot(play, BOTH, then={"ansible.builtin.fail": {"msg": "A bad change."}})
+    text = reboot(play, BOTH, still_holds="A bad change.")
     (broken,) = [node.name for node in nodes if node.boot_id() != boots[node.name]]
     assert cordoned(lab) == [broken]
     assert f"because {broken} failed while out of service" in text

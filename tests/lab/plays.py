@@ -36,7 +36,7 @@ class Outcome:
 
     def row(self, node: str) -> str:
         """A node's line of the verification table."""
-        (line,) = re.findall(rf"^ +({node}(?: \(\S+\))?  .*)$", self.output, re.M)
+        (line,) = re.findall(rf"^({node}(?: \(\S+\))?  +[^ :].*)$", self.output, re.M)
         return " ".join(line.split())
 
 
@@ -57,6 +57,7 @@ def _environment() -> dict[str, str]:
     return {
         **inherited,
         "ANSIBLE_NOCOLOR": "1",
+        "ANSIBLE_ACTION_PLUGINS": str(Path(__file__).with_name("action_plugins")),
         "ANSIBLE_COLLECTIONS_PATH": str(CHECKOUT / "collections"),
     }
 

@@ -9,8 +9,7 @@ from lab.wait import wait_until
 from lab.workloads import IMAGE
 
 NAMESPACE = "drain-test"
-DRAIN = [{"gpunode.k8s.node_facts": {}}, {"gpunode.k8s.node_drain": {"state": "drained"}}]
-RELEASE = {"gpunode.k8s.node_drain": {"state": "released"}}
+DRAIN, RELEASE = [{"maintain": {"step": "drain"}}], [{"maintain": {"step": "release"}}]
 GPU = {"resources": {"limits": {"nvidia.com/gpu": 1}}}
 # It has a GPU, as an exporter does, and asks the kubelet for none.
 MONITOR = {
@@ -85,7 +84,7 @@ def test_a_monitor_stays_off_until_the_node_is_released_and_verify_reports_that(
     assert (apps.running("monitor"), apps.running("network")) == ([], network)
     text = play.playbook("playbooks/verify.yml", "rtx", fails=True).text
     assert f"still cordoned by gpunode.k8s and still keeps the DaemonSet {NAMESPACE}/monitor off" in text
-    play.tasks([RELEASE], "rtx")
+    play.tasks(RELEASE, "rtx")
     assert wait_until("the monitor", lambda: apps.running("monitor")) != monitor
     assert (apps.traces(), apps.running("network")) == ([], network)
     assert apps.kubectl("get", "daemonset", "monitor", "-ojsonpath={.metadata.generation}") == "1"
@@ -117,7 +116,7 @@ def test_a_killed_upgrade_is_reported_and_the_next_play_gives_the_node_back(play
     start_monitor(apps)
     same = {"device_plugin_replicas": 2}
     newer = {"nvidia_driver_version": driver.NEWER, **same}
-    play.kill("playbooks/upgrade.yml", "rtx", "Install and configure the NVIDIA Container Toolkit", **newer)
+    play.kill("playbooks/upgrade.yml", "rtx", "Upgrading: toolkit", **newer)
     assert "An upgrade of this node was interrupted" in rtx.run("gpunode doctor", check=False).stdout
     assert apps.running("monitor") == []
     assert play.playbook("site.yml", "rtx", **newer).row("rtx").endswith(" ok")

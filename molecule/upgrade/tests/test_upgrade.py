@@ -93,13 +93,13 @@ def test_nothing_is_evicted_for_a_process_on_the_host_or_beside_a_node_without_a
 
 @slow
 def test_an_admins_cordon_stays_beside_an_annotation_that_is_left_over(lab, play, rtx):
-    def drain(state):
-        play.tasks([{"gpunode.k8s.node_drain": {"state": state}}], "rtx")
+    def maintain(step):
+        play.tasks([{"maintain": {"step": step}}], "rtx")
 
-    drain("drained")
+    maintain("drain")
     lab.kubectl("uncordon", rtx.kube_name)
     lab.kubectl("cordon", rtx.kube_name)
-    drain("released")
+    maintain("release")
     left = cordoned(lab)
     lab.kubectl("uncordon", rtx.kube_name)
     assert (left, "gpunode.k8s/cordon" in lab.kubectl("describe", "node", rtx.kube_name)) == (
@@ -160,7 +160,7 @@ def test_a_killed_rollout_is_finished_and_the_workload_stays_available(lab, play
     budget(lab, 1)
     lab.kubectl("cordon", "spark")
     with always_available(lab):
-        play.kill(UPGRADE, FLEET, "Install and configure the NVIDIA Container Toolkit", **NEWER)
+        play.kill(UPGRADE, FLEET, "Upgrading: toolkit", **NEWER)
         assert cordoned(lab) == ["spark", "worker-7"]
         assert "the rest of an interrupted upgrade" in play.playbook(UPGRADE, FLEET, **NEWER).text
     assert ([driver.versions(node) for node in fleet], cordoned(lab)) == ([{driver.NEWER}] * 3, ["spark"])

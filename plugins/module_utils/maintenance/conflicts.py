@@ -23,7 +23,7 @@ def operator(directory: Path = Path("/run/nvidia")) -> list[str]:
     return [
         f"NVIDIA's GPU Operator manages this node ({trace}). Take the node from it with `kubectl label node "
         "NAME nvidia.com/gpu.deploy.operands=false`, and the same for nvidia.com/gpu.deploy.driver. Once "
-        f"its pods have ended, reboot the node, or remove {directory} if no driver of the operator's is loaded."
+        f"its pods have ended, reboot the node, or remove {directory} if the operator's driver is not loaded."
         for trace in traces[:1]
     ]
 

@@ -90,9 +90,9 @@ def _switch(geometries: Sequence[MigGeometry], enabled: bool) -> tuple[MigSurvey
     if waiting:
         survey = read_survey()
     return survey, {
-        geometry.gpu.uuid: f"NVML: {answers[geometry.gpu.uuid] or 'pending'}; nvidia-smi: {resets[geometry.gpu.uuid]}"
-        for geometry in waiting
-        if _now(geometry, survey).enabled != enabled
+        it.gpu.uuid: f"NVML: {answers[it.gpu.uuid] or 'pending'}; nvidia-smi: {resets[it.gpu.uuid]}"
+        for it in waiting
+        if _now(it, survey).enabled != enabled
     }
 
 

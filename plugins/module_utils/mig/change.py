@@ -187,7 +187,7 @@ class MigChange:
         with ExitStack() as pause:
             try:
                 # The writers of the CDI specs would hold the GPUs, and describe a layout that is half made.
-                with turn(self._root):
+                with spec_lock(self._root):
                     outcome = self._make(pause)
                 self.keep(outcome)
             finally:

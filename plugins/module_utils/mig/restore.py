@@ -59,7 +59,8 @@ def differences(stored: Sequence[MigTarget]) -> list[str]:
         *map(_missing, unexplained(missing, survey)),
         *refusals,
         *(
-            f"GPU {step.geometry.gpu.index} has {step.geometry}, but its stored MIG layout is {step}. Run site.yml."
+            f"GPU {step.geometry.gpu.index} has {step.geometry}, but its stored MIG layout is {step}. "
+            "Run site.yml."
             for step in steps
             if step.differs
         ),

@@ -68,7 +68,8 @@ def _select(
         # If no GPU has a stock layout, all stay, to be refused with their profiles.
         suited = [geometry for geometry in capable if _suits(rule.spec, geometry)] or capable
         warnings += [
-            f"GPU {geometry.gpu.index} ({geometry.gpu.name}) has no all-{rule.spec.stock}, and is left as it is."
+            f"GPU {geometry.gpu.index} ({geometry.gpu.name}) has no all-{rule.spec.stock}, "
+            "and is left as it is."
             for geometry in capable
             if geometry not in suited
         ]

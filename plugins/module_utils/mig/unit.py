@@ -112,7 +112,7 @@ def problems() -> list[str]:
 
 
 def _may_have_mig_on() -> bool:
-    """The stored layout has a mode that waits for a reboot, and NVML the GPUs that earlier layouts partitioned."""
+    """The stored layout knows a mode that waits for a reboot, and NVML what earlier layouts have left."""
     try:
         return any(target.spec.enabled for target in store.load(MIG_LAYOUT)) or any(
             gpu.mig_mode == "enabled" for gpu in read_inventory().gpus
