@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import subprocess
+import time
 from collections.abc import Mapping, Sequence
 
 from .errors import GpunodeError
@@ -31,20 +33,29 @@ def run(
     check: bool = True,
     timeout: float = 60,
     env: Mapping[str, str] | None = None,
+    leaves_children: bool = False,
 ) -> subprocess.CompletedProcess[str]:
-    """Run a program without a shell, in the C locale so that its output can be parsed."""
+    """Run a program without a shell, in the C locale so that its output can be parsed.
+
+    With `leaves_children`, it does not wait for those that outlive the program and keep its output open.
+    DKMS leaves a `sleep 3`, and a package's script may leave a daemon.
+    """
     command = shlex.join(argv)
+    environment = {**os.environ, "PATH": search_path(), **_C_LOCALE, **(env or {})}
     try:
-        done = subprocess.run(
-            argv,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            timeout=timeout,
-            check=False,
-            env={**os.environ, "PATH": search_path(), **_C_LOCALE, **(env or {})},
-        )
+        if leaves_children:
+            done = _run_until_exit(argv, timeout=timeout, env=environment)
+        else:
+            done = subprocess.run(
+                argv,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                encoding="utf-8",
+                errors="replace",
+                timeout=timeout,
+                check=False,
+                env=environment,
+            )
     except OSError as error:
         raise GpunodeError(f"Cannot run `{command}`: {error.strerror}.") from error
     except subprocess.TimeoutExpired as error:
@@ -52,6 +63,28 @@ def run(
     if check:
         require_success(done, command)
     return done
+
+
+def _run_until_exit(
+    argv: Sequence[str], *, timeout: float, env: Mapping[str, str]
+) -> subprocess.CompletedProcess[str]:
+    deadline, pipe = time.monotonic() + timeout, subprocess.PIPE
+    with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, env=env) as child:
+        while True:
+            # Asked first, so that one more round reads what it wrote last.
+            ended = child.poll() is not None
+            try:
+                streams = child.communicate(timeout=0.1)
+                break
+            except subprocess.TimeoutExpired as waiting:
+                streams = (waiting.stdout or b"", waiting.stderr or b"")
+                if ended:
+                    break
+                if time.monotonic() > deadline:
+                    child.kill()
+                    raise
+    stdout, stderr = (re.sub(r"\r\n?", "\n", it.decode("utf-8", "replace")) for it in streams)
+    return subprocess.CompletedProcess(argv, child.returncode, stdout, stderr)
 
 
 def require_success(done: subprocess.CompletedProcess[str], command: str) -> None:

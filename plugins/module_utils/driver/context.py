@@ -113,6 +113,14 @@ class Situation:
         if self.journal.installing or self.journal.unproven or self.journal.stopped:
             self.changes.note("an earlier run", "unfinished", "finished")
 
+    def summarize(self) -> None:
+        """Say in words what is about to change."""
+        if self.packages and self.packages.lacking:
+            version = self.packages.version or self.packages.choice.version
+            self.changes.did(f"driver {version} installed" if version else "driver installed")
+        elif self.reload:
+            self.changes.did("driver reloaded")
+
     def reboot_objection(self) -> str | None:
         """Our own modules are proved by then. Another's have to be there."""
         if not self.packages and (objection := kernels.boots_without_driver()):

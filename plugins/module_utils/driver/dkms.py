@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import shutil
+import subprocess
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -44,11 +45,7 @@ def try_build(manager: Manager, files: Sequence[Path], version: str, kernels: Se
             )
         places = ["--sourcetree", str(sources), "--dkmstree", str(tree)]
         for kernel in kernels:
-            done = run(
-                ["dkms", "build", f"{name}/{version}", "-k", kernel, *places],
-                check=False,
-                timeout=BUILD_TIMEOUT,
-            )
+            done = _dkms("build", f"{name}/{version}", "-k", kernel, *places)
             if done.returncode != 0:
                 raise _failure(
                     version, kernel, compiler_errors(tree) or last_lines(done.stdout + done.stderr)
@@ -59,7 +56,7 @@ def rebuild(version: str, kernel: str) -> None:
     # Named, because `dkms autoinstall` would also build every other module of the node.
     target = [f"{_name(Path('/usr/src'), version) or 'nvidia'}/{version}", "-k", kernel]
     for action in ("build", "install"):
-        done = run(["dkms", action, "--force", *target], check=False, timeout=BUILD_TIMEOUT)
+        done = _dkms(action, "--force", *target)
         if done.returncode != 0:
             raise _failure(version, kernel, compiler_errors() or last_lines(done.stdout + done.stderr))
 
@@ -80,6 +77,10 @@ def excerpt(log: str) -> str:
     ]
     first = next((number for number, line in enumerate(lines) if _ERROR.search(line)), None)
     return "\n".join(lines[-10:] if first is None else lines[max(first - 2, 0) : first + 10])
+
+
+def _dkms(*arguments: str) -> subprocess.CompletedProcess[str]:
+    return run(["dkms", *arguments], check=False, timeout=BUILD_TIMEOUT, leaves_children=True)
 
 
 def _name(sources: Path, version: str) -> str | None:

@@ -98,6 +98,7 @@ def _perform(case: Situation) -> None:
         case.outcome.stops.append(secure_boot.enrolment_steps(case.unenrolled))
         return
     _stage(case)
+    case.summarize()
     _switch(case)
 
 

@@ -28,6 +28,8 @@ def preview(case: Situation) -> DriverOutcome:
     if not outcome.problems:
         with _collecting(case):
             outcome.undelivered = delivery.undelivered(case)
+    if not case.unenrolled:
+        case.summarize()
     _loading(case)
     modprobe.write(changes, case.options, case.blacklist)
     rebuilds = modprobe.stale(changes, case.initramfs_contents)

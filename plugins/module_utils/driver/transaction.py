@@ -151,7 +151,8 @@ class Transaction:
 
     def hold(self) -> None:
         if self.version:
-            family.hold(self._changes, self._manager, self.choice.family, self.version)
+            present = self._node.packages if self._changes.check_mode else None
+            family.hold(self._changes, self._manager, self.choice.family, self.version, present)
             self._release_kernel(self.choice.family.companions)
 
     def remove_half_installed(self) -> None:

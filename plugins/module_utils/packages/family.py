@@ -32,7 +32,7 @@ def ensure(changes: Changes, manager: Manager, family: Family, wanted: str | Non
         changes.undo_writes()
         raise
     if version:
-        hold(changes, manager, family, version)
+        hold(changes, manager, family, version, present if changes.check_mode else None)
     return version
 
 
@@ -93,10 +93,17 @@ def note(changes: Changes, family: Family, present: Mapping[str, Package], versi
     )
 
 
-def hold(changes: Changes, manager: Manager, family: Family, version: str) -> None:
+def hold(
+    changes: Changes,
+    manager: Manager,
+    family: Family,
+    version: str,
+    present: Mapping[str, Package] | None = None,
+) -> None:
+    """Hold the family and its companions. `present` spares a listing, where nothing has changed since."""
     loose = [
         name
-        for name, package in manager.installed().items()
+        for name, package in (present or manager.installed()).items()
         if not package.held
         and (name in family.companions or (package.upstream == version and family.covers(name)))
     ]

@@ -121,9 +121,9 @@ def test_nvidias_own_server_must_have_nvidias_key(tmp_path, add, made):
     with pytest.raises(GpunodeError, match=f"holds the key {made[1][1]}, which is not NVIDIA's"):
         add(made[1][0])
     assert not (tmp_path / "apt").exists()
-    assert not add(made[0][0]).warnings
+    assert not add(made[0][0]).report.warnings
     assert keys.fingerprints((tmp_path / "cuda.gpg").read_bytes()) == {made[0][1]}
-    assert not add("not downloaded again").result()["changed"]
+    assert not add("not downloaded again").pending
 
 
 def test_our_source_agrees_with_nvidias_and_then_gives_way(tmp_path, add, made):
@@ -212,7 +212,7 @@ def test_a_key_that_the_node_already_trusts_has_to_be_listed_too(tmp_path, add, 
     add(others, [other])
     with pytest.raises(GpunodeError, match=f"holds the key {other}"):
         add(others, [])
-    assert not add("not downloaded again", [other]).result()["changed"]
+    assert not add("not downloaded again", [other]).pending
     add(nvidias, [])
     assert keys.fingerprints((tmp_path / "apt/keyrings/gpunode-cuda.gpg").read_bytes()) == {nvidia}
 

@@ -32,7 +32,7 @@ class Killed(BaseException):
 
 class FakeNode:
     def __init__(self, root, monkeypatch):
-        self.root, self.steps, self.commands, self.jobs = root, [], [], []
+        self.root, self.steps, self.jobs = root, [], []
         self.failing, self.killed_at, self.hooks = set(), None, {}
         self.kernel, self.systemd = FakeKernel(root, self._step), FakeSystemd(root, self._step)
         self.packages = FakePackageManager(root, self._step, self.kernel, self.systemd)
@@ -52,6 +52,7 @@ class FakeNode:
         ):
             monkeypatch.setattr(module, name, self._confined(getattr(module, name)))
         monkeypatch.setattr(process, "subprocess", SimpleNamespace(**{**vars(subprocess), "run": self._run}))
+        monkeypatch.setattr(process, "_run_until_exit", self._run)
         monkeypatch.setattr(os, "fsync", lambda descriptor: None)
         monkeypatch.setattr(modules.time, "sleep", lambda seconds: None)
         for name in ("for_system", "native"):
@@ -63,7 +64,7 @@ class FakeNode:
     def ensure(self, check_mode=False, **request):
         """Run the node's part of the role. Returns its outcome, and keeps its `report`."""
         changes = Changes(install.ROLE, check_mode)
-        self.steps, self.commands = [], []
+        self.steps = []
         outcome = install.ensure(changes, Request(**request), PackageSupply(), None, None, "[Unit]\n")
         self.report = changes.report
         return outcome
@@ -99,7 +100,6 @@ class FakeNode:
             raise GpunodeError(f"{name} failed")
 
     def _run(self, argv, **_):
-        self.commands.append(argv)
         try:
             return subprocess.CompletedProcess(argv, 0, self._output(*argv) or "", "")
         except GpunodeError as error:

@@ -4,7 +4,6 @@ Each calls `step` before it changes anything. That is where a test has a run fai
 """
 
 import shutil
-from collections import Counter
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.model import Package
@@ -91,10 +90,9 @@ class FakePackageManager:
     def __init__(self, root, step, kernel, systemd):
         self._root, self._step, self._kernel, self._systemd = root, step, kernel, systemd
         self.versions, self.held, self.unconfigured = {"g++": "14.2"}, set(), set()
-        self.available, self.builds_nothing, self.asked = {OLD, NEW}, set(), Counter()
+        self.available, self.builds_nothing = {OLD, NEW}, set()
 
     def installed(self):
-        self.asked["installed"] += 1
         return {
             name: Package(f"{version}-1", name in self.held, name not in self.unconfigured)
             for name, version in self.versions.items()

@@ -25,7 +25,7 @@ def assert_runs(node, version):
 
 
 def test_a_first_install_takes_the_newest_and_holds_it(bare):
-    assert bare.ensure().version == NEW
+    assert (bare.ensure().version, bare.report.summary) == (NEW, [f"driver {NEW} installed"])
     assert_runs(bare, NEW)
     assert "blacklist nouveau" in bare.files()["etc/modprobe.d/gpunode-nouveau.conf"]
 
@@ -120,6 +120,7 @@ def test_an_install_that_succeeds_without_a_module_goes_back(running):
 
 def test_options_with_which_the_module_does_not_load_are_taken_back(running):
     running.ensure(module_options={"nvidia": {"Good": "1"}})
+    assert running.report.summary == ["driver reloaded"]
     with pytest.raises(GpunodeError, match="does not load"):
         running.ensure(module_options={"nvidia": {"Bogus": "1"}})
     assert (running.kernel.loaded, "Good=1" in running.kernel.options) == (OLD, True)

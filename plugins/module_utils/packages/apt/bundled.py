@@ -32,9 +32,7 @@ class BundledApt(Apt):
             raise self._stock.no_headers(kernels) from error
 
     def incoming(self, order: Order) -> list[tuple[str, str]]:
-        arguments = kernels.completed(
-            private.arguments(order, self._stock.directory), *commands.DESPITE_HOLDS
-        )
-        plan = commands.plan(arguments, *commands.DESPITE_HOLDS)
+        arguments = private.arguments(order, self._stock.directory)
+        _, plan = kernels.completed(arguments, *commands.DESPITE_HOLDS)
         require_harmless(order, plan.removed)
         return list(plan.versions.items())

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import fcntl
 import re
+import struct
 import subprocess
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from ...base.process import last_lines, require_success, run
-from ...host import processes
 from ...runtime import reload_risk
 from ..model import BUILD_TIMEOUT, Family, Package
 from ..patience import Patience
@@ -27,6 +29,7 @@ _OPTIONS = [
     "--option=Dpkg::Use-Pty=0",
 ]
 _LOCKED = re.compile(r"Could not get lock|lock was locked by another process")
+_FRONTEND_LOCK, _FLOCK = Path("/var/lib/dpkg/lock-frontend"), struct.Struct("hhqqi4x")
 # For a plan or a download. An install lifts only our own holds.
 DESPITE_HOLDS = ("--ignore-hold", "--allow-change-held-packages")
 
@@ -113,7 +116,15 @@ def archives() -> Path:
 
 def at_work() -> bool:
     """Whether a dpkg is in the middle of its work, or was killed there."""
-    return _journal_open() or any(map(processes.named, ("dpkg", "apt", "apt-get")))
+    return _journal_open() or is_locked(_FRONTEND_LOCK)
+
+
+def is_locked(file: Path) -> bool:
+    """Ask without taking the lock. Process names would also count the apt of a dry run beside this one."""
+    with suppress(OSError), file.open("rb") as stream:
+        found = fcntl.fcntl(stream, fcntl.F_GETLK, _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0))
+        return bool(_FLOCK.unpack(found)[0] != fcntl.F_UNLCK)
+    return False
 
 
 def finish_interrupted() -> None:
@@ -143,7 +154,7 @@ def _patiently(argv: Sequence[str], timeout: float) -> subprocess.CompletedProce
     """apt's own DPkg::Lock::Timeout covers neither its lists, nor its downloads, nor apt-mark."""
     patience = Patience()
     while True:
-        done = run(argv, check=False, timeout=timeout, env=_ENV)
+        done = run(argv, check=False, timeout=timeout, env=_ENV, leaves_children=True)
         if done.returncode == 0 or not _LOCKED.search(done.stderr):
             return done
         patience.pause(last_lines(done.stderr, 3))

@@ -62,17 +62,19 @@ def unobtainable(name: str, kernel: str, *, fresh: bool) -> bool:
     return fresh or (bool(lists) and folder.exists() and folder.stat().st_ctime < max(lists))
 
 
-def completed(arguments: Sequence[str], *options: str) -> list[str]:
-    """Arguments for `apt-get install`, with the rest of each kernel that they would bring.
+def completed(arguments: Sequence[str], *options: str) -> tuple[list[str], commands.Plan]:
+    """Add to arguments for `apt-get install` the rest of each kernel that they would bring, and plan them.
 
     Signed NVIDIA modules depend on the bare image, which lacks the drivers of many network cards.
     """
-    arriving = _kernels(commands.plan(arguments, *options).new)
+    plan = commands.plan(arguments, *options)
+    arriving = _kernels(plan.new)
     if not arriving:
-        return list(arguments)
+        return list(arguments), plan
     present = commands.installed()
     parts = [name for kernel in sorted(arriving) for name in _parts(kernel, present)]
-    return list(dict.fromkeys([*arguments, *parts, *_moved_tracking(arriving, present)]))
+    whole = list(dict.fromkeys([*arguments, *parts, *_moved_tracking(arriving, present)]))
+    return whole, commands.plan(whole, *options)
 
 
 def unfinished(ours: Collection[str], present: Collection[str]) -> list[str]:

@@ -72,8 +72,8 @@ class Apt:
 
     def add(self, changes: Changes, names: Sequence[str]) -> None:
         self._recover(changes, frozenset())
-        arguments = kernels.completed(names, "--no-remove")
-        changes.own("packages", commands.plan(arguments, "--no-remove").new)
+        arguments, plan = kernels.completed(names, "--no-remove")
+        changes.own("packages", plan.new)
         commands.install(arguments, "--no-remove")
 
     def remove(self, changes: Changes, names: Sequence[str]) -> None:
@@ -106,7 +106,8 @@ class Apt:
             commands.plan([], *commands.DESPITE_HOLDS)
         except GpunodeError:
             # With dependencies unmet, apt takes no names. Under the pin, this completes the family.
-            plan = self._check(changes, ["--fix-broken"], removable.union(ours))
+            plan = commands.plan(["--fix-broken"], *commands.DESPITE_HOLDS)
+            self._check(changes, plan, removable.union(ours))
             self._apply(changes, ["--fix-broken"], plan)
 
     def _resolve(self, changes: Changes, order: Order) -> tuple[list[str], commands.Plan]:
@@ -122,11 +123,12 @@ class Apt:
                 raise GpunodeError(f"{name} {order.version} is not on offer. Check the node's repositories.")
             arguments.append(f"{name}={exact}")
         arguments += kernels.unfinished(changes.record.packages, present)
-        arguments = kernels.completed(newest.fitting(arguments, order.renewed), *commands.DESPITE_HOLDS)
-        return arguments, self._check(changes, arguments, order.removable)
+        arguments, plan = kernels.completed(newest.fitting(arguments, order.renewed), *commands.DESPITE_HOLDS)
+        self._check(changes, plan, order.removable)
+        return arguments, plan
 
-    def _check(self, changes: Changes, arguments: Sequence[str], removable: frozenset[str]) -> commands.Plan:
-        plan, present = commands.plan(arguments, *commands.DESPITE_HOLDS), commands.installed()
+    def _check(self, changes: Changes, plan: commands.Plan, removable: frozenset[str]) -> None:
+        present = commands.installed()
         if casualties := sorted(set(plan.removed) - removable):
             raise GpunodeError(
                 f"For this install, apt would remove {', '.join(casualties)}. "
@@ -138,7 +140,6 @@ class Apt:
                 f"{', '.join(theirs)} must change, and someone else has held them. "
                 f"Run `apt-mark unhold {' '.join(theirs)}` if they may."
             )
-        return plan
 
     def _apply(self, changes: Changes, arguments: Sequence[str], plan: commands.Plan) -> None:
         changes.own("packages", plan.new)

@@ -192,7 +192,7 @@ def _must(argv: Sequence[str], what: str) -> str:
 def _patiently(argv: Sequence[str], timeout: float) -> subprocess.CompletedProcess[str]:
     patience = Patience()
     while True:
-        done = run(argv, check=False, timeout=timeout)
+        done = run(argv, check=False, timeout=timeout, leaves_children=True)
         locked = _LOCKED.search(f"{done.stdout}\n{done.stderr}")
         if done.returncode == 0 or not locked:
             return done

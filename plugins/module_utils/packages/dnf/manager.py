@@ -17,6 +17,7 @@ class Dnf:
     def __init__(self, system: System, options: Sequence[str] = ()) -> None:
         self._system = system
         self._dnf = commands.Session(system.architecture, options)
+        self._listed: dict[str, Package] = {}
 
     def installed(self) -> dict[str, Package]:
         present, entry = commands.installed(), journal.read()
@@ -24,10 +25,11 @@ class Dnf:
         if entry and entry.began(present):
             unsound.update(build.name for build in entry.incoming)
         lines = {lock.line for lock in locks.parse(locks.read())}
-        return {
+        self._listed = {
             name: Package(build.version, held=locks.hold(build) in lines, configured=name not in unsound)
             for name, build in rpm.by_name(present).items()
         }
+        return self._listed
 
     def command(self, action: str, names: Sequence[str]) -> str:
         verb = "remove --noautoremove" if action == "remove" else action
@@ -58,7 +60,9 @@ class Dnf:
 
     def pin(self, changes: Changes, family: Family, version: str) -> None:
         config.require_versionlock_on()
-        if not self._has(locks.PLUGIN):
+        # A listing takes rpm long, and the caller has just had one.
+        listed = self._listed.get(locks.PLUGIN)
+        if not ((listed and listed.configured) or self._has(locks.PLUGIN)):
             self._add_helper(changes, locks.PLUGIN)
         text, holds = locks.read(), changes.record.holds
         locks.save(changes, locks.pinned(text, family, version, holds))
