@@ -5,7 +5,7 @@ import re
 import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver import catalog, choice
-from ansible_collections.gpunode.k8s.plugins.module_utils.driver.request import Request
+from ansible_collections.gpunode.k8s.plugins.module_utils.driver.request import DriverRequest
 from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.pci import Bus, PciGpu
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.system import System
@@ -51,7 +51,9 @@ def system(request, tmp_path, monkeypatch):
 
 def test_both_kinds_of_modules_resolve_at_one_version(system, tmp_path):
     for device in (0x1DB4, 0x2330):
-        chosen = choice.choose(Bus((PciGpu("a", device, None),)), system, Request(source="distribution"))
+        chosen = choice.choose(
+            Bus((PciGpu("a", device, None),)), system, DriverRequest(source="distribution")
+        )
         changes = Changes("nvidia_driver", False, tmp_path / "state.json")
         version = family.settle(changes, Apt(), chosen.family, {}, chosen.version)
         planned = commands.plan([*chosen.family.packages, *chosen.family.extras]).versions

@@ -39,14 +39,14 @@ class Kind:
 
 
 @dataclass(frozen=True)
-class Names:
+class PackageNames:
     exact: tuple[str, ...] = ()
     """They have the driver's version."""
     loose: tuple[str, ...] = ()
     """They have versions of their own."""
 
-    def __add__(self, other: Names) -> Names:
-        return Names(self.exact + other.exact, self.loose + other.loose)
+    def __add__(self, other: PackageNames) -> PackageNames:
+        return PackageNames(self.exact + other.exact, self.loose + other.loose)
 
 
 def holds_modules(name: str) -> bool:
@@ -64,29 +64,29 @@ def in_user_space(name: str) -> bool:
     return _USER_SPACE.fullmatch(name) is not None
 
 
-def driver(system: System, kind: Kind, branch: int, kernels: Sequence[str]) -> Names:
+def driver(system: System, kind: Kind, branch: int, kernels: Sequence[str]) -> PackageNames:
     """`kernels` are releases, and flavours such as `generic` that the node's upgrades follow."""
     is_open = kind.modules == OPEN
     suffix = "-open" if is_open else ""
     if system.enterprise and kind.source == DISTRIBUTION:
         signed = ("nvidia-open-kmod",) if system.distribution == "almalinux" else ()
-        return Names((*signed, "nvidia-driver-cuda"))
+        return PackageNames((*signed, "nvidia-driver-cuda"))
     if system.enterprise:
-        return Names((f"kmod-nvidia-{'open' if is_open else 'latest'}-dkms", "nvidia-driver-cuda"))
+        return PackageNames((f"kmod-nvidia-{'open' if is_open else 'latest'}-dkms", "nvidia-driver-cuda"))
     if system.base == DEBIAN and kind.source == DISTRIBUTION:
         modules = "nvidia-open-kernel-dkms" if is_open else "nvidia-kernel-dkms"
-        return Names((modules, "firmware-nvidia-gsp", "libcuda1", "libnvidia-ml1", "nvidia-smi"))
+        return PackageNames((modules, "firmware-nvidia-gsp", "libcuda1", "libnvidia-ml1", "nvidia-smi"))
     if system.base == DEBIAN:
-        return Names((f"nvidia-kernel{suffix}-dkms", "nvidia-driver-cuda"))
+        return PackageNames((f"nvidia-kernel{suffix}-dkms", "nvidia-driver-cuda"))
     if kind.source == DISTRIBUTION:
         server, tools = f"{branch}-server{suffix}", f"nvidia-utils-{branch}-server"
         if kind.build == DKMS:
-            return Names((f"nvidia-dkms-{server}", f"nvidia-headless-{server}", tools))
+            return PackageNames((f"nvidia-dkms-{server}", f"nvidia-headless-{server}", tools))
         built = tuple(f"linux-modules-nvidia-{server}-{kernel}" for kernel in kernels)
-        return Names((f"nvidia-headless-no-dkms-{server}", tools), built)
+        return PackageNames((f"nvidia-headless-no-dkms-{server}", tools), built)
     if branch >= _PLAIN_UBUNTU:
-        return Names((f"nvidia-dkms{suffix}", "libnvidia-compute"))
-    return Names((f"nvidia-dkms-{branch}{suffix}", f"libnvidia-compute-{branch}"))
+        return PackageNames((f"nvidia-dkms{suffix}", "libnvidia-compute"))
+    return PackageNames((f"nvidia-dkms-{branch}{suffix}", f"libnvidia-compute-{branch}"))
 
 
 def named_by_version(system: System, kind: Kind, version: str, kernels: Sequence[str]) -> tuple[str, ...]:
@@ -117,14 +117,14 @@ def cxx_compiler(system: System, kind: Kind) -> str | None:
     return "gcc-c++" if system.enterprise else "g++"
 
 
-def persistenced(system: System, source: str, branch: int) -> Names:
+def persistenced(system: System, source: str, branch: int) -> PackageNames:
     if system.base == UBUNTU and source == DISTRIBUTION:
-        return Names((f"nvidia-compute-utils-{branch}-server",))
+        return PackageNames((f"nvidia-compute-utils-{branch}-server",))
     if system.base == UBUNTU and branch < _PLAIN_UBUNTU:
-        return Names()
+        return PackageNames()
     name = ("nvidia-persistenced",)
     # Debian builds it from a source of its own.
-    return Names(loose=name) if source == DISTRIBUTION else Names(name)
+    return PackageNames(loose=name) if source == DISTRIBUTION else PackageNames(name)
 
 
 def fallbacks(system: System, source: str, branch: int) -> dict[str, str]:
@@ -137,7 +137,7 @@ def fallbacks(system: System, source: str, branch: int) -> dict[str, str]:
 def fallback_packages(
     fallbacks: Mapping[str, str], version: str, offered: Mapping[str, Collection[str]]
 ) -> dict[str, str]:
-    """Of each fallback and the package named after its program, the first that is on offer at the version.
+    """Of each fallback and the package named after its program, the first that is available at the version.
 
     Ubuntu has packages of the same names, which go only with its own build of the driver.
     """
@@ -148,19 +148,19 @@ def fallback_packages(
     return {program: names[0] for program, names in usable.items() if names}
 
 
-def fabric_manager(system: System, source: str, branch: int) -> Names:
+def fabric_manager(system: System, source: str, branch: int) -> PackageNames:
     if system.enterprise and branch < _PLAIN_FABRIC:
-        return Names(("nvidia-fabric-manager",))
+        return PackageNames(("nvidia-fabric-manager",))
     return _fabric_daemon(system, source, branch, "nvidia-fabricmanager", "libnvidia-fmdrv")
 
 
-def imex(system: System, source: str, branch: int) -> Names:
+def imex(system: System, source: str, branch: int) -> PackageNames:
     return _fabric_daemon(system, source, branch, "nvidia-imex", "libnvidia-imex")
 
 
-def subnet_manager() -> Names:
+def subnet_manager() -> PackageNames:
     """What the fabric manager starts on a board whose switches are reached through InfiniBand."""
-    return Names(loose=("nvlsm", "infiniband-diags"))
+    return PackageNames(loose=("nvlsm", "infiniband-diags"))
 
 
 def switch_libraries(system: System, source: str, branch: int, bus: Bus) -> tuple[str, ...]:
@@ -175,9 +175,9 @@ def _named_by_branch(system: System, source: str, branch: int) -> bool:
     return branch < _PLAIN_FABRIC or (system.base, source) == (UBUNTU, DISTRIBUTION)
 
 
-def _fabric_daemon(system: System, source: str, branch: int, daemon: str, library: str) -> Names:
+def _fabric_daemon(system: System, source: str, branch: int, daemon: str, library: str) -> PackageNames:
     if _named_by_branch(system, source, branch):
-        return Names((f"{daemon}-{branch}",))
+        return PackageNames((f"{daemon}-{branch}",))
     if branch < _DIRECT_FABRIC:
-        return Names((daemon,))
-    return Names((library if system.enterprise else f"{library}1",), (f"{daemon}-direct",))
+        return PackageNames((daemon,))
+    return PackageNames((library if system.enterprise else f"{library}1",), (f"{daemon}-direct",))

@@ -15,7 +15,7 @@ from ..packages.model import Family
 from . import catalog, generations, sources
 from .catalog import Kind
 from .generations import LONG_TERM_BRANCH, OLDEST_BRANCH
-from .request import AUTO, DISTRIBUTION, DKMS, NVIDIA, OPEN, PRECOMPILED, PREFIX, VERSION, Request
+from .request import AUTO, DISTRIBUTION, DKMS, NVIDIA, OPEN, PRECOMPILED, PREFIX, VERSION, DriverRequest
 
 _USE_NVIDIA = f"Set {PREFIX}source: nvidia."
 
@@ -52,14 +52,14 @@ class Choice:
 def choose(
     bus: Bus,
     system: System,
-    request: Request,
+    request: DriverRequest,
     *,
     enforced: bool = False,
     kernels: Sequence[str] = (),
     present: Collection[str] = (),
 ) -> Choice:
     """`enforced` says that the kernel loads only signed modules. `present` are the node's packages."""
-    request = _from_stock(bus, request)
+    request = _from_bundle(bus, request)
     kind = _kind(bus, system, request, enforced)
     version = request.version or _default_branch(bus, system, kind)
     branch = versions.key(version)[0] if version else None
@@ -98,13 +98,13 @@ def choose(
     )
 
 
-def _from_stock(bus: Bus, request: Request) -> Request:
+def _from_bundle(bus: Bus, request: DriverRequest) -> DriverRequest:
     """What the user leaves open is as the bundle has it."""
-    if request.stock is None:
+    if request.offline is None:
         return request
     modules = generations.default_modules(bus.gpus) if request.modules == AUTO else request.modules
     best = max(
-        request.stock.drivers,
+        request.offline.drivers,
         key=lambda it: (versions.within(it.version, request.version or it.version), it.modules == modules),
     )
     given = {name: getattr(request, name) for name in ("version", "source", "modules", "build")}
@@ -112,7 +112,7 @@ def _from_stock(bus: Bus, request: Request) -> Request:
     return replace(request, add_repository=False, **left_open)
 
 
-def _kind(bus: Bus, system: System, request: Request, enforced: bool) -> Kind:
+def _kind(bus: Bus, system: System, request: DriverRequest, enforced: bool) -> Kind:
     modules = generations.default_modules(bus.gpus) if request.modules == AUTO else request.modules
     source, build = request.source, request.build
     signed = enforced and sources.distribution_signs(system, modules) and build != DKMS
@@ -141,7 +141,7 @@ def _vendor_branch(bus: Bus, system: System) -> str:
 
 
 def _source_problems(
-    bus: Bus, system: System, request: Request, kind: Kind, branch: int | None
+    bus: Bus, system: System, request: DriverRequest, kind: Kind, branch: int | None
 ) -> Iterator[str]:
     os_name = f"{system.distribution} {system.release}"
     if kind.source == NVIDIA:
@@ -186,7 +186,7 @@ def _ended(branch: int, default: int) -> str:
 def _family(
     bus: Bus,
     system: System,
-    request: Request,
+    request: DriverRequest,
     kind: Kind,
     branch: int,
     kernels: Sequence[str],
@@ -219,17 +219,17 @@ def _family(
         oldest=str(OLDEST_BRANCH),
         extras=names.loose,
         stream=f"nvidia-driver:{branch}-{'open' if kind.modules == OPEN else 'dkms'}" if streamed else None,
-        bundled=request.stock is not None,
+        bundled=request.offline is not None,
         optional=catalog.switch_libraries(system, kind.source, branch, bus),
         companions=tuple(companions),
     )
 
 
-def _flavours(request: Request, present: Collection[str]) -> list[str]:
+def _flavours(request: DriverRequest, present: Collection[str]) -> list[str]:
     """A bundle is for named kernels, and need not have the packages that follow a flavour."""
     flavours = apt_kernels.flavours(present)
-    if request.stock is None:
+    if request.offline is None:
         return flavours
     follows = re.compile(r"linux-modules-nvidia-\d+(?:-server)?(?:-open)?-(.+)")
-    had = {match[1] for item in request.stock.items if (match := follows.fullmatch(item.name))}
+    had = {match[1] for item in request.offline.items if (match := follows.fullmatch(item.name))}
     return [flavour for flavour in flavours if flavour in had]

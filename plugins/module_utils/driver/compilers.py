@@ -11,10 +11,10 @@ from ..base.files import HEADER, read_text
 from ..base.process import search_path
 from ..host.changes import Changes
 from ..packages import kernel_config
-from ..packages.model import Manager
+from ..packages.model import PackageManager
 from . import catalog
 from .catalog import Kind
-from .survey import Node
+from .survey import DriverSurvey
 
 ROOT = Path("/")
 _SETTING = "build_environment"
@@ -29,7 +29,13 @@ fi
 
 
 def lacking(
-    changes: Changes, manager: Manager, node: Node, kind: Kind, kernels: Sequence[str], *, fresh: bool
+    changes: Changes,
+    manager: PackageManager,
+    node: DriverSurvey,
+    kind: Kind,
+    kernels: Sequence[str],
+    *,
+    fresh: bool,
 ) -> list[str]:
     """The packages to add. Unless the lists are `fresh`, only those that are known to be needed."""
     enterprise, cxx = node.system.enterprise, catalog.cxx_compiler(node.system, kind)

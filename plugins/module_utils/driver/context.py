@@ -9,10 +9,10 @@ from ..host.changes import Changes
 from ..host.system import DEBIAN, read_identity, read_system
 from ..packages import managers
 from . import catalog, defaults, journal, kernels, loading, modprobe, plan, secure_boot, services, survey
-from .journal import Installed
-from .request import DISTRIBUTION, DKMS, PREFIX, Request
+from .journal import InstalledDriver
+from .request import DISTRIBUTION, DKMS, PREFIX, DriverRequest
 from .secure_boot import Signing, UserKey
-from .transaction import Transaction
+from .selection import PackageSelection
 
 
 @dataclass
@@ -30,7 +30,7 @@ class DriverOutcome:
     needs_idle: bool = False
     builds: bool = False
     """Whether DKMS has a module to build."""
-    replaces: Installed | None = None
+    replaces: InstalledDriver | None = None
     """Our driver that is to go."""
     version: str | None = None
     """None where check mode cannot tell."""
@@ -43,15 +43,15 @@ class DriverOutcome:
     """The bundle's files that have to be sent before anything is done."""
 
 
-class Situation:
+class InstallContext:
     def __init__(
-        self, changes: Changes, request: Request, user_key: UserKey | None, socket: str | None
+        self, changes: Changes, request: DriverRequest, user_key: UserKey | None, socket: str | None
     ) -> None:
         """`socket` is the container runtime's."""
         system = read_system()
         self.changes, self.request, self.socket = changes, request, socket
         self.earlier_holds = list(changes.record.holds)
-        self.manager = managers.for_system(system, request.stock)
+        self.manager = managers.for_system(system, request.offline)
         self.node = node = survey.read(system, self.manager)
         self.journal = journal.load(read_identity().boot_id)
         self.plan = plan.make(node, request, self.journal, changes.record.packages, self.manager.command)
@@ -64,7 +64,7 @@ class Situation:
         )
         self.signing = self._signing(user_key) if choice and choice.kind.build == DKMS else None
         serial = self.signing.serial if self.signing else None
-        self.packages = Transaction(changes, self.manager, node, choice, serial) if choice else None
+        self.packages = PackageSelection(changes, self.manager, node, choice, serial) if choice else None
         renamed = system.base == DEBIAN and (choice is None or choice.kind.source == DISTRIBUTION)
         self.defaults = defaults.for_node(node, request, choice.version if choice else None)
         self.outcome.problems += self.defaults.problems

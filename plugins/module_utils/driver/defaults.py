@@ -16,8 +16,8 @@ from ..base import versions
 from ..base.files import read_text
 from ..base.process import run
 from . import generations, modprobe
-from .request import PREFIX, Request
-from .survey import Node
+from .request import PREFIX, DriverRequest
+from .survey import DriverSurvey
 
 CDMM, NUMA = "driver", "numa"
 """Who manages a coherent GPU's memory: the driver, or the kernel, as a NUMA node."""
@@ -30,7 +30,7 @@ _MOVABLE = "online_movable"
 
 
 @dataclass(frozen=True)
-class Settings:
+class ModuleSettings:
     """What a node has set, and what its loaded driver runs with."""
 
     foreign: Mapping[str, str] = field(default_factory=dict)
@@ -54,14 +54,14 @@ class Defaults:
     """Why they cannot wait for the next load."""
 
 
-def for_node(node: Node, request: Request, version: str | None) -> Defaults:
+def for_node(node: DriverSurvey, request: DriverRequest, version: str | None) -> Defaults:
     """`version` is that of the driver to be installed, if the role installs one and knows it."""
     if not (request.imex or generations.coherent(node.bus.gpus)):
         return Defaults()
     return choose(node, request, version, read(run(["modprobe", "--showconfig"]).stdout))
 
 
-def read(config: str, root: Path = Path("/")) -> Settings:
+def read(config: str, root: Path = Path("/")) -> ModuleSettings:
     """`config` is what `modprobe --showconfig` prints."""
     ours = read_text(root / modprobe.OPTIONS.relative_to("/")) or ""
     params = read_text(root / "proc/driver/nvidia/params") or ""
@@ -69,7 +69,7 @@ def read(config: str, root: Path = Path("/")) -> Settings:
     # With this parameter, the kernel puts all memory that it onlines into the movable zone.
     if onlining == "online" and "movable_node" in (read_text(root / "proc/cmdline") or "").split():
         onlining = _MOVABLE
-    return Settings(
+    return ModuleSettings(
         foreign=dict((Counter(_pairs(config)) - Counter(_pairs(ours))).keys()),
         written=dict(_pairs(ours.partition(modprobe.DEFAULTS_HEADING)[2])),
         loaded={f"NVreg_{name}": value for name, value in re.findall(r'(?m)^(\w+): "?(.*?)"?$', params)},
@@ -79,7 +79,9 @@ def read(config: str, root: Path = Path("/")) -> Settings:
     )
 
 
-def choose(node: Node, request: Request, version: str | None, settings: Settings) -> Defaults:
+def choose(
+    node: DriverSurvey, request: DriverRequest, version: str | None, settings: ModuleSettings
+) -> Defaults:
     theirs = {
         **settings.foreign,
         **({} if request.preinstalled else request.module_options.get("nvidia", {})),
@@ -113,7 +115,7 @@ def choose(node: Node, request: Request, version: str | None, settings: Settings
     return Defaults(options, tuple(problems), tuple(deferred), reload)
 
 
-def _against_cdmm(settings: Settings, running: str | None, mig: bool | None) -> str:
+def _against_cdmm(settings: ModuleSettings, running: str | None, mig: bool | None) -> str:
     """Why the GPUs need NUMA mode, if they do. NVIDIA supports neither MIG nor GPUDirect Storage in CDMM."""
     # A driver that runs MIG instances in CDMM has shown that it can.
     if running == CDMM and settings.mig_in_use:

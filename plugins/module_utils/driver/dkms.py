@@ -12,7 +12,7 @@ from pathlib import Path
 from ..base.errors import GpunodeError
 from ..base.files import read_text
 from ..base.process import last_lines, run
-from ..packages.model import BUILD_TIMEOUT, Manager
+from ..packages.model import BUILD_TIMEOUT, PackageManager
 from . import catalog
 from .request import VERSION
 
@@ -22,8 +22,8 @@ _TRIAL = "gpunode-trial-"
 _ERROR = re.compile(r"(?i)\berror:|\*\*\*")
 
 
-def try_build(manager: Manager, files: Sequence[Path], version: str, kernels: Sequence[str]) -> None:
-    """Build from downloaded packages in a folder of its own. An upgrade would drop the old module first."""
+def try_build(manager: PackageManager, files: Sequence[Path], version: str, kernels: Sequence[str]) -> None:
+    """Build from downloaded packages in a scratch tree. An upgrade would drop the old module first."""
     # One run at a time changes the driver, so these are the builds of runs that were killed.
     for abandoned in SCRATCH.glob(f"{_TRIAL}*"):
         shutil.rmtree(abandoned, ignore_errors=True)

@@ -10,14 +10,14 @@ from ..host.changes import Changes
 from ..host.system import UBUNTU
 from ..packages.apt import kernels as apt_kernels
 from ..packages.dnf import headers as dnf_headers
-from ..packages.model import Manager
+from ..packages.model import PackageManager
 from . import modules
-from .survey import Node
+from .survey import DriverSurvey
 
 MODULES = ("mlx5_ib", "ib_umad")
 
 
-def packages(changes: Changes, node: Node, kernels: Sequence[str], *, fresh: bool) -> list[str]:
+def packages(changes: Changes, node: DriverSurvey, kernels: Sequence[str], *, fresh: bool) -> list[str]:
     """What has to be added for these kernels to have the modules. It refuses where nothing would help."""
     bare = kernels_without(node, kernels)
     if not bare:
@@ -36,7 +36,7 @@ def packages(changes: Changes, node: Node, kernels: Sequence[str], *, fresh: boo
     return [*map(apt_kernels.extra_modules, bare), *apt_kernels.extra_tracking(changes, bare, fresh=fresh)]
 
 
-def install(changes: Changes, manager: Manager, names: Sequence[str]) -> None:
+def install(changes: Changes, manager: PackageManager, names: Sequence[str]) -> None:
     """Add the `packages`, and say what they are for if that fails."""
     try:
         manager.add(changes, names)
@@ -47,22 +47,22 @@ def install(changes: Changes, manager: Manager, names: Sequence[str]) -> None:
         ) from error
 
 
-def require(node: Node, kernels: Sequence[str]) -> None:
+def require(node: DriverSurvey, kernels: Sequence[str]) -> None:
     if bare := kernels_without(node, kernels):
         fix = "Install the package with that kernel's extra modules, or boot a kernel that has them."
         raise _refusal(node, bare[0], fix)
 
 
-def kernels_without(node: Node, kernels: Sequence[str]) -> list[str]:
+def kernels_without(node: DriverSurvey, kernels: Sequence[str]) -> list[str]:
     return [kernel for kernel in kernels if node.bus.switch_ports and _missing(node, kernel)]
 
 
-def _missing(node: Node, kernel: str) -> list[str]:
+def _missing(node: DriverSurvey, kernel: str) -> list[str]:
     names = modules.absent(MODULES) if kernel == node.system.kernel else MODULES
     return [name for name in names if run(["modinfo", "-k", kernel, name], check=False).returncode != 0]
 
 
-def _refusal(node: Node, kernel: str, fix: str) -> GpunodeError:
+def _refusal(node: DriverSurvey, kernel: str, fix: str) -> GpunodeError:
     return GpunodeError(
         f"Kernel {kernel} has no {' or '.join(_missing(node, kernel))}, and the fabric manager needs these "
         f"modules to reach this board's NVSwitches. {fix}"

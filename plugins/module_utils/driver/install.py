@@ -15,11 +15,11 @@ from ..maintenance import clients
 from ..packages.model import BUILD_TIMEOUT
 from ..packages.offline_repository import PackageSupply
 from ..runtime import reload_risk
-from . import fabric, loading, modprobe, modules, secure_boot, services
-from .context import DriverOutcome, Situation, nouveau_reason
+from . import fabric, loading, modprobe, modules, secure_boot, services, transaction
+from .context import DriverOutcome, InstallContext, nouveau_reason
 from .preview import preview
-from .request import Request
-from .rollback import go_back
+from .request import DriverRequest
+from .rollback import roll_back
 from .secure_boot import UserKey
 
 ROLE = "nvidia_driver"
@@ -28,7 +28,7 @@ _LOCK = Path("/run/gpunode-driver.lock")
 
 def ensure(
     changes: Changes,
-    request: Request,
+    request: DriverRequest,
     supply: PackageSupply,
     user_key: UserKey | None,
     socket: str | None,
@@ -40,9 +40,9 @@ def ensure(
     run only fetches and tries the new driver. `socket` is the container runtime's.
     """
     with supply.opened(ROLE, changes.check_mode) as offline:
-        request = replace(request, stock=offline)
+        request = replace(request, offline=offline)
         if changes.check_mode:
-            outcome = preview(Situation(changes, request, user_key, socket))
+            outcome = preview(InstallContext(changes, request, user_key, socket))
         elif request.preinstalled:
             outcome = _dry_run(changes, request, user_key, socket).outcome
         else:
@@ -60,15 +60,19 @@ def ensure(
     return outcome
 
 
-def _dry_run(changes: Changes, request: Request, user_key: UserKey | None, socket: str | None) -> Situation:
+def _dry_run(
+    changes: Changes, request: DriverRequest, user_key: UserKey | None, socket: str | None
+) -> InstallContext:
     """Preview a real run, which takes over only the warnings."""
-    case = Situation(Changes(ROLE, check_mode=True), request, user_key, socket)
-    preview(case)
-    changes.warn(*case.changes.report.warnings)
-    return case
+    context = InstallContext(Changes(ROLE, check_mode=True), request, user_key, socket)
+    preview(context)
+    changes.warn(*context.changes.report.warnings)
+    return context
 
 
-def _run(changes: Changes, request: Request, user_key: UserKey | None, socket: str | None) -> DriverOutcome:
+def _run(
+    changes: Changes, request: DriverRequest, user_key: UserKey | None, socket: str | None
+) -> DriverOutcome:
     tried = _dry_run(changes, request, user_key, socket)
     expected = tried.changes.report
     if tried.outcome.problems or tried.outcome.undelivered or not (expected.changed or expected.unrecorded):
@@ -78,138 +82,143 @@ def _run(changes: Changes, request: Request, user_key: UserKey | None, socket: s
     postponed = expected.reloads_systemd and request.drained and reload_risk.exposed()
     if expected.reloads_systemd and not postponed:
         reload_risk.require_none()
-    case = Situation(changes, request, user_key, socket)
+    context = InstallContext(changes, request, user_key, socket)
     if not request.drained:
-        _perform(case)
-        if request.stock and not case.outcome.stops:
-            request.stock.empty()
-    elif not (postponed or case.unenrolled or case.journal.installing):
-        _stage(case)
+        _perform(context)
+        if request.offline and not context.outcome.stops:
+            request.offline.empty()
+    elif not (postponed or context.unenrolled or context.journal.installing):
+        _stage(context)
         # The node may never be drained, and has to keep its pin then.
         changes.undo_writes()
-    return case.conclude()
+    return context.conclude()
 
 
-def _perform(case: Situation) -> None:
-    case.note_unfinished()
-    if case.signing:
-        secure_boot.ensure_key(case.changes, case.signing, usable=not case.unenrolled)
-    if case.unenrolled:
-        case.outcome.stops.append(secure_boot.enrolment_steps(case.unenrolled))
+def _perform(context: InstallContext) -> None:
+    context.note_unfinished()
+    if context.signing:
+        secure_boot.ensure_key(context.changes, context.signing, usable=not context.unenrolled)
+    if context.unenrolled:
+        context.outcome.stops.append(secure_boot.enrolment_steps(context.unenrolled))
         return
-    _stage(case)
-    case.summarize()
-    _switch(case)
+    _stage(context)
+    context.summarize()
+    _switch(context)
 
 
-def _switch(case: Situation) -> None:
-    changes, journal = case.changes, case.journal
+def _switch(context: InstallContext) -> None:
+    changes, journal = context.changes, context.journal
     try:
-        case.outcome.reboot = _make_way(case)
-        _install(case)
-        case.outcome.reboot = case.outcome.reboot or _load(case)
+        context.outcome.reboot = _make_way(context)
+        _install(context)
+        context.outcome.reboot = context.outcome.reboot or _load(context)
     except GpunodeError as error:
-        raise GpunodeError(f"{error}\n{go_back(case)}".strip()) from error
+        raise GpunodeError(f"{error}\n{roll_back(context)}".strip()) from error
     journal.end_install(changes)
     # After a failure from here on, the plugin stays off until a run has seen the driver and the fabric work.
-    modprobe.ensure_initramfs(changes, case.node.kernels, case.initramfs_contents)
-    if not case.outcome.reboot:
-        _start_daemons(case)
+    modprobe.ensure_initramfs(changes, context.node.kernels, context.initramfs_contents)
+    if not context.outcome.reboot:
+        _start_daemons(context)
         loading.resume(changes, journal)
-    elif objection := case.reboot_objection():
-        raise GpunodeError(f"{case.outcome.reboot} {objection}")
-    journal.unproven = bool(case.outcome.reboot)
+    elif objection := context.reboot_objection():
+        raise GpunodeError(f"{context.outcome.reboot} {objection}")
+    journal.unproven = bool(context.outcome.reboot)
     journal.save(changes)
 
 
-def _stage(case: Situation) -> None:
-    if case.packages is None:
+def _stage(context: InstallContext) -> None:
+    if context.packages is None:
         return
     try:
-        case.packages.settle(case.plan.switching)
+        context.packages.settle(context.plan.switching)
         # Where a killed run has begun to install, there is no old driver left to spare.
-        if not case.journal.installing:
-            case.require_way_back(fresh=True)
-        case.packages.stage(case.request.allow_reboot, case.plan.switching, trial=not case.journal.installing)
+        if not context.journal.installing:
+            context.require_way_back(fresh=True)
+        transaction.stage(
+            context.packages,
+            context.request.allow_reboot,
+            context.plan.switching,
+            trial=not context.journal.installing,
+        )
     except GpunodeError as error:
-        if case.journal.installing:
+        if context.journal.installing:
             raise
-        case.packages.remove_half_installed()
-        case.changes.undo_writes()
-        kept = f"\nThe node keeps driver {case.plan.current.version}." if case.plan.current else ""
+        transaction.remove_half_installed(context.packages)
+        context.changes.undo_writes()
+        kept = f"\nThe node keeps driver {context.plan.current.version}." if context.plan.current else ""
         raise GpunodeError(f"{error}{kept}") from error
 
 
-def _make_way(case: Situation) -> str | None:
+def _make_way(context: InstallContext) -> str | None:
     """Unload before any package changes, so that a refusal leaves no mismatch. Returns why to reboot."""
-    purpose = case.reload
+    purpose = context.reload
     if not purpose:
-        return case.needs_next_kernel
-    case.changes.note("loaded kernel modules", str(case.node.loaded), "loaded again")
-    stuck = loading.release(case.changes, case.journal, case.socket, purpose)
+        return context.needs_next_kernel
+    context.changes.note("loaded kernel modules", str(context.node.loaded), "loaded again")
+    stuck = loading.release(context.changes, context.journal, context.socket, purpose)
     if stuck is None:
-        return case.needs_next_kernel
+        return context.needs_next_kernel
     reason = (
         f"{purpose} needs a reboot, as the module {stuck} is in use and no process that holds it is found."
     )
-    if not case.request.allow_reboot:
+    if not context.request.allow_reboot:
         raise GpunodeError(
             f"{reason} Stop what uses it, such as a display, or set gpunode_allow_reboot: true."
         )
-    if objection := case.reboot_objection():
+    if objection := context.reboot_objection():
         raise GpunodeError(f"{reason} {objection}")
-    case.journal.outdated = True
-    case.journal.save(case.changes)
+    context.journal.outdated = True
+    context.journal.save(context.changes)
     return reason
 
 
-def _install(case: Situation) -> None:
-    packages, journal = case.packages, case.journal
+def _install(context: InstallContext) -> None:
+    packages, journal = context.packages, context.journal
     # First, as a package's script may load the modules.
-    modprobe.write(case.changes, case.options, case.blacklist)
+    modprobe.write(context.changes, context.options, context.blacklist)
     if packages is None:
         return
     if packages.lacking and not journal.installing:
-        journal.installing, journal.previous = True, case.plan.current
+        journal.installing, journal.previous = True, context.plan.current
         journal.earlier_packages = sorted(
-            set(case.changes.record.packages).intersection(case.manager.installed())
+            set(context.changes.record.packages).intersection(context.manager.installed())
         )
         journal.source = packages.choice.kind.source
-        journal.save(case.changes)
-    packages.apply()
-    packages.hold()
+        journal.save(context.changes)
+    transaction.apply(packages)
+    transaction.hold(packages)
 
 
-def _load(case: Situation) -> str | None:
-    changes, journal, loaded = case.changes, case.journal, modules.loaded()
+def _load(context: InstallContext) -> str | None:
+    changes, journal, loaded = context.changes, context.journal, modules.loaded()
     # Any call of nvidia-smi loads the old module again while it is on the disk.
-    stale = case.packages and loaded and loaded != case.packages.module
-    if stale and (stuck := loading.release(changes, journal, case.socket, "Loading the new driver")):
+    stale = context.packages and loaded and loaded != context.packages.module
+    if stale and (stuck := loading.release(changes, journal, context.socket, "Loading the new driver")):
         return (
             f"The old driver's module {stuck} was loaded again and is in use, so the new one needs a reboot."
         )
-    if absent := modules.absent(case.outcome.modules):
+    if absent := modules.absent(context.outcome.modules):
         changes.note("loaded kernel modules", "", "\n".join(absent))
         journal.unproven |= "nvidia" in absent
         journal.save(changes)
     if squatter := loading.evict():
         return nouveau_reason(squatter)
-    if case.node.squatters and modules.loaded():
+    if context.node.squatters and modules.loaded():
         loading.adopt()
-    loading.load(changes, journal, case.outcome.modules)
+    loading.load(changes, journal, context.outcome.modules)
     if journal.unproven:
         fabric.require_answer()
     return None
 
 
-def _start_daemons(case: Situation) -> None:
-    bus, journal = case.node.bus, case.journal
+def _start_daemons(context: InstallContext) -> None:
+    bus, journal = context.node.bus, context.journal
     if bus.switched and not systemd.status(clients.FABRIC_MANAGER).active:
         journal.unproven = True
-        journal.save(case.changes)
-    services.ensure(case.changes, bus, case.request, ours=case.packages is not None)
+        journal.save(context.changes)
+    services.ensure(context.changes, bus, context.request, ours=context.packages is not None)
     journal.stopped = [
-        unit for unit in journal.stopped if unit != clients.PERSISTENCED or case.request.persistenced
+        unit for unit in journal.stopped if unit != clients.PERSISTENCED or context.request.persistenced
     ]
     if bus.switched and journal.unproven:
-        fabric.wait(case.request.fabric_timeout)
+        fabric.wait(context.request.fabric_timeout)

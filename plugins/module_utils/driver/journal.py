@@ -17,7 +17,7 @@ FILE = Path("/var/lib/gpunode/driver.json")
 
 
 @dataclass(frozen=True)
-class Installed:
+class InstalledDriver:
     version: str
     kind: Kind
     packages: Sequence[str] = field(default=(), compare=False)
@@ -31,7 +31,7 @@ class Journal:
     """Where our packages are from."""
     installing: bool = False
     """From before the first package changes until the modules are proved."""
-    previous: Installed | None = None
+    previous: InstalledDriver | None = None
     """The driver to go back to, while `installing`."""
     earlier_packages: list[str] = field(default_factory=list)
     """Those of ours that were there before, while `installing`."""
@@ -66,5 +66,5 @@ def load(boot_id: str, file: Path = FILE) -> Journal:
 
 def _journal(fields: dict[str, Any]) -> Journal:
     if previous := fields.get("previous"):
-        fields["previous"] = Installed(**{**previous, "kind": Kind(**previous["kind"])})
+        fields["previous"] = InstalledDriver(**{**previous, "kind": Kind(**previous["kind"])})
     return Journal(**fields)

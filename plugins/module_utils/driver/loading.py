@@ -13,7 +13,7 @@ from ..host.changes import Changes
 from ..maintenance import clients, holders
 from . import infiniband, modules, survey
 from .journal import Journal
-from .request import Request
+from .request import DriverRequest
 
 
 class _Clients(clients.Clients):
@@ -37,7 +37,7 @@ class _Clients(clients.Clients):
         return not self._changes.check_mode
 
 
-def wanted(bus: pci.Bus, request: Request) -> list[str]:
+def wanted(bus: pci.Bus, request: DriverRequest) -> list[str]:
     return [
         *modules.ESSENTIAL,
         *[modules.PEERMEM] * request.peermem,

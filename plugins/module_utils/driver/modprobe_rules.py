@@ -15,12 +15,12 @@ from pathlib import Path
 from ..base.files import read_text
 
 # kmod's order. Of several files with one name, it reads only the first.
-_FOLDERS = ("etc", "run", "usr/local/lib", "usr/lib", "lib")
+_DIRECTORIES = ("etc", "run", "usr/local/lib", "usr/lib", "lib")
 _LOAD_NOTHING = {"", ":", "true", "false", "exit", "echo", "logger"}
 
 
 @dataclass(frozen=True)
-class Rule:
+class ModprobeRule:
     origin: str
     command: str
     pattern: str
@@ -37,7 +37,7 @@ def problems(modules: Sequence[str], root: Path = Path("/")) -> list[str]:
     rules = list(_rules(root))
     for name in _listed(command_line, "modprobe.blacklist"):
         origin = "The kernel's command line"
-        rules.append(Rule(origin, "blacklist", _canonical(name), "", f"modprobe.blacklist={name}"))
+        rules.append(ModprobeRule(origin, "blacklist", _canonical(name), "", f"modprobe.blacklist={name}"))
     found = []
     for module in modules:
         if module in _listed(command_line, "module_blacklist"):
@@ -54,7 +54,7 @@ def problems(modules: Sequence[str], root: Path = Path("/")) -> list[str]:
     return found
 
 
-def _blocking(module: str, rules: Sequence[Rule]) -> Rule | None:
+def _blocking(module: str, rules: Sequence[ModprobeRule]) -> ModprobeRule | None:
     aliases = [rule for rule in rules if rule.command == "alias" and rule.covers(module)]
     # An alias such as nvidia-current is the same driver under a distribution's name.
     if astray := [rule for rule in aliases if not _target(rule).startswith(module.partition("_")[0])]:
@@ -74,17 +74,17 @@ def _loads_nothing(shell_command: str) -> bool:
     return all(Path((step.split() or [""])[0]).name in _LOAD_NOTHING for step in steps)
 
 
-def _rules(root: Path) -> Iterator[Rule]:
+def _rules(root: Path) -> Iterator[ModprobeRule]:
     files: dict[str, Path] = {}
-    for folder in _FOLDERS:
-        for file in (root / folder / "modprobe.d").glob("[!.]*.conf"):
+    for directory in _DIRECTORIES:
+        for file in (root / directory / "modprobe.d").glob("[!.]*.conf"):
             if not file.is_dir():
                 files.setdefault(file.name, file)
     for _, file in sorted(files.items()):
         for line in re.sub(r"\\\r?\n", "", read_text(file) or "").splitlines():
             command, pattern, rest = [*line.split(None, 2), "", "", ""][:3]
             if command == "blacklist" or (command in ("alias", "install") and rest):
-                yield Rule(str(file), command, _canonical(pattern), rest, " ".join(line.split()))
+                yield ModprobeRule(str(file), command, _canonical(pattern), rest, " ".join(line.split()))
 
 
 def _listed(command_line: Sequence[str], parameter: str) -> list[str]:
@@ -92,7 +92,7 @@ def _listed(command_line: Sequence[str], parameter: str) -> list[str]:
     return [name for key, _, names in pairs if _canonical(key) == parameter for name in names.split(",")]
 
 
-def _target(alias: Rule) -> str:
+def _target(alias: ModprobeRule) -> str:
     return _canonical(alias.rest.split()[0])
 
 

@@ -12,19 +12,19 @@ from ..host.system import INSTALLABLE
 from . import catalog, generations
 from .catalog import Kind
 from .choice import Choice, choose
-from .journal import Installed, Journal
-from .request import AUTO, DKMS, OPEN, PRECOMPILED, PREFIX, PROPRIETARY, VERSION, Request
-from .survey import Node
+from .journal import InstalledDriver, Journal
+from .request import AUTO, DKMS, OPEN, PRECOMPILED, PREFIX, PROPRIETARY, VERSION, DriverRequest
+from .survey import DriverSurvey
 
 Command = Callable[[str, Sequence[str]], str]
-"""Manager.command."""
+"""PackageManager.command."""
 
 
 @dataclass(frozen=True)
-class Plan:
+class DriverPlan:
     choice: Choice | None
     """None for a driver that is the admin's."""
-    current: Installed | None = None
+    current: InstalledDriver | None = None
     """Our driver as it last worked."""
     switching: bool = False
     """Whether that one is to be replaced."""
@@ -32,14 +32,16 @@ class Plan:
     warnings: tuple[str, ...] = ()
 
 
-def make(node: Node, request: Request, journal: Journal, ours: Collection[str], command: Command) -> Plan:
+def make(
+    node: DriverSurvey, request: DriverRequest, journal: Journal, ours: Collection[str], command: Command
+) -> DriverPlan:
     """`ours` are the packages that the role has recorded."""
     holders = [name for name in node.packages if catalog.holds_modules(name)]
     own = [name for name in holders if name in ours]
     foreign = not (own or journal.installing) and (holders or node.loaded or node.module)
     if request.preinstalled or foreign or not node.system.installable:
         faults = _foreign_problems(node, request, holders, command)
-        return Plan(None, problems=tuple(faults), warnings=tuple(_foreign_warnings(node, command)))
+        return DriverPlan(None, problems=tuple(faults), warnings=tuple(_foreign_warnings(node, command)))
     current = journal.previous if journal.installing else _installed(node, own, ours, journal.source)
     choice = choice_for(node, _keeping(request, current, node))
     problems = [*choice.problems, *_runfile(node)]
@@ -53,23 +55,23 @@ def make(node: Node, request: Request, journal: Journal, ours: Collection[str], 
     if leftovers := [name for name in _user_space(node, fine) if name not in ours]:
         problems.append(_leftovers(node, leftovers, command))
     switching = current is not None and (current.version, current.kind) != (choice.version, choice.kind)
-    return Plan(choice, current, switching, tuple(problems), choice.warnings)
+    return DriverPlan(choice, current, switching, tuple(problems), choice.warnings)
 
 
-def choice_for(node: Node, request: Request) -> Choice:
+def choice_for(node: DriverSurvey, request: DriverRequest) -> Choice:
     return choose(
         node.bus, node.system, request, enforced=node.enforced, kernels=node.kernels, present=node.packages
     )
 
 
-def exactly(request: Request, driver: Installed) -> Request:
+def exactly(request: DriverRequest, driver: InstalledDriver) -> DriverRequest:
     kind = driver.kind
     return replace(
         request, version=driver.version, source=kind.source, modules=kind.modules, build=kind.build
     )
 
 
-def _keeping(request: Request, current: Installed | None, node: Node) -> Request:
+def _keeping(request: DriverRequest, current: InstalledDriver | None, node: DriverSurvey) -> DriverRequest:
     """What the user leaves open stays as it is installed, unless it cannot serve the GPUs."""
     if current is None:
         return request
@@ -86,7 +88,9 @@ def _keeping(request: Request, current: Installed | None, node: Node) -> Request
     )
 
 
-def _installed(node: Node, own: Sequence[str], ours: Collection[str], source: str) -> Installed | None:
+def _installed(
+    node: DriverSurvey, own: Sequence[str], ours: Collection[str], source: str
+) -> InstalledDriver | None:
     if not own:
         return None
     sources = [name for name in own if "dkms" in name]
@@ -96,7 +100,7 @@ def _installed(node: Node, own: Sequence[str], ours: Collection[str], source: st
         return None
     modules = OPEN if "open" in (sources or own)[0] else PROPRIETARY
     version = node.packages[leads[0]].upstream
-    return Installed(
+    return InstalledDriver(
         version,
         Kind(source, modules, DKMS if sources else PRECOMPILED),
         [name for name, package in node.packages.items() if name in ours or package.upstream == version],
@@ -105,7 +109,7 @@ def _installed(node: Node, own: Sequence[str], ours: Collection[str], source: st
 
 
 def _foreign_problems(
-    node: Node, request: Request, holders: Sequence[str], command: Command
+    node: DriverSurvey, request: DriverRequest, holders: Sequence[str], command: Command
 ) -> Iterator[str]:
     module, kernel = node.loaded or node.module, node.system.kernel
     if node.system.installable and not request.preinstalled:
@@ -142,7 +146,7 @@ def _foreign_problems(
         )
 
 
-def out_of_step(node: Node) -> Iterator[str]:
+def out_of_step(node: DriverSurvey) -> Iterator[str]:
     module = node.loaded or node.module
     if module is None:
         return
@@ -163,7 +167,7 @@ def out_of_step(node: Node) -> Iterator[str]:
         )
 
 
-def _foreign_warnings(node: Node, command: Command) -> Iterator[str]:
+def _foreign_warnings(node: DriverSurvey, command: Command) -> Iterator[str]:
     module = node.loaded or node.module
     if module is None:
         return
@@ -176,7 +180,7 @@ def _foreign_warnings(node: Node, command: Command) -> Iterator[str]:
         yield _leftovers(node, leftovers, command)
 
 
-def _runfile(node: Node) -> Iterator[str]:
+def _runfile(node: DriverSurvey) -> Iterator[str]:
     if node.runfile:
         yield (
             f"NVIDIA's .run installer has put a driver here ({node.runfile}), and packages would collide "
@@ -185,7 +189,7 @@ def _runfile(node: Node) -> Iterator[str]:
         )
 
 
-def _user_space(node: Node, fine: Sequence[str]) -> list[str]:
+def _user_space(node: DriverSurvey, fine: Sequence[str]) -> list[str]:
     """The driver's libraries and tools that are of none of these branches."""
     branches = {version.partition(".")[0] for version in fine}
     return [
@@ -195,12 +199,12 @@ def _user_space(node: Node, fine: Sequence[str]) -> list[str]:
     ]
 
 
-def _leftovers(node: Node, names: Sequence[str], command: Command) -> str:
+def _leftovers(node: DriverSurvey, names: Sequence[str], command: Command) -> str:
     listed = ", ".join(f"{name} {node.packages[name].upstream}" for name in names)
     return f"Another driver branch has left {listed} behind. Run `{command('remove', names)}`."
 
 
-def _start_afresh(node: Node, version: str, command: Command) -> str:
+def _start_afresh(node: DriverSurvey, version: str, command: Command) -> str:
     names = [
         name
         for name, package in node.packages.items()

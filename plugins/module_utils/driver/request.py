@@ -31,7 +31,7 @@ ModuleOptions = dict[str, dict[str, str]]
 
 
 @dataclass(frozen=True)
-class Request:
+class DriverRequest:
     preinstalled: bool = False
     version: str | None = None
     source: str = AUTO
@@ -51,7 +51,7 @@ class Request:
     allow_reboot: bool = False
     drained: bool = False
     """Takes the GPUs for idle. Only for a dry run, and for staging."""
-    stock: OfflineRepository | None = None
+    offline: OfflineRepository | None = None
     """The bundle's packages, in place of every repository."""
     mig_rules: tuple[MigRule, ...] = ()
     """The declared MIG layout, where it bears on the driver."""
@@ -66,7 +66,7 @@ class Request:
         return enabled
 
 
-def parse(values: Mapping[str, Any], ca: str | None = None) -> Request:
+def parse(values: Mapping[str, Any], ca: str | None = None) -> DriverRequest:
     """Check the variables, which have their types and defaults. `ca` is the mirror's authority."""
     own = {name.removeprefix(PREFIX): value for name, value in values.items() if name.startswith(PREFIX)}
     fingerprints = values["gpunode_mirror_fingerprints"] or ()
@@ -86,7 +86,7 @@ def parse(values: Mapping[str, Any], ca: str | None = None) -> Request:
         mirror = None if vendor else Mirror.parse(url, fingerprints, ca)
     if own["imex_nodes"] and not own["imex"]:
         raise GpunodeError(f"{PREFIX}imex_nodes has no effect without IMEX. Set {PREFIX}imex: true.")
-    return Request(
+    return DriverRequest(
         preinstalled=own["state"] == "preinstalled",
         version=versions.requested(own["version"], VERSION),
         source=NVIDIA if url or source == MIRROR else source,

@@ -9,35 +9,35 @@ from contextlib import contextmanager, suppress
 from ..base.errors import GpunodeError
 from ..base.files import read_text
 from ..host import space
-from . import fabric, loading, modprobe, modules, plan, survey
-from .context import Situation
-from .journal import Installed
+from . import fabric, loading, modprobe, modules, plan, survey, transaction
+from .context import InstallContext
+from .journal import InstalledDriver
 from .modules import Module
-from .transaction import Transaction
+from .selection import PackageSelection
 
 
-def go_back(case: Situation) -> str:
+def roll_back(context: InstallContext) -> str:
     """Returns how that went."""
-    changes, journal, current = case.changes, case.journal, case.plan.current
-    installing = case.packages if journal.installing else None
+    changes, journal, current = context.changes, context.journal, context.plan.current
+    installing = context.packages if journal.installing else None
     try:
         options = read_text(modprobe.OPTIONS)
         if installing and current is None:
-            _unload(case)
+            _unload(context)
             with _despite_full_run():
-                installing.remove_all_but(journal.earlier_packages)
+                transaction.remove_all_but(installing, journal.earlier_packages)
         changes.undo_writes()
         if installing and current:
             # The undo has brought back the locks of packages that the change removed.
-            changes.own("holds", case.earlier_holds)
+            changes.own("holds", context.earlier_holds)
             # Others of the new packages may depend on these, and the old ones then replace them all.
             with suppress(GpunodeError), _despite_full_run():
-                installing.remove_half_installed()
-            _reinstall(case, current)
+                transaction.remove_half_installed(installing)
+            _reinstall(context, current)
         if journal.unproven and not journal.outdated and options != read_text(modprobe.OPTIONS):
-            _unload(case)
+            _unload(context)
         journal.end_install(changes)
-        if current or case.node.loaded:
+        if current or context.node.loaded:
             loading.load(changes, journal, list(modules.ESSENTIAL))
             if journal.unproven:
                 fabric.require_answer()
@@ -67,21 +67,27 @@ def _despite_full_run() -> Iterator[None]:
         del os.environ["SYSTEMD_OFFLINE"]
 
 
-def _unload(case: Situation) -> None:
-    if modules.loaded() and (stuck := loading.release(case.changes, case.journal, case.socket, "Going back")):
-        case.journal.outdated = True
-        case.journal.save(case.changes)
+def _unload(context: InstallContext) -> None:
+    if modules.loaded() and (
+        stuck := loading.release(context.changes, context.journal, context.socket, "Going back")
+    ):
+        context.journal.outdated = True
+        context.journal.save(context.changes)
         raise GpunodeError(f"The module {stuck} is in use, and does not unload.")
 
 
-def _reinstall(case: Situation, driver: Installed) -> None:
+def _reinstall(context: InstallContext, driver: InstalledDriver) -> None:
     if modules.loaded() != Module(driver.version, driver.kind.modules):
-        _unload(case)
-    node = survey.read(case.node.system, case.manager)
-    back = Transaction(
-        case.changes, case.manager, node, plan.choice_for(node, plan.exactly(case.request, driver)), None
+        _unload(context)
+    node = survey.read(context.node.system, context.manager)
+    back = PackageSelection(
+        context.changes,
+        context.manager,
+        node,
+        plan.choice_for(node, plan.exactly(context.request, driver)),
+        None,
     )
     back.keep_to(driver)
     with _despite_full_run():
-        back.apply()
-    back.hold()
+        transaction.apply(back)
+    transaction.hold(back)

@@ -10,24 +10,24 @@ from ..gpu.pci import Bus
 from ..host import systemd
 from ..host.changes import Changes
 from ..maintenance.clients import DRIVER_DAEMONS, IMEX, PERSISTENCED
-from .request import Request
+from .request import DriverRequest
 
 IMEX_NODES = Path("/etc/nvidia-imex/nodes_config.cfg")
 _DROP_IN = systemd.UNIT_FOLDER / f"{PERSISTENCED}.d/gpunode.conf"
 _RESTART_DUE = "restart due"
 
 
-def wanted(bus: Bus, request: Request) -> list[str]:
+def wanted(bus: Bus, request: DriverRequest) -> list[str]:
     return [
         unit for unit, on in zip(DRIVER_DAEMONS, (request.persistenced, bus.switched, request.imex)) if on
     ]
 
 
-def imex_text(request: Request) -> str:
+def imex_text(request: DriverRequest) -> str:
     return "".join(f"{node}\n" for node in request.imex_nodes)
 
 
-def imex_disturbance(changes: Changes, request: Request) -> str | None:
+def imex_disturbance(changes: Changes, request: DriverRequest) -> str | None:
     """What is to be done to a running IMEX, which jobs across nodes rely on."""
     if _imex_is_given_up(changes, request):
         return "Stopping IMEX" if systemd.status(IMEX).active else None
@@ -35,7 +35,7 @@ def imex_disturbance(changes: Changes, request: Request) -> str | None:
     return "Restarting IMEX with other nodes" if new_peers and systemd.status(IMEX).active else None
 
 
-def ensure(changes: Changes, bus: Bus, request: Request, ours: bool) -> None:
+def ensure(changes: Changes, bus: Bus, request: DriverRequest, ours: bool) -> None:
     """Another's driver gets only the daemons that it came with."""
     files = {
         PERSISTENCED: (_DROP_IN, _persistence_drop_in() if request.persistenced else ""),
@@ -71,7 +71,7 @@ def _outdated(changes: Changes, unit: str, file: Path, text: str) -> bool:
     return read_text(file) != text or changes.record.started.get(unit) == _RESTART_DUE
 
 
-def _imex_is_given_up(changes: Changes, request: Request) -> bool:
+def _imex_is_given_up(changes: Changes, request: DriverRequest) -> bool:
     return not request.imex and any(name.startswith("nvidia-imex") for name in changes.record.packages)
 
 

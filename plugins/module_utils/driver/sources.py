@@ -1,4 +1,4 @@
-"""What NVIDIA and each distribution have on offer for an OS."""
+"""What NVIDIA and each distribution have available for an OS."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from pathlib import Path
 from ..host.system import UBUNTU, System
 from ..packages.repository import Repository
 from .generations import LONG_TERM_BRANCH, OLDEST_BRANCH
-from .request import OPEN, PREFIX, Request
+from .request import OPEN, PREFIX, DriverRequest
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,9 @@ DEBIAN_BRANCHES = {"12": 535, "13": 550}
 
 def vendor(system: System) -> Vendor:
     """A release that is not listed is taken to be like the last one that is."""
-    folder = _folder(system)
-    listed = [name for name in _VENDOR if name.startswith(folder.rstrip("0123456789"))]
-    return _VENDOR.get(folder) or _VENDOR[listed[-1]]
+    directory = _directory(system)
+    listed = [name for name in _VENDOR if name.startswith(directory.rstrip("0123456789"))]
+    return _VENDOR.get(directory) or _VENDOR[listed[-1]]
 
 
 def vendor_serves(system: System, branch: int) -> bool:
@@ -48,12 +48,12 @@ def vendor_serves(system: System, branch: int) -> bool:
 
 def untried(system: System) -> str | None:
     """The warning for a release whose repository and key are a guess."""
-    if _folder(system) in _VENDOR:
+    if _directory(system) in _VENDOR:
         return None
     return (
         f"This collection does not know NVIDIA's repository for {system.distribution} {system.release}, and "
-        f"tries {_folder(system)} with the key {vendor(system).key_file}. If NVIDIA has another key for it, "
-        f"add the repository yourself and set {PREFIX}add_repository: false."
+        f"tries {_directory(system)} with the key {vendor(system).key_file}. If NVIDIA has another key for "
+        f"it, add the repository yourself and set {PREFIX}add_repository: false."
     )
 
 
@@ -70,10 +70,10 @@ def distribution_signs(system: System, modules: str) -> bool:
     return distribution_precompiles(system) and (modules == OPEN or every_kind)
 
 
-def repository(system: System, request: Request) -> Repository:
+def repository(system: System, request: DriverRequest) -> Repository:
     architecture = "sbsa" if system.architecture == "aarch64" else system.architecture
     path, offer, url = (
-        f"compute/cuda/repos/{_folder(system)}/{architecture}",
+        f"compute/cuda/repos/{_directory(system)}/{architecture}",
         vendor(system),
         request.repository_url,
     )
@@ -90,5 +90,5 @@ def repository(system: System, request: Request) -> Repository:
     )
 
 
-def _folder(system: System) -> str:
+def _directory(system: System) -> str:
     return f"{'rhel' if system.enterprise else system.base}{system.major.replace('.', '')}"

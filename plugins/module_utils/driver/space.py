@@ -10,7 +10,7 @@ from ..host import space, systemd
 from ..host.space import MIB, Needs
 from ..packages import space as package_space
 from . import dkms, modprobe
-from .context import Situation
+from .context import InstallContext
 from .request import DKMS
 
 _LIBRARIES_AND_HEADERS = 1536 * MIB
@@ -20,28 +20,28 @@ _BUILD = 752 * MIB
 _GROWTH = 128 * MIB
 
 
-def of_change(case: Situation, *, rebuilds_initramfs: bool) -> list[str]:
+def space_problems(context: InstallContext, *, rebuilds_initramfs: bool) -> list[str]:
     """The problems of the change that a dry run has noted. A run that changes nothing has none."""
-    if not case.changes.pending:
+    if not context.changes.pending:
         return []
     needs: Needs = [(STATE_FILE.parent, MIB), (modprobe.OPTIONS.parent, MIB), (systemd.UNIT_FOLDER, MIB)]
     executes: list[Path] = []
-    packages = case.packages
+    packages = context.packages
     if packages and packages.lacking:
         # A killed run has used some of the room already.
-        sizes = (MIB, MIB) if case.journal.installing else (_LIBRARIES_AND_HEADERS, _DOWNLOADS_AND_TRIAL)
+        sizes = (MIB, MIB) if context.journal.installing else (_LIBRARIES_AND_HEADERS, _DOWNLOADS_AND_TRIAL)
         needs += package_space.for_install(*sizes)
-        executes += package_space.script_folders(case.node.system)
+        executes += package_space.script_folders(context.node.system)
     else:
         needs += space.SYSTEMD_RELOAD
     if packages and packages.unbuilt():
         needs.append((Path("/lib/modules"), MIB))
         if packages.choice.kind.build == DKMS:
-            needs.append((dkms.TREE, MIB if case.journal.installing else _BUILD))
+            needs.append((dkms.TREE, MIB if context.journal.installing else _BUILD))
             # From branch 595 on, the build runs a script of its own from there.
-            executes += [dkms.TREE, dkms.SCRATCH] if case.plan.switching else [dkms.TREE]
+            executes += [dkms.TREE, dkms.SCRATCH] if context.plan.switching else [dkms.TREE]
     if rebuilds_initramfs:
-        needs += _initramfs(modprobe.images(case.node.kernels).values())
+        needs += _initramfs(modprobe.images(context.node.kernels).values())
     return space.problems("the driver", needs, executes)
 
 

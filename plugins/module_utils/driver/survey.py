@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..gpu import pci
 from ..host.system import System
-from ..packages.model import Manager, Package
+from ..packages.model import Package, PackageManager
 from . import kernels, modules, secure_boot
 from .modules import Module
 
@@ -18,7 +18,7 @@ _FREE_DRIVERS = {"nouveau": "nouveau", "NovaCore": "nova_core", "nova_core": "no
 
 
 @dataclass(frozen=True)
-class Node:
+class DriverSurvey:
     system: System
     bus: pci.Bus
     on_disk: Mapping[str, Module | None]
@@ -43,9 +43,9 @@ class Node:
         return self.on_disk[self.system.kernel]
 
 
-def read(system: System, manager: Manager) -> Node:
+def read(system: System, manager: PackageManager) -> DriverSurvey:
     bus = pci.scan()
-    return Node(
+    return DriverSurvey(
         system=system,
         bus=bus,
         on_disk={kernel: modules.on_disk(kernel) for kernel in kernels.needing_driver(system.kernel)},

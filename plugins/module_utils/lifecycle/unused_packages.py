@@ -7,7 +7,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from ..host.changes import Changes
-from ..packages.model import Manager
+from ..packages.model import PackageManager
 
 _RPM_KERNEL = r"kernel(-64k|-uek|-uek64k)?"
 # One that came with the driver's modules may be the kernel that runs.
@@ -16,7 +16,7 @@ _BUILD_TOOLS = re.compile(rf"dkms$|linux-headers-|{_RPM_KERNEL}-devel|(gcc|g\+\+
 _DKMS = Path("/var/lib/dkms")
 
 
-def remove(changes: Changes, manager: Manager, spared: Collection[str]) -> None:
+def remove(changes: Changes, manager: PackageManager, spared: Collection[str]) -> None:
     record, present = changes.record, manager.installed()
     # A name that is not installed as such may be one build of an rpm that has several.
     ours = [it for it in record.packages if it in present or re.sub(r"-[^-]+-[^-]+$", "", it) in present]

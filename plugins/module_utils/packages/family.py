@@ -9,10 +9,10 @@ from ..base import versions
 from ..base.errors import GpunodeError
 from ..host import systemd
 from ..host.changes import Changes
-from .model import Family, Manager, Order, Package
+from .model import Family, Order, Package, PackageManager
 
 
-def ensure(changes: Changes, manager: Manager, family: Family, wanted: str | None) -> str | None:
+def ensure(changes: Changes, manager: PackageManager, family: Family, wanted: str | None) -> str | None:
     """Have the family at a version within `wanted`, and return that version, as `settle` chooses it."""
     present = manager.installed()
     if missing(family, present, kept(family, present, wanted)):
@@ -38,7 +38,7 @@ def ensure(changes: Changes, manager: Manager, family: Family, wanted: str | Non
 
 def settle(
     changes: Changes,
-    manager: Manager,
+    manager: PackageManager,
     family: Family,
     present: Mapping[str, Package],
     wanted: str | None,
@@ -62,7 +62,9 @@ def settle(
     return version
 
 
-def newest(changes: Changes, manager: Manager, family: Family, present: Mapping[str, Package]) -> str | None:
+def newest(
+    changes: Changes, manager: PackageManager, family: Family, present: Mapping[str, Package]
+) -> str | None:
     """The installed version, or else the newest in the node's repositories. Check mode may not know it."""
     if version := kept(family, present, None):
         return version
@@ -95,7 +97,7 @@ def note(changes: Changes, family: Family, present: Mapping[str, Package], versi
 
 def hold(
     changes: Changes,
-    manager: Manager,
+    manager: PackageManager,
     family: Family,
     version: str,
     present: Mapping[str, Package] | None = None,
@@ -115,7 +117,11 @@ def hold(
 
 
 def _explain_unfinished(
-    error: GpunodeError, changes: Changes, manager: Manager, family: Family, before: Mapping[str, Package]
+    error: GpunodeError,
+    changes: Changes,
+    manager: PackageManager,
+    family: Family,
+    before: Mapping[str, Package],
 ) -> None:
     """Raise the error again with the way out, if it left packages changed or half installed."""
     now = manager.installed()
@@ -145,7 +151,7 @@ def _fits(family: Family, version: str, wanted: str | None) -> bool:
     )
 
 
-def _offered(changes: Changes, manager: Manager, family: Family) -> list[str] | None:
+def _offered(changes: Changes, manager: PackageManager, family: Family) -> list[str] | None:
     complaints = ""
     if changes.check_mode:
         found = manager.preview(family.packages, family.repository)

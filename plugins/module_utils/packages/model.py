@@ -3,16 +3,35 @@
 from __future__ import annotations
 
 import re
+import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Protocol
 
+from ..base.errors import GpunodeError
 from ..host.changes import Changes
 from .repository import Repository
 
 BUILD_TIMEOUT = 3600
+LOCK_WAIT = 600
+
+
+class LockDeadline:
+    """Limits the wait for another program's hold on the package lock. It runs from when it is made."""
+
+    def __init__(self) -> None:
+        self._deadline = time.monotonic() + LOCK_WAIT
+
+    def pause(self, detail: str) -> None:
+        """Wait between two tries, or fail with `detail` once the time is up."""
+        if time.monotonic() > self._deadline:
+            raise GpunodeError(
+                f"Another program has held the package lock for {LOCK_WAIT} s. Let it end, and run the play "
+                f"again.\n{detail}"
+            )
+        time.sleep(2)
 
 
 def upstream(version: str) -> str:
@@ -41,7 +60,7 @@ class Family:
     repository: Repository | None
     """None takes them from the repositories that the node already has."""
     packages: tuple[str, ...]
-    """Those to ask for. A version is on offer only if all of them have it."""
+    """Those to ask for. A version is available only if all of them have it."""
     patterns: tuple[str, ...]
     """Globs that cover these and the members that they depend on. Others' packages may match too."""
     variable: str
@@ -54,7 +73,7 @@ class Family:
     bundled: bool = False
     """Whether they come from the bundle, and from nowhere else."""
     optional: tuple[str, ...] = ()
-    """Further members, which an install takes along where they are on offer at its version."""
+    """Further members, which an install takes along where they are available at its version."""
     companions: tuple[str, ...] = ()
     """Packages with versions of their own that are held too. Those among the extras move with a change."""
 
@@ -85,7 +104,7 @@ class Order:
     """Of the others, those that get their newest version that goes with the members."""
 
 
-class Manager(Protocol):
+class PackageManager(Protocol):
     """Every failure is a GpunodeError. Another program's lock is waited for, up to a limit."""
 
     def installed(self) -> dict[str, Package]: ...
@@ -114,8 +133,8 @@ class Manager(Protocol):
     def download(self, changes: Changes, order: Order) -> list[Path]:
         """Resolve and fetch an order, so that `install` needs no network. Returns the package files."""
 
-    def unpack(self, file: Path, folder: Path) -> None:
-        """Extract a package's files below a folder, without running its scripts."""
+    def unpack(self, file: Path, directory: Path) -> None:
+        """Extract a package's files below a directory, without running its scripts."""
 
     def install(self, changes: Changes, order: Order) -> None:
         """Finish a killed transaction, record as ours all that is new, and install despite our holds."""

@@ -131,7 +131,7 @@ def _receive(sent: Path, item: BundledPackage, pool: Path) -> None:
 
 
 def require_harmless(order: Order, removed: Iterable[str], downgraded: Iterable[str] = ()) -> None:
-    """With so few packages on offer, a solver makes room where it would otherwise upgrade."""
+    """With so few packages available, a solver makes room where it would otherwise upgrade."""
     harm = [f"remove {name}" for name in removed if name not in order.removable]
     harm += [f"downgrade {name}" for name in downgraded if not order.family.covers(name)]
     if harm:

@@ -11,7 +11,7 @@ from ...module_utils.base.errors import GpunodeError, ProblemsError
 from ...module_utils.driver import generations, install, loading, request, services
 from ...module_utils.driver.context import DriverOutcome
 from ...module_utils.driver.install import ROLE
-from ...module_utils.driver.request import Request
+from ...module_utils.driver.request import DriverRequest
 from ...module_utils.driver.secure_boot import UserKey
 from ..artifacts.bundle import supply
 from ..framework import units
@@ -92,7 +92,7 @@ def _ensure(task: Task, *, staging: bool = False) -> DriverOutcome:
     return outcome
 
 
-def _settings(task: Task) -> tuple[Request, UserKey | None]:
+def _settings(task: Task) -> tuple[DriverRequest, UserKey | None]:
     """Read the role's variables, with those of NVIDIA's role folded in, and the files that they name."""
     base, ours = task.facts.system.base, variables.of(task)
     aliases = task.values_of(filter(task.runner.is_set_by_user, driver_aliases.applying_to(base)))
@@ -102,9 +102,8 @@ def _settings(task: Task) -> tuple[Request, UserKey | None]:
     wanted = request.parse(values, mirror_ca.of(task))
     # MIG decides the memory mode of a Grace CPU's GPUs.
     if generations.coherent(task.facts.bus.gpus):
-        name = mig_layout.VARIABLES.config_file
-        file = user_files.read(task, name, ours[name]) if ours[name] else None
-        wanted = replace(wanted, mig_rules=tuple(mig_layout.rules(ours, file)))
+        rules = mig_layout.declared(ours, partial(user_files.read, task))
+        wanted = replace(wanted, mig_rules=tuple(rules))
     return wanted, key
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.driver.request import Request
+from ansible_collections.gpunode.k8s.plugins.module_utils.driver.request import DriverRequest
 from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.pci import Bus, PciGpu
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.system import System
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.offline_repository import (
@@ -96,9 +96,11 @@ def test_a_wrong_target_is_refused_by_number(fields, message):
 )
 def test_what_the_variables_leave_open_is_as_the_bundle_has_it(device, asked, chosen):
     kinds = [("610.1", "open"), ("595.1", "open"), ("580.1", "proprietary")]
-    stock = OfflineRepository(
+    offline = OfflineRepository(
         [], [BundledDriver(version, "nvidia", it, "dkms") for version, it in kinds], [], Path(), Path(), True
     )
-    choice = target().driver(Bus((PciGpu("a", device, None),)), replace(Request(**asked), stock=stock))
+    choice = target().driver(
+        Bus((PciGpu("a", device, None),)), replace(DriverRequest(**asked), offline=offline)
+    )
     assert (choice.version, choice.kind.modules) == chosen
     assert (choice.family.repository, choice.problems) == (None, ())

@@ -4,7 +4,7 @@ import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.system import System
-from ansible_collections.gpunode.k8s.plugins.module_utils.packages import patience
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages import model
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf import (
     commands,
     journal,
@@ -16,7 +16,7 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf.manager i
 ALMA = System("almalinux", "10.0", "x86_64", "6.12.0-1.el10.x86_64", True, "/usr/bin/python3", "3.12")
 OLD, NEW = (f"kmod-nvidia-open-dkms 3:{version}-1.el10 noarch" for version in ("595.84", "610.1"))
 GLIBC = "glibc 0:2.39-2.el10 x86_64"
-ENTRY = journal.Entry(tuple(rpm.parse(f"{GLIBC}\n{NEW}")), (), ("kmod-nvidia-open-dkms",))
+ENTRY = journal.PendingTransaction(tuple(rpm.parse(f"{GLIBC}\n{NEW}")), (), ("kmod-nvidia-open-dkms",))
 
 
 def unsound():
@@ -47,9 +47,9 @@ def test_nothing_leaves_the_database_unless_it_can_be_installed_again(changes, r
     rpmdb(GLIBC, OLD, NEW)
     monkeypatch.setattr(commands, "wait_for_others", lambda: None)
     monkeypatch.setattr(commands, "erase", lambda *arguments: pytest.fail("erased"))
-    monkeypatch.setattr(commands.Session, "available", lambda self, specs: [])
+    monkeypatch.setattr(commands.DnfSession, "available", lambda self, specs: [])
     with pytest.raises(GpunodeError, match=r"no longer offer kmod-nvidia-open-dkms-3:610\.1"):
-        transaction.finish_interrupted(changes, commands.Session("x86_64"))
+        transaction.finish_interrupted(changes, commands.DnfSession("x86_64"))
     assert journal.read() == ENTRY
 
 
@@ -62,6 +62,6 @@ def test_a_damaged_journal_names_the_way_out():
 def test_the_wait_for_a_lock_ends(monkeypatch):
     busy = subprocess.CompletedProcess([], 200, "", "metadata already locked by 77")
     monkeypatch.setattr(commands, "run", lambda argv, **options: busy)
-    monkeypatch.setattr(patience, "LOCK_WAIT", -1)
+    monkeypatch.setattr(model, "LOCK_WAIT", -1)
     with pytest.raises(GpunodeError, match=r"(?s)held the package lock.*locked by 77"):
         Dnf(ALMA).refresh()

@@ -9,7 +9,7 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.driver import infiniba
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.system import System
 from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle import unused_packages as removal
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf import headers
-from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf.commands import Session
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf.commands import DnfSession
 from lab.sim.packages.rpm import Package, quietly
 
 UEK = "6.12.0-100.28.2.2.el9uek"
@@ -33,7 +33,7 @@ def test_uek_gets_exactly_its_own_headers(tmp_path):
         Package("kernel-uek-devel", "6.12.0", release=release).build(tmp_path)
     quietly("createrepo_c", tmp_path)
     options = [f"--installroot={tmp_path}/root", "--releasever=9", "--noplugins", "--forcearch=x86_64"]
-    dnf = Session("x86_64", [*options, f"--repofrompath=uek,{tmp_path}", "--repo=uek"])
+    dnf = DnfSession("x86_64", [*options, f"--repofrompath=uek,{tmp_path}", "--repo=uek"])
     assert headers.for_kernel(dnf, f"{UEK}.x86_64") == f"kernel-uek-devel-{UEK}.x86_64"
     with pytest.raises(GpunodeError, match="no kernel-uek-devel for kernel"):
         headers.for_kernel(dnf, "5.15.0-300.el9uek.x86_64")

@@ -1,6 +1,6 @@
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf import orders, rpm
-from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf.plan import Plan
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf.plan import DnfPlan
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.model import Family, Order
 
 LIBRARY, DIRECT = "libnvidia-fmdrv", "nvidia-fabricmanager-direct"
@@ -19,7 +19,7 @@ class Offer:
     def plan(self, arguments):
         if f"{DIRECT}-4.0-1.x86_64" in arguments:
             raise GpunodeError("nothing provides libnvidia-fmdrv >= 640")
-        return Plan(tuple(build for build in self.builds if str(build) in arguments))
+        return DnfPlan(tuple(build for build in self.builds if str(build) in arguments))
 
 
 def test_a_companion_moves_to_its_newest_build_that_resolves(changes, rpmdb):

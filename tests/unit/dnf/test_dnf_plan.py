@@ -2,7 +2,7 @@ import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf import plan, transaction
-from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf.plan import Plan
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf.plan import DnfPlan
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf.rpm import Rpm
 
 TABLE = """\
@@ -74,22 +74,22 @@ def test_a_table_that_does_not_add_up_is_refused(text):
 
 def test_headers_are_no_kernel():
     names = ["kernel", "kernel-rt-core", "kernel-devel", "kernel-64k-devel-matched", "kernel-headers"]
-    found = Plan(tuple(Rpm(name, "1-1", "x86_64") for name in names))
+    found = DnfPlan(tuple(Rpm(name, "1-1", "x86_64") for name in names))
     assert [build.name for build in found.kernels] == names[:2]
 
 
 def test_a_kernel_is_kept_out_where_dnf_can_do_without():
-    found = transaction.resolve(Solver(Plan((DKMS, KERNEL)), Plan((DKMS,))), ["dkms"], (), ())
+    found = transaction.resolve(Solver(DnfPlan((DKMS, KERNEL)), DnfPlan((DKMS,))), ["dkms"], (), ())
     assert found.arguments == ("--exclude=kernel-64k-core", "dkms")
 
 
 def test_a_kernel_that_dnf_needs_is_refused():
     with pytest.raises(GpunodeError, match=f"would also install {KERNEL}"):
-        transaction.resolve(Solver(Plan((DKMS, KERNEL)), GpunodeError("filtered")), ["dkms"], (), ())
+        transaction.resolve(Solver(DnfPlan((DKMS, KERNEL)), GpunodeError("filtered")), ["dkms"], (), ())
 
 
 def test_only_what_is_removable_may_go():
-    swap = Plan((DKMS,), ("rival", "cuda-drivers"))
+    swap = DnfPlan((DKMS,), ("rival", "cuda-drivers"))
     with pytest.raises(GpunodeError, match="`dnf remove --noautoremove cuda-drivers`"):
         transaction.resolve(Solver(swap), ["dkms"], (), {"rival"})
     assert "--allowerasing" in transaction.resolve(Solver(swap), ["dkms"], (), swap.removed).arguments

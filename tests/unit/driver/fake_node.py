@@ -13,7 +13,7 @@ from unit.driver.fake_system import LIBRARY, FakeKernel, FakePackageManager, Fak
 from ansible_collections.gpunode.k8s.plugins.module_utils.base import process
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver import install, modules
-from ansible_collections.gpunode.k8s.plugins.module_utils.driver.request import Request
+from ansible_collections.gpunode.k8s.plugins.module_utils.driver.request import DriverRequest
 from ansible_collections.gpunode.k8s.plugins.module_utils.host import space
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
 from ansible_collections.gpunode.k8s.plugins.module_utils.maintenance import holders
@@ -65,7 +65,7 @@ class FakeNode:
         """Run the node's part of the role. Returns its outcome, and keeps its `report`."""
         changes = Changes(install.ROLE, check_mode)
         self.steps = []
-        outcome = install.ensure(changes, Request(**request), PackageSupply(), None, None, "[Unit]\n")
+        outcome = install.ensure(changes, DriverRequest(**request), PackageSupply(), None, None, "[Unit]\n")
         self.report = changes.report
         return outcome
 

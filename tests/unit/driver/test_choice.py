@@ -8,7 +8,7 @@ import pytest
 from ansible_collections.gpunode.k8s.plugins.module_utils.base import versions
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver import catalog, choice
-from ansible_collections.gpunode.k8s.plugins.module_utils.driver.request import Request
+from ansible_collections.gpunode.k8s.plugins.module_utils.driver.request import DriverRequest
 from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.pci import Bus, PciGpu
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.system import System
 from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit.version import wanted_version
@@ -91,7 +91,7 @@ ROWS = [
 def choose(system, *ids, architecture="x86_64", enforced=False, switches=0, ports=0, **request):
     gpus = tuple(PciGpu(f"0000:{n:02x}:00.0", device, None) for n, device in enumerate(ids))
     node = System(*system.split(), architecture, KERNEL, True, "/usr/bin/python3", "3.12")
-    chosen = choice.choose(Bus(gpus, (), switches, ports), node, Request(**request), enforced=enforced)
+    chosen = choice.choose(Bus(gpus, (), switches, ports), node, DriverRequest(**request), enforced=enforced)
     extras = chosen.family.extras + catalog.named_by_version(node, chosen.kind, "580.1", [KERNEL])
     return replace(chosen, family=replace(chosen.family, extras=extras))
 
@@ -270,7 +270,7 @@ def test_ubuntus_own_driver_is_taken_where_nvidia_has_none(system, device, more)
 def test_a_derived_system_gets_the_driver_of_its_base(derived_from, base):
     derived = System("other", "3", "x86_64", KERNEL, True, "/usr/bin/python3", "3.12", derived_from)
     bus = Bus((PciGpu("0000:00:00.0", H100, None),), (), 4)
-    assert choice.choose(bus, derived, Request()) == choose(base, H100, switches=4)
+    assert choice.choose(bus, derived, DriverRequest()) == choose(base, H100, switches=4)
 
 
 @pytest.mark.parametrize(
@@ -320,5 +320,5 @@ def test_signed_rpms_hold_all_of_the_kernel_and_dkms_holds_none(name):
     tied = ("kernel", "kernel-core", "kernel-64k-modules-core", "kernel-devel-matched", "kernel-uki-virt")
     present = (*tied, "kernel-devel", "kernel-headers", "kernel-tools", "kernel-srpm-macros")
     for enforced, held in [(True, tied), (False, ())]:
-        chosen = choice.choose(Bus(), system, Request(), enforced=enforced, present=present)
+        chosen = choice.choose(Bus(), system, DriverRequest(), enforced=enforced, present=present)
         assert chosen.family.companions == held

@@ -3,10 +3,10 @@ from dataclasses import replace
 import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver import defaults, modprobe
-from ansible_collections.gpunode.k8s.plugins.module_utils.driver.defaults import Defaults, Settings
+from ansible_collections.gpunode.k8s.plugins.module_utils.driver.defaults import Defaults, ModuleSettings
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver.modules import Module
-from ansible_collections.gpunode.k8s.plugins.module_utils.driver.request import Request
-from ansible_collections.gpunode.k8s.plugins.module_utils.driver.survey import Node
+from ansible_collections.gpunode.k8s.plugins.module_utils.driver.request import DriverRequest
+from ansible_collections.gpunode.k8s.plugins.module_utils.driver.survey import DriverSurvey
 from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.pci import Bus, PciGpu
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.system import System
@@ -22,8 +22,10 @@ MOVABLE = "online_movable"
 
 def choose(request=None, *, gpu=GH200, version="580", running=None, onlining="offline", **settings):
     module = running and Module(running, "open")
-    node = Node(SYSTEM, Bus((PciGpu("0009:01:00.0", gpu, None),)), {"6.8.0": module}, loaded=module)
-    return defaults.choose(node, request or Request(), version, Settings(onlining=onlining, **settings))
+    node = DriverSurvey(SYSTEM, Bus((PciGpu("0009:01:00.0", gpu, None),)), {"6.8.0": module}, loaded=module)
+    return defaults.choose(
+        node, request or DriverRequest(), version, ModuleSettings(onlining=onlining, **settings)
+    )
 
 
 @pytest.mark.parametrize("gpu", [GH200, 0x2348, GB200, GB300])
@@ -34,17 +36,17 @@ def test_a_grace_gpu_gets_cdmm_and_needs_no_onlining(gpu, version):
 
 @pytest.mark.parametrize("gpu", [H100, B200, B300, GB10])
 def test_other_gpus_get_nothing(gpu):
-    assert choose(Request(mig_rules=(MIG_ON,)), gpu=gpu, version="570") == Defaults()
+    assert choose(DriverRequest(mig_rules=(MIG_ON,)), gpu=gpu, version="570") == Defaults()
 
 
 @pytest.mark.parametrize(
     ("asked", "version", "options", "cause"),
     [
-        (Request(), "570", {}, "branch 570 has no other mode"),
-        (Request(module_options={"nvidia": CDMM}), "570", {}, "branch 570 has no other mode"),
-        (Request(mig_rules=(MIG_ON,)), "580", NUMA, "MIG needs"),
-        (Request(mig_rules=(MIG_ON,)), "610", NUMA, "MIG needs"),
-        (Request(module_options={"nvidia": NUMA}), "580", {}, "module options ask"),
+        (DriverRequest(), "570", {}, "branch 570 has no other mode"),
+        (DriverRequest(module_options={"nvidia": CDMM}), "570", {}, "branch 570 has no other mode"),
+        (DriverRequest(mig_rules=(MIG_ON,)), "580", NUMA, "MIG needs"),
+        (DriverRequest(mig_rules=(MIG_ON,)), "610", NUMA, "MIG needs"),
+        (DriverRequest(module_options={"nvidia": NUMA}), "580", {}, "module options ask"),
     ],
 )
 def test_numa_mode_needs_memory_onlined_as_movable(asked, version, options, cause):
@@ -72,25 +74,25 @@ def test_numa_mode_needs_memory_onlined_as_movable(asked, version, options, caus
     ],
 )
 def test_only_a_layout_that_may_partition_these_gpus_rules_cdmm_out(rules, options):
-    assert choose(Request(mig_rules=rules), onlining=MOVABLE).options == options
+    assert choose(DriverRequest(mig_rules=rules), onlining=MOVABLE).options == options
 
 
 @pytest.mark.parametrize(
     "theirs", [{**CDMM, CHANNEL: "0"}, {"NVreg_EnableUserNUMAManagement": "0", CHANNEL: "0"}]
 )
 def test_the_admins_option_wins_wherever_it_is_set(theirs):
-    asked = Request(imex=True, mig_rules=(MIG_ON,))
+    asked = DriverRequest(imex=True, mig_rules=(MIG_ON,))
     assert choose(replace(asked, module_options={"nvidia": theirs})) == Defaults()
     assert choose(asked, foreign=theirs) == Defaults()
 
 
 def test_imex_gets_its_channel():
-    assert choose(Request(imex=True), gpu=B200) == Defaults({CHANNEL: "1"})
-    assert choose(Request(imex=True), gpu=GB200) == Defaults({CHANNEL: "1", **CDMM})
+    assert choose(DriverRequest(imex=True), gpu=B200) == Defaults({CHANNEL: "1"})
+    assert choose(DriverRequest(imex=True), gpu=GB200) == Defaults({CHANNEL: "1", **CDMM})
 
 
 def test_a_loaded_driver_is_not_reloaded_for_the_defaults():
-    asked, loaded = Request(imex=True), {MODE: "", CHANNEL: "0"}
+    asked, loaded = DriverRequest(imex=True), {MODE: "", CHANNEL: "0"}
     found = choose(asked, running="580.95.05", loaded=loaded)
     assert (found.options, found.reload, found.problems) == ({CHANNEL: "1", **CDMM}, None, ())
     assert [it.split()[5] for it in found.deferred] == [f"{CHANNEL}=1,", f"{MODE}=driver,"]
@@ -104,18 +106,18 @@ def test_a_node_that_relies_on_numa_mode_keeps_it(use):
 
 
 def test_turning_mig_off_ends_numa_mode():
-    found = choose(Request(mig_rules=(MIG_OFF,)), running="580.95.05", written=NUMA, mig_in_use=True)
+    found = choose(DriverRequest(mig_rules=(MIG_OFF,)), running="580.95.05", written=NUMA, mig_in_use=True)
     assert (found.options, found.reload) == (CDMM, None)
 
 
 def test_a_new_mig_layout_reloads_a_driver_in_cdmm_unless_mig_works_there():
-    asked = Request(mig_rules=(MIG_ON,))
+    asked = DriverRequest(mig_rules=(MIG_ON,))
     assert "for MIG" in choose(asked, running="580.95.05", loaded=CDMM, onlining=MOVABLE).reload
     assert choose(asked, version="610", running="610.57.04", mig_in_use=True) == Defaults(CDMM)
 
 
 def test_a_preinstalled_driver_is_judged_by_the_mode_that_it_runs_in():
-    asked = Request(preinstalled=True)
+    asked = DriverRequest(preinstalled=True)
     found = choose(asked, version=None, running="580.95.05")
     assert "loaded in that mode" in found.problems[0]
     assert f"`options nvidia {MODE}=driver`" in found.deferred[0]
@@ -139,10 +141,10 @@ def test_the_settings_are_read_from_the_node(tmp_path, renamed):
     # modprobe prints a module's name with underscores.
     config = f'options nvidia_drm modeset=1\noptions nvidia {MODE}="numa"\n{ours.replace("-", "_")}'
     loaded = {CHANNEL: "0", **CDMM, "NVreg_Path": ""}
-    assert defaults.read(config, tmp_path) == Settings(
+    assert defaults.read(config, tmp_path) == ModuleSettings(
         NUMA, {**CDMM, CHANNEL: "1"}, loaded, MOVABLE, True, True
     )
-    assert defaults.read("", tmp_path / "bare") == Settings()
+    assert defaults.read("", tmp_path / "bare") == ModuleSettings()
 
 
 @pytest.mark.parametrize("own", [{}, {"nvidia": {"a": "1"}}])

@@ -7,11 +7,11 @@ import pytest
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver import journal, members, plan
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver.catalog import Kind
-from ansible_collections.gpunode.k8s.plugins.module_utils.driver.journal import Installed, Journal
+from ansible_collections.gpunode.k8s.plugins.module_utils.driver.journal import InstalledDriver, Journal
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver.modules import Module
-from ansible_collections.gpunode.k8s.plugins.module_utils.driver.request import Request
-from ansible_collections.gpunode.k8s.plugins.module_utils.driver.survey import Node
-from ansible_collections.gpunode.k8s.plugins.module_utils.driver.transaction import Transaction
+from ansible_collections.gpunode.k8s.plugins.module_utils.driver.request import DriverRequest
+from ansible_collections.gpunode.k8s.plugins.module_utils.driver.selection import PackageSelection
+from ansible_collections.gpunode.k8s.plugins.module_utils.driver.survey import DriverSurvey
 from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.pci import Bus, PciGpu
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.system import System
@@ -28,12 +28,12 @@ def at(version, *names):
     return {name: Package(f"{version}-1", held=False, configured=True) for name in names}
 
 
-BARE = Node(SYSTEM, Bus((PciGpu("0000:18:00.0", 0x2330, None),)), {KERNEL: None})
+BARE = DriverSurvey(SYSTEM, Bus((PciGpu("0000:18:00.0", 0x2330, None),)), {KERNEL: None})
 RUNNING = replace(BARE, on_disk={KERNEL: MODULE}, packages=at(V, *OURS), loaded=MODULE, library=V)
 
 
 def make(node, ours=(), record=None, **request):
-    return plan.make(node, Request(**request), record or Journal(), ours, Apt().command)
+    return plan.make(node, DriverRequest(**request), record or Journal(), ours, Apt().command)
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def make(node, ours=(), record=None, **request):
 def test_our_driver_stays_unless_another_is_asked_for(asked, version, switching):
     made = make(RUNNING, OURS, **asked)
     assert (made.choice.version, made.switching, made.problems) == (version, switching, ())
-    assert made.current == Installed(V, KIND)
+    assert made.current == InstalledDriver(V, KIND)
 
 
 def test_secure_boot_does_not_swap_a_working_driver():
@@ -67,7 +67,7 @@ def test_precompiled_modules_are_known_again_by_their_library():
     node = replace(RUNNING, system=replace(SYSTEM, distribution="ubuntu", release="24.04"), packages=packages)
     made = make(node, [built], Journal(source="distribution"))
     assert (made.current, made.switching) == (
-        Installed(V, Kind("distribution", "open", "precompiled")),
+        InstalledDriver(V, Kind("distribution", "open", "precompiled")),
         False,
     )
     assert made.choice.family.extras == (built, "linux-modules-nvidia-595-server-open-generic-hwe-24.04")
@@ -83,7 +83,7 @@ def test_a_change_of_branch_on_ubuntu_touches_neither_the_kernel_nor_the_toolkit
         **at("1.20.0", "nvidia-container-toolkit"),
     }
     node = replace(BARE, system=replace(SYSTEM, distribution="ubuntu", release="24.04"), packages=present)
-    chosen = plan.choice_for(node, Request(version="595", build="precompiled"))
+    chosen = plan.choice_for(node, DriverRequest(version="595", build="precompiled"))
     found = members.installed(chosen.family, present, held=())
     order = members.order(chosen.family, V, found, {"libnvidia-nscq": {V}, old[1]: {"580.95.05"}})
     assert order.removable == {built, *old}
@@ -94,13 +94,13 @@ def test_a_change_of_branch_on_ubuntu_touches_neither_the_kernel_nor_the_toolkit
 
 def test_a_killed_change_is_measured_from_the_driver_that_last_worked():
     node = replace(BARE, packages={**at("610.57.04", OURS[0]), **at(V, *OURS[1:])})
-    killed = Journal(installing=True, previous=Installed(V, KIND))
+    killed = Journal(installing=True, previous=InstalledDriver(V, KIND))
     assert make(node, OURS, killed, version="610").switching
     assert make(node, OURS, killed).choice.version == V
 
 
 def test_anothers_sound_driver_is_left_alone():
-    assert make(RUNNING) == make(RUNNING, OURS, preinstalled=True) == plan.Plan(None)
+    assert make(RUNNING) == make(RUNNING, OURS, preinstalled=True) == plan.DriverPlan(None)
     assert make(replace(RUNNING, runfile="/usr/bin/nvidia-uninstall"), preinstalled=True).problems == ()
 
 
@@ -150,7 +150,7 @@ def test_a_next_kernel_without_anothers_module_is_a_warning():
 
 def test_the_journal_forgets_at_a_boot_only_what_a_boot_mends(tmp_path):
     file, changes = tmp_path / "driver.json", Changes("nvidia_driver", False, tmp_path / "state.json")
-    kept = Journal("distribution", True, Installed(V, KIND), ["dkms"], True)
+    kept = Journal("distribution", True, InstalledDriver(V, KIND), ["dkms"], True)
     written = replace(kept, boot_id="a", outdated=True, stopped=["x.service"], unloaded=["gdrdrv"])
     written.save(changes, file)
     assert journal.load("a", file) == written
@@ -204,7 +204,7 @@ def test_almas_newest_branch_names_the_fabric_manager(tmp_path):
         packages=at("10", "almalinux-release-nvidia-driver"),
     )
     changes, alma = Changes("nvidia_driver", False, tmp_path / "state.json"), Alma()
-    packages = Transaction(changes, alma, node, make(node, source="distribution").choice, None)
+    packages = PackageSelection(changes, alma, node, make(node, source="distribution").choice, None)
     packages.settle(switching=False)
     assert alma.pinned == "620.70.06"
     assert "libnvidia-fmdrv" in packages.choice.family.packages

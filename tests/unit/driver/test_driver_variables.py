@@ -24,7 +24,7 @@ def resolve(distribution="ubuntu", **given):
 
 
 def test_no_alias_means_our_defaults():
-    assert resolve() == (request.Request(), [])
+    assert resolve() == (request.DriverRequest(), [])
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_no_alias_means_our_defaults():
     ],
 )
 def test_aliases(given, expected):
-    assert resolve(**given) == (request.Request(**expected), [])
+    assert resolve(**given) == (request.DriverRequest(**expected), [])
 
 
 def test_a_repository_alias_is_a_mirror_unless_it_is_nvidias_own():

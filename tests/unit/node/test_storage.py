@@ -59,7 +59,7 @@ def driver_change(installs=True, pending=True, enterprise=False):
         plan=SimpleNamespace(switching=installs),
         node=SimpleNamespace(system=SimpleNamespace(enterprise=enterprise)),
     )
-    return "\n".join(driver_space.of_change(case, rebuilds_initramfs=False))
+    return "\n".join(driver_space.space_problems(case, rebuilds_initramfs=False))
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,16 @@ import subprocess
 import pytest
 from unit.ubuntu.archive import OLD
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.driver import compilers, kernels, modules, plan
-from ansible_collections.gpunode.k8s.plugins.module_utils.driver.request import Request
-from ansible_collections.gpunode.k8s.plugins.module_utils.driver.survey import Node
-from ansible_collections.gpunode.k8s.plugins.module_utils.driver.transaction import Transaction
+from ansible_collections.gpunode.k8s.plugins.module_utils.driver import (
+    compilers,
+    kernels,
+    modules,
+    plan,
+    transaction,
+)
+from ansible_collections.gpunode.k8s.plugins.module_utils.driver.request import DriverRequest
+from ansible_collections.gpunode.k8s.plugins.module_utils.driver.selection import PackageSelection
+from ansible_collections.gpunode.k8s.plugins.module_utils.driver.survey import DriverSurvey
 from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.pci import Bus, PciGpu
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.system import System
@@ -70,18 +76,18 @@ class Ubuntu:
     def staged(self, *, enforced=False, switches=0, ports=0, booting=(OLD,), reboot=False, **asked):
         system = System("ubuntu", "22.04", "x86_64", booting[0], True, "python3", "3.10")
         bus = Bus((PciGpu("0000:18:00.0", 0x2330, None),), (), switches, ports)
-        node = Node(system, bus, dict.fromkeys(booting), commands.installed(), enforced=enforced)
-        chosen = plan.choice_for(node, Request(add_repository=False, **asked))
-        packages = Transaction(self.changes, Apt(), node, chosen, None)
+        node = DriverSurvey(system, bus, dict.fromkeys(booting), commands.installed(), enforced=enforced)
+        chosen = plan.choice_for(node, DriverRequest(add_repository=False, **asked))
+        packages = PackageSelection(self.changes, Apt(), node, chosen, None)
         packages.settle(switching=False)
-        packages.stage(reboot, False, trial=True)
+        transaction.stage(packages, reboot, False, trial=True)
         return packages
 
     def play(self, **case):
         packages = self.staged(**case)
         self._monkeypatch.setattr(modules, "on_disk", lambda kernel: packages.module)
-        packages.apply()
-        packages.hold()
+        transaction.apply(packages)
+        transaction.hold(packages)
         return packages
 
     def _save(self):

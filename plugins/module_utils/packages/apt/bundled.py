@@ -14,10 +14,10 @@ from .manager import Apt
 
 
 class BundledApt(Apt):
-    def __init__(self, stock: OfflineRepository) -> None:
-        self._stock = stock
+    def __init__(self, offline: OfflineRepository) -> None:
+        self._offline = offline
         # The builder's apt has checked the signatures, and the manifest vouches for the index.
-        private.use(stock.directory, f"deb [trusted=yes] copy:{stock.directory} ./\n", {})
+        private.use(offline.directory, f"deb [trusted=yes] copy:{offline.directory} ./\n", {})
 
     def refresh(self) -> str:
         return ""
@@ -29,10 +29,10 @@ class BundledApt(Apt):
         try:
             return super().build_tools(changes, kernels, fresh=True)
         except GpunodeError as error:
-            raise self._stock.no_headers(kernels) from error
+            raise self._offline.no_headers(kernels) from error
 
     def incoming(self, order: Order) -> list[tuple[str, str]]:
-        arguments = private.arguments(order, self._stock.directory)
+        arguments = private.arguments(order, self._offline.directory)
         _, plan = kernels.completed(arguments, *commands.DESPITE_HOLDS)
         require_harmless(order, plan.removed)
         return list(plan.versions.items())

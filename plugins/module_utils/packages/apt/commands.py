@@ -13,8 +13,7 @@ from pathlib import Path
 
 from ...base.process import last_lines, require_success, run
 from ...runtime import reload_risk
-from ..model import BUILD_TIMEOUT, Family, Package
-from ..patience import Patience
+from ..model import BUILD_TIMEOUT, Family, LockDeadline, Package
 
 # needrestart would otherwise restart services, the container runtime among them.
 _ENV = {"DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1", "APT_LISTCHANGES_FRONTEND": "none"}
@@ -35,7 +34,7 @@ DESPITE_HOLDS = ("--ignore-hold", "--allow-change-held-packages")
 
 
 @dataclass(frozen=True)
-class Plan:
+class AptPlan:
     versions: dict[str, str]
     """Of each package that is to be unpacked."""
     new: list[str]
@@ -71,14 +70,14 @@ def pin(family: Family, version: str) -> str:
 
 
 def update() -> str:
-    return last_lines(_patiently(["apt-get", "update", "--quiet"], timeout=900).stderr, 8)
+    return last_lines(_retry_while_locked(["apt-get", "update", "--quiet"], timeout=900).stderr, 8)
 
 
-def plan(packages: Sequence[str], *options: str) -> Plan:
+def plan(packages: Sequence[str], *options: str) -> AptPlan:
     text = run(
         ["apt-get", "install", *_OPTIONS, *options, "--simulate", *packages], timeout=300, env=_ENV
     ).stdout
-    return Plan(
+    return AptPlan(
         versions=dict(re.findall(r"^Inst ([^\s:]+)\S* (?:\[\S+\] )?\((\S+)", text, re.M)),
         new=re.findall(r"^Inst (\S+) \(", text, re.M),
         removed=re.findall(r"^(?:Remv|Purg) ([^\s:]+)", text, re.M),
@@ -132,7 +131,7 @@ def finish_interrupted() -> None:
     if _journal_open():
         reload_risk.require_none()
         # What it cannot finish is for the install to deal with.
-        _patiently(["dpkg", "--configure", "--pending", *_KEEP_CONFIGS], timeout=BUILD_TIMEOUT)
+        _retry_while_locked(["dpkg", "--configure", "--pending", *_KEEP_CONFIGS], timeout=BUILD_TIMEOUT)
 
 
 def _statuses() -> list[list[str]]:
@@ -147,14 +146,14 @@ def _journal_open() -> bool:
 
 
 def _must(argv: Sequence[str]) -> None:
-    require_success(_patiently(argv, timeout=BUILD_TIMEOUT), " ".join(argv[:2]))
+    require_success(_retry_while_locked(argv, timeout=BUILD_TIMEOUT), " ".join(argv[:2]))
 
 
-def _patiently(argv: Sequence[str], timeout: float) -> subprocess.CompletedProcess[str]:
+def _retry_while_locked(argv: Sequence[str], timeout: float) -> subprocess.CompletedProcess[str]:
     """apt's own DPkg::Lock::Timeout covers neither its lists, nor its downloads, nor apt-mark."""
-    patience = Patience()
+    deadline = LockDeadline()
     while True:
         done = run(argv, check=False, timeout=timeout, env=_ENV, leaves_children=True)
         if done.returncode == 0 or not _LOCKED.search(done.stderr):
             return done
-        patience.pause(last_lines(done.stderr, 3))
+        deadline.pause(last_lines(done.stderr, 3))

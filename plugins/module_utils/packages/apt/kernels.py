@@ -54,15 +54,15 @@ def at_versions(changes: Changes, wanted: Mapping[str, str], loss: str, *, fresh
 
 
 def unobtainable(name: str, kernel: str, *, fresh: bool) -> bool:
-    """Whether a kernel's package is surely not on offer. A machine image has no lists, or older ones."""
+    """Whether a kernel's package is surely not available. A machine image has no lists, or older ones."""
     if commands.offered([name])[name]:
         return False
     lists = [path.stat().st_ctime for path in Path("/var/lib/apt/lists").glob("*_Packages*")]
-    folder = Path("/lib/modules", kernel, "kernel")
-    return fresh or (bool(lists) and folder.exists() and folder.stat().st_ctime < max(lists))
+    directory = Path("/lib/modules", kernel, "kernel")
+    return fresh or (bool(lists) and directory.exists() and directory.stat().st_ctime < max(lists))
 
 
-def completed(arguments: Sequence[str], *options: str) -> tuple[list[str], commands.Plan]:
+def completed(arguments: Sequence[str], *options: str) -> tuple[list[str], commands.AptPlan]:
     """Add to arguments for `apt-get install` the rest of each kernel that they would bring, and plan them.
 
     Signed NVIDIA modules depend on the bare image, which lacks the drivers of many network cards.

@@ -56,15 +56,15 @@ class Apt:
         self._recover(changes, order.removable)
         packages, plan = self._resolve(changes, order)
         commands.install(packages, *commands.DESPITE_HOLDS, "--download-only")
-        folder = commands.archives()
+        directory = commands.archives()
         return [
             file
             for name, version in plan.versions.items()
-            for file in folder.glob(f"{name}_{version.replace(':', '%3a')}_*.deb")
+            for file in directory.glob(f"{name}_{version.replace(':', '%3a')}_*.deb")
         ]
 
-    def unpack(self, file: Path, folder: Path) -> None:
-        run(["dpkg-deb", "--extract", str(file), str(folder)], timeout=600)
+    def unpack(self, file: Path, directory: Path) -> None:
+        run(["dpkg-deb", "--extract", str(file), str(directory)], timeout=600)
 
     def install(self, changes: Changes, order: Order) -> None:
         self._recover(changes, order.removable)
@@ -110,7 +110,7 @@ class Apt:
             self._check(changes, plan, removable.union(ours))
             self._apply(changes, ["--fix-broken"], plan)
 
-    def _resolve(self, changes: Changes, order: Order) -> tuple[list[str], commands.Plan]:
+    def _resolve(self, changes: Changes, order: Order) -> tuple[list[str], commands.AptPlan]:
         """apt's arguments for an order, and what it would do with them."""
         present = commands.installed()
         source = order.family.repository.url if order.family.repository else None
@@ -127,7 +127,7 @@ class Apt:
         self._check(changes, plan, order.removable)
         return arguments, plan
 
-    def _check(self, changes: Changes, plan: commands.Plan, removable: frozenset[str]) -> None:
+    def _check(self, changes: Changes, plan: commands.AptPlan, removable: frozenset[str]) -> None:
         present = commands.installed()
         if casualties := sorted(set(plan.removed) - removable):
             raise GpunodeError(
@@ -141,7 +141,7 @@ class Apt:
                 f"Run `apt-mark unhold {' '.join(theirs)}` if they may."
             )
 
-    def _apply(self, changes: Changes, arguments: Sequence[str], plan: commands.Plan) -> None:
+    def _apply(self, changes: Changes, arguments: Sequence[str], plan: commands.AptPlan) -> None:
         changes.own("packages", plan.new)
         held = [
             name

@@ -14,14 +14,14 @@ from . import commands, newest
 _MAIN = Path("/etc/apt/apt.conf")
 
 
-def use(folder: Path, sources: str, more: Mapping[str, str]) -> None:
-    """From here on, every apt of this process sees only these sources. Its lists are in the folder."""
-    (folder / "lists/partial").mkdir(parents=True, exist_ok=True)
-    (folder / "sources.list").write_text(sources)
+def use(directory: Path, sources: str, more: Mapping[str, str]) -> None:
+    """From here on, every apt of this process sees only these sources. Its lists are in the directory."""
+    (directory / "lists/partial").mkdir(parents=True, exist_ok=True)
+    (directory / "sources.list").write_text(sources)
     settings = {
-        "Dir::Etc::sourcelist": f"{folder}/sources.list",
+        "Dir::Etc::sourcelist": f"{directory}/sources.list",
         "Dir::Etc::sourceparts": "/dev/null",
-        "Dir::State::lists": f"{folder}/lists",
+        "Dir::State::lists": f"{directory}/lists",
         "Dir::Cache::pkgcache": "",
         "Dir::Cache::srcpkgcache": "",
         "APT::Sandbox::User": "root",
@@ -35,21 +35,26 @@ def use(folder: Path, sources: str, more: Mapping[str, str]) -> None:
     text = "".join(f'{name} "{value}";\n' for name, value in settings.items())
     # apt reads APT_CONFIG first and its main file last, so ours outlasts the machine's own settings.
     theirs = f'#include "{_MAIN}";\n' if _MAIN.is_file() and "Dir" not in more else ""
-    (folder / "first.conf").write_text(f'{text}Dir::Etc::main "{folder}/last.conf";\n')
-    (folder / "last.conf").write_text(theirs + text + "".join(f"#clear APT::Update::{it};\n" for it in hooks))
-    os.environ["APT_CONFIG"] = f"{folder}/first.conf"
+    (directory / "first.conf").write_text(f'{text}Dir::Etc::main "{directory}/last.conf";\n')
+    (directory / "last.conf").write_text(
+        theirs + text + "".join(f"#clear APT::Update::{it};\n" for it in hooks)
+    )
+    os.environ["APT_CONFIG"] = f"{directory}/first.conf"
     done = run(["apt-get", "update", "--error-on=any"], check=False, timeout=1800)
     if done.returncode != 0:
         raise GpunodeError(f"apt cannot read a repository:\n{last_lines(done.stderr, 8)}")
 
 
-def arguments(order: Order, folder: Path) -> list[str]:
+def arguments(order: Order, directory: Path) -> list[str]:
     """For `apt-get install`, with a pin in place of the machine's."""
-    (folder / "pin").write_text(commands.pin(order.family, order.version))
+    (directory / "pin").write_text(commands.pin(order.family, order.version))
     exact = [
         f"{name}={version}"
         for name, offered in commands.offered(order.members).items()
         for version in [it for it in offered if upstream(it) == order.version][:1]
     ]
-    pins = [f"--option=Dir::Etc::Preferences={folder}/pin", "--option=Dir::Etc::PreferencesParts=/dev/null"]
+    pins = [
+        f"--option=Dir::Etc::Preferences={directory}/pin",
+        "--option=Dir::Etc::PreferencesParts=/dev/null",
+    ]
     return newest.fitting([*pins, *exact, *order.others], order.renewed)

@@ -18,14 +18,14 @@ _ID = "gpunode-bundle"
 
 
 class BundledDnf(Dnf):
-    def __init__(self, system: System, stock: OfflineRepository) -> None:
-        self._stock, folder = stock, stock.directory
+    def __init__(self, system: System, offline: OfflineRepository) -> None:
+        self._offline, directory = offline, offline.directory
         # The builder has checked the signatures, and the manifest vouches for the index.
-        (folder / "bundle.repo").write_text(
-            f"[{_ID}]\nname={_ID}\nbaseurl=file://{folder}\ngpgcheck=0\nrepo_gpgcheck=0\nmodule_hotfixes=1\n"
+        (directory / "bundle.repo").write_text(
+            f"[{_ID}]\nname={_ID}\nbaseurl=file://{directory}\ngpgcheck=0\nrepo_gpgcheck=0\nmodule_hotfixes=1\n"
         )
-        private = ["cachedir", *(["logdir", "persistdir"] if stock.check_mode else [])]
-        options = [f"--setopt=reposdir={folder}", *(f"--setopt={it}={folder}/{it}" for it in private)]
+        private = ["cachedir", *(["logdir", "persistdir"] if offline.check_mode else [])]
+        options = [f"--setopt=reposdir={directory}", *(f"--setopt={it}={directory}/{it}" for it in private)]
         # The plugin of RHEL would ask its server.
         super().__init__(system, [*options, f"--repo={_ID}", "--disableplugin=subscription-manager"])
 
@@ -36,7 +36,7 @@ class BundledDnf(Dnf):
         try:
             return super().build_tools(changes, kernels, fresh=True)
         except GpunodeError as error:
-            raise self._stock.no_headers(kernels) from error
+            raise self._offline.no_headers(kernels) from error
 
     def incoming(self, order: Order) -> list[tuple[str, str]]:
         present = self.installed()

@@ -13,10 +13,9 @@ from ...base.errors import GpunodeError
 from ...base.process import last_lines, require_success, run
 from ...host import processes
 from ...runtime import reload_risk
-from ..model import BUILD_TIMEOUT
-from ..patience import Patience
+from ..model import BUILD_TIMEOUT, LockDeadline
 from . import config, plan, rpm
-from .plan import Plan
+from .plan import DnfPlan
 from .rpm import Rpm
 
 # dnf would otherwise wait for a lock without end.
@@ -74,16 +73,16 @@ def unlist(builds: Iterable[Rpm]) -> None:
     erase(builds, "--justdb", "--nodeps", "--noscripts", "--notriggers")
 
 
-def unpack(file: Path, folder: Path) -> None:
+def unpack(file: Path, directory: Path) -> None:
     pipe = 'rpm2cpio "$1" | cpio --extract --make-directories --no-absolute-filenames --directory="$2"'
-    folder.mkdir(parents=True, exist_ok=True)
-    run(["bash", "-o", "pipefail", "-c", pipe, "bash", str(file), str(folder)], timeout=600)
+    directory.mkdir(parents=True, exist_ok=True)
+    run(["bash", "-o", "pipefail", "-c", pipe, "bash", str(file), str(directory)], timeout=600)
 
 
 def wait_for_others() -> None:
-    patience = Patience()
+    deadline = LockDeadline()
     while processes.named("dnf"):
-        patience.pause("A dnf is still running.")
+        deadline.pause("A dnf is still running.")
 
 
 def preview(url: str, own: Sequence[str], names: Sequence[str], ca: str | None) -> list[Rpm] | None:
@@ -99,7 +98,7 @@ def preview(url: str, own: Sequence[str], names: Sequence[str], ca: str | None) 
     return rpm.parse(done.stdout) if done.returncode == 0 else None
 
 
-class Session:
+class DnfSession:
     """Runs of dnf that, after a refresh, all see the same lists and wait for no dead repository."""
 
     def __init__(self, architecture: str, options: Sequence[str] = ()) -> None:
@@ -114,7 +113,7 @@ class Session:
 
     def refresh(self) -> str:
         self.unsettle()
-        complaints = _patiently(self._argv("makecache", "--assumeyes", "--refresh"), 1800).stderr
+        complaints = _retry_while_locked(self._argv("makecache", "--assumeyes", "--refresh"), 1800).stderr
         dead = config.words(" ".join(re.findall(r"(?m)^Ignoring repositories: (.*)", complaints)))
         self._settled = [_KEEP_LISTS, *(f"--disablerepo={name}" for name in dead)]
         return last_lines(complaints, 8)
@@ -133,10 +132,10 @@ class Session:
     def providing(self, capability: str) -> list[Rpm]:
         return rpm.parse("\n".join(self._query(f"--queryformat={_FORMAT}", ["--whatprovides", capability])))
 
-    def plan(self, arguments: Sequence[str]) -> Plan:
-        done = _patiently(self._argv(*_INSTALL, "--assumeno", *arguments), 1800)
+    def plan(self, arguments: Sequence[str]) -> DnfPlan:
+        done = _retry_while_locked(self._argv(*_INSTALL, "--assumeno", *arguments), 1800)
         if done.returncode == 0:
-            return Plan()
+            return DnfPlan()
         if "Operation aborted" in done.stderr:
             return plan.parse(done.stdout)
         reason = last_lines(f"{done.stdout}\n{done.stderr}")
@@ -184,16 +183,16 @@ class Session:
 
 
 def _must(argv: Sequence[str], what: str) -> str:
-    done = _patiently(argv, BUILD_TIMEOUT)
+    done = _retry_while_locked(argv, BUILD_TIMEOUT)
     require_success(done, what)
     return done.stdout
 
 
-def _patiently(argv: Sequence[str], timeout: float) -> subprocess.CompletedProcess[str]:
-    patience = Patience()
+def _retry_while_locked(argv: Sequence[str], timeout: float) -> subprocess.CompletedProcess[str]:
+    deadline = LockDeadline()
     while True:
         done = run(argv, check=False, timeout=timeout, leaves_children=True)
         locked = _LOCKED.search(f"{done.stdout}\n{done.stderr}")
         if done.returncode == 0 or not locked:
             return done
-        patience.pause(locked.group())
+        deadline.pause(locked.group())

@@ -36,16 +36,18 @@ def words(value: str) -> list[str]:
     return value.replace(",", " ").split()
 
 
-def folders(option: str, *defaults: str) -> list[Path]:
-    return [Path(folder) for folder in words(main().get(option, ""))] or [ETC / name for name in defaults]
+def directories(option: str, *defaults: str) -> list[Path]:
+    return [Path(directory) for directory in words(main().get(option, ""))] or [
+        ETC / name for name in defaults
+    ]
 
 
-def repository_folders() -> list[Path]:
-    return folders("reposdir", "yum.repos.d", "yum/repos.d", "distro.repos.d")
+def repository_directories() -> list[Path]:
+    return directories("reposdir", "yum.repos.d", "yum/repos.d", "distro.repos.d")
 
 
-def plugin_folders() -> list[Path]:
-    return folders("pluginconfpath", "dnf/plugins")
+def plugin_directories() -> list[Path]:
+    return directories("pluginconfpath", "dnf/plugins")
 
 
 def cache() -> Path:
@@ -62,7 +64,7 @@ def serving(url: str, system: System) -> dict[str, dict[str, str]]:
     def expand(text: str) -> str:
         return re.sub(r"\$\{(\w+)\}|\$(\w+)", lambda name: values.get(name[1] or name[2], name[0]), text)
 
-    files = [file for folder in repository_folders() for file in sorted(folder.glob("*.repo"))]
+    files = [file for directory in repository_directories() for file in sorted(directory.glob("*.repo"))]
     return {
         expand(name): settings
         for file in (ETC / "dnf/dnf.conf", *files)
@@ -89,12 +91,12 @@ def require_versionlock_on() -> None:
     if not is_on(main(), "plugins"):
         fix = f"Set plugins=1 in {ETC}/dnf/dnf.conf"
     elif not is_on(_versionlock(), "enabled"):
-        fix = f"Set enabled=1 in {plugin_folders()[-1]}/versionlock.conf"
+        fix = f"Set enabled=1 in {plugin_directories()[-1]}/versionlock.conf"
     else:
         return
     raise GpunodeError(f"dnf's versionlock plugin is off, so an upgrade could move NVIDIA's packages. {fix}.")
 
 
 def _versionlock() -> dict[str, str]:
-    files = (sections(folder / "versionlock.conf").get("main", {}) for folder in plugin_folders())
+    files = (sections(directory / "versionlock.conf").get("main", {}) for directory in plugin_directories())
     return {option: value for settings in files for option, value in settings.items()}

@@ -10,7 +10,7 @@ from ...base.errors import GpunodeError
 from ...host.changes import Changes
 from ...host.system import System
 from . import rpm
-from .commands import Session
+from .commands import DnfSession
 from .rpm import Rpm
 
 MODULES = Path("/lib/modules")
@@ -30,7 +30,7 @@ def subpackage(kernel: str, part: str) -> str:
     return "-".join(filter(None, ["kernel", variant, part, release]))
 
 
-def offered(dnf: Session, kernel: str) -> list[Rpm]:
+def offered(dnf: DnfSession, kernel: str) -> list[Rpm]:
     """The builds that have a kernel's headers."""
     return dnf.available([capability(kernel)]) if is_uek(kernel) else dnf.providing(capability(kernel))
 
@@ -49,7 +49,7 @@ def without_headers(kernels: Sequence[str]) -> list[str]:
     return [kernel for kernel in kernels if not (MODULES / kernel / "build").is_dir()]
 
 
-def for_kernel(dnf: Session, kernel: str) -> str:
+def for_kernel(dnf: DnfSession, kernel: str) -> str:
     found = offered(dnf, kernel)
     if not found:
         name = subpackage(kernel, "devel").rsplit("-", 2)[0]
@@ -61,7 +61,7 @@ def for_kernel(dnf: Session, kernel: str) -> str:
     return str(found[0])
 
 
-def tracking(changes: Changes, dnf: Session, present: Collection[Rpm]) -> list[str]:
+def tracking(changes: Changes, dnf: DnfSession, present: Collection[Rpm]) -> list[str]:
     """The packages that bring the headers of later kernels, each at the version of an installed kernel."""
     names = {build.name for build in present}
     cores = {name for name in names if re.fullmatch(r"kernel(-64k)?(-debug)?-core", name)}

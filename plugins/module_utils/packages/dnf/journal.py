@@ -19,7 +19,7 @@ FILE = STATE_FILE.with_name("dnf-transaction.json")
 
 
 @dataclass(frozen=True)
-class Entry:
+class PendingTransaction:
     incoming: tuple[Rpm, ...]
     removed: tuple[str, ...]
     ours: tuple[str, ...]
@@ -34,7 +34,7 @@ class Entry:
         twice = {build.name for build in duplicates(present)}
         return [build for build in self.incoming if build in present and build.name in {*self.ours, *twice}]
 
-    def without(self, names: Collection[str]) -> Entry:
+    def without(self, names: Collection[str]) -> PendingTransaction:
         return replace(self, incoming=tuple(build for build in self.incoming if build.name not in names))
 
 
@@ -47,16 +47,16 @@ def duplicates(present: Sequence[Rpm]) -> list[Rpm]:
     return [build for group in builds.values() if len(group) > 1 for build in group]
 
 
-def read() -> Entry | None:
+def read() -> PendingTransaction | None:
     return stored.read(FILE, _entry, "Fix what `dnf check` reports, and delete it.")
 
 
-def _entry(fields: dict[str, Any]) -> Entry:
+def _entry(fields: dict[str, Any]) -> PendingTransaction:
     incoming = tuple(Rpm(**build) for build in fields["incoming"])
-    return Entry(incoming, tuple(fields["removed"]), tuple(fields["ours"]), fields["resumed"])
+    return PendingTransaction(incoming, tuple(fields["removed"]), tuple(fields["ours"]), fields["resumed"])
 
 
-def write(entry: Entry) -> None:
+def write(entry: PendingTransaction) -> None:
     write_atomically(FILE, stored.render(asdict(entry)))
 
 

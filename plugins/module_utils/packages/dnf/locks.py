@@ -30,7 +30,7 @@ _KERNEL_PART = re.compile(
 
 
 @dataclass(frozen=True)
-class Lock:
+class VersionLock:
     line: str
     name: str
     version: str
@@ -66,20 +66,20 @@ def hold(build: Rpm) -> str:
     return f"{build.name}-{epoch or 0}:{version}.*"
 
 
-def parse(text: str) -> list[Lock]:
+def parse(text: str) -> list[VersionLock]:
     found = (_LINE.fullmatch(line.strip()) for line in text.splitlines())
-    return [Lock(match[0], match[1], match[2]) for match in found if match]
+    return [VersionLock(match[0], match[1], match[2]) for match in found if match]
 
 
 def read() -> str:
     return read_text(config.lock_list()) or ""
 
 
-def others(text: str, holds: Collection[str]) -> list[Lock]:
+def others(text: str, holds: Collection[str]) -> list[VersionLock]:
     return [lock for lock in parse(text) if not (lock.is_pin or (lock.is_hold and lock.name in holds))]
 
 
-def rewrite(text: str, goes: Callable[[Lock], bool], wanted: Iterable[str]) -> str:
+def rewrite(text: str, goes: Callable[[VersionLock], bool], wanted: Iterable[str]) -> str:
     """Drop some locks and have others. Every other line stays as it is, and where it is."""
     lines = list(wanted)
     dropped = {lock.line for lock in parse(text) if goes(lock)} - set(lines)
@@ -110,7 +110,7 @@ def holding(text: str, builds: Collection[Rpm], companions: Collection[str] = ()
     """The list with these builds held. A companion's earlier hold is of another version, and goes too."""
     versions = {build.name: build.upstream for build in builds}
 
-    def superseded(lock: Lock) -> bool:
+    def superseded(lock: VersionLock) -> bool:
         if lock.name not in versions:
             return False
         return lock.is_pin or (lock.is_hold and (lock.name in companions or lock.admits(versions[lock.name])))
@@ -128,4 +128,4 @@ def instead(text: str) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "list").write_text(text, errors="surrogateescape")
         Path(scratch, "versionlock.conf").write_text(f"[main]\nlocklist = {scratch}/list\n")
-        yield f"--setopt=pluginconfpath={','.join([*map(str, config.plugin_folders()), scratch])}"
+        yield f"--setopt=pluginconfpath={','.join([*map(str, config.plugin_directories()), scratch])}"

@@ -16,7 +16,7 @@ from . import repository as repo_file
 class Dnf:
     def __init__(self, system: System, options: Sequence[str] = ()) -> None:
         self._system = system
-        self._dnf = commands.Session(system.architecture, options)
+        self._dnf = commands.DnfSession(system.architecture, options)
         self._listed: dict[str, Package] = {}
 
     def installed(self) -> dict[str, Package]:
@@ -79,8 +79,8 @@ class Dnf:
             self._dnf.download(found.arguments)
         return self._dnf.files(found.plan.incoming)
 
-    def unpack(self, file: Path, folder: Path) -> None:
-        commands.unpack(file, folder)
+    def unpack(self, file: Path, directory: Path) -> None:
+        commands.unpack(file, directory)
 
     def install(self, changes: Changes, order: Order) -> None:
         with orders.resolved(changes, self._dnf, order, self._sources(order.family.repository)) as found:

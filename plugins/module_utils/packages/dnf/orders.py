@@ -9,14 +9,14 @@ from ...base.errors import GpunodeError
 from ...host.changes import Changes
 from ..model import Order
 from . import commands, journal, locks, rpm, transaction
-from .commands import Session
+from .commands import DnfSession
 from .rpm import Rpm
 from .transaction import Transaction
 
 
 @contextmanager
 def resolved(
-    changes: Changes, dnf: Session, order: Order, sources: Sequence[str] | None
+    changes: Changes, dnf: DnfSession, order: Order, sources: Sequence[str] | None
 ) -> Iterator[Transaction]:
     """`sources` are the IDs of the family's repository, or None for all of the node's."""
     try:
@@ -32,7 +32,7 @@ def resolved(
     theirs = locks.others(text, changes.record.holds)
     barred = {lock.name for lock in theirs} - {lock.name for lock in theirs if lock.admits(order.version)}
 
-    def lifted(lock: locks.Lock) -> bool:
+    def lifted(lock: locks.VersionLock) -> bool:
         # The kernel's too, so that a driver which needs a later kernel is refused with that reason.
         ours = order.family.covers(lock.name) or locks.is_kernel_part(lock.name)
         return lock.name in exact or (ours and lock not in theirs)
@@ -64,7 +64,7 @@ def resolved(
         yield found
 
 
-def arguments(dnf: Session, order: Order) -> list[str]:
+def arguments(dnf: DnfSession, order: Order) -> list[str]:
     """For a dnf without locks: the order, with the members' other versions excluded."""
     offered = dnf.available([*order.members, *order.family.patterns])
     exact = _builds(order, offered, {})
@@ -87,7 +87,7 @@ def _builds(order: Order, offered: Sequence[Rpm], present: Mapping[str, Rpm]) ->
     return exact
 
 
-def _later_builds(dnf: Session, installed: Rpm) -> list[Rpm]:
+def _later_builds(dnf: DnfSession, installed: Rpm) -> list[Rpm]:
     """Newest first."""
     later = {it for it in dnf.available([installed.name]) if rpm.order(it) > rpm.order(installed)}
     return sorted(later, key=rpm.order, reverse=True)
@@ -124,7 +124,7 @@ def _drop_duplicates(changes: Changes, order: Order) -> None:
         commands.erase(stale, "--nodeps")
 
 
-def _require_unlocked(theirs: Sequence[locks.Lock], changing: Collection[str]) -> None:
+def _require_unlocked(theirs: Sequence[locks.VersionLock], changing: Collection[str]) -> None:
     if blocking := [lock for lock in theirs if lock.name in changing]:
         lines = " ".join(f"'{lock.line}'" for lock in blocking)
         raise GpunodeError(

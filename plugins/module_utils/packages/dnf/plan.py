@@ -18,7 +18,7 @@ _KERNEL = re.compile(r"kernel(-(64k|rt|debug|uek|uek64k))*(-core|-uki-virt)?")
 
 
 @dataclass(frozen=True)
-class Plan:
+class DnfPlan:
     incoming: tuple[Rpm, ...] = ()
     removed: tuple[str, ...] = ()
     modules: tuple[str, ...] = ()
@@ -30,7 +30,7 @@ class Plan:
         return [build for build in self.incoming if _KERNEL.fullmatch(build.name)]
 
 
-def parse(output: str) -> Plan:
+def parse(output: str) -> DnfPlan:
     table, _, summary = output.partition("\nTransaction Summary\n")
     incoming: list[Rpm] = []
     erased: list[str] = []
@@ -51,4 +51,4 @@ def parse(output: str) -> Plan:
             f"installed. See whether a plugin or an alias changes dnf's output:\n{last_lines(output, 40)}"
         )
     replaced = set(_REPLACED.findall(table)) - {build.name for build in incoming}
-    return Plan(tuple(incoming), tuple(sorted({*erased, *replaced})), tuple(modules), tuple(downgraded))
+    return DnfPlan(tuple(incoming), tuple(sorted({*erased, *replaced})), tuple(modules), tuple(downgraded))

@@ -20,7 +20,7 @@ from . import config
 def ensure(changes: Changes, repository: Repository, system: System) -> bool:
     """Returns whether that took a new source or key. Ours gives way to any other for the same URL."""
     name = f"gpunode-{repository.name}"
-    source = config.repository_folders()[0] / f"{name}.repo"
+    source = config.repository_directories()[0] / f"{name}.repo"
     key_file = config.ETC / f"pki/rpm-gpg/RPM-GPG-KEY-{name}"
     ca_file = config.ETC / f"pki/tls/certs/{name}.crt"
     serving = config.serving(repository.url, system)
@@ -38,8 +38,8 @@ def ensure(changes: Changes, repository: Repository, system: System) -> bool:
             _require_withdrawn(repository, earlier)
             if not changes.check_mode:
                 # dnf keeps its own copy of the key there, and an index that it has checked with that.
-                for folder in config.cache().glob(f"{name}-*/"):
-                    shutil.rmtree(folder, ignore_errors=True)
+                for directory in config.cache().glob(f"{name}-*/"):
+                    shutil.rmtree(directory, ignore_errors=True)
         changes.write(key_file, key.armoured, summary=key.summary)
     settings = {
         "name": f"NVIDIA {repository.name}",
@@ -76,7 +76,7 @@ def _require_keys(repository: Repository, sources: Mapping[str, Mapping[str, str
         )
         if checks_index or (checks_rpms and not _imported(repository)):
             raise GpunodeError(
-                f"The repository [{name}] in {config.repository_folders()[0]} names {repository.url}, "
+                f"The repository [{name}] in {config.repository_directories()[0]} names {repository.url}, "
                 "and has no key to check it with. Remove the entry, and the play sets the repository up with "
                 f"its key. Or give it gpgkey={repository.key_url}."
             )

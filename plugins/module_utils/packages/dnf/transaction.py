@@ -8,18 +8,18 @@ from dataclasses import dataclass, replace
 from ...base.errors import GpunodeError
 from ...host.changes import Changes
 from . import commands, config, journal, locks
-from .commands import Session
-from .plan import Plan
+from .commands import DnfSession
+from .plan import DnfPlan
 
 
 @dataclass(frozen=True)
 class Transaction:
     arguments: tuple[str, ...]
-    plan: Plan
+    plan: DnfPlan
 
 
 def resolve(
-    dnf: Session, specs: Sequence[str], options: Sequence[str], removable: Collection[str]
+    dnf: DnfSession, specs: Sequence[str], options: Sequence[str], removable: Collection[str]
 ) -> Transaction:
     """Refuse one that installs a kernel, or removes what it may not."""
     arguments = [*options, "--allowerasing", *specs]
@@ -48,7 +48,7 @@ def resolve(
 
 
 def commit(
-    changes: Changes, dnf: Session, transaction: Transaction, is_member: Callable[[str], bool]
+    changes: Changes, dnf: DnfSession, transaction: Transaction, is_member: Callable[[str], bool]
 ) -> None:
     plan = transaction.plan
     if not plan.incoming:
@@ -60,7 +60,7 @@ def commit(
     changes.own("packages", [*new, *beside])
     changes.own("files", (str(file) for file in map(config.module_file, plan.modules) if not file.exists()))
     ours = [b.name for b in plan.incoming if b.name in new or b.side_by_side or is_member(b.name)]
-    entry = journal.Entry(plan.incoming, plan.removed, tuple(ours))
+    entry = journal.PendingTransaction(plan.incoming, plan.removed, tuple(ours))
     journal.write(entry)
     try:
         dnf.install(transaction.arguments)
@@ -73,7 +73,7 @@ def commit(
     release(changes, plan.removed)
 
 
-def finish_interrupted(changes: Changes, dnf: Session) -> None:
+def finish_interrupted(changes: Changes, dnf: DnfSession) -> None:
     """Take what a killed transaction entered out of rpm's database, and run that transaction again."""
     if journal.read() is None:
         return

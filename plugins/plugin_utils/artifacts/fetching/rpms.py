@@ -13,7 +13,7 @@ from ....module_utils.base.errors import GpunodeError
 from ....module_utils.base.process import run
 from ....module_utils.packages import kernel_config
 from ....module_utils.packages.dnf import commands, headers, locks, orders, rpm
-from ....module_utils.packages.dnf.commands import Session
+from ....module_utils.packages.dnf.commands import DnfSession
 from ....module_utils.packages.model import Order
 from ....module_utils.packages.offline_repository import POOL
 from ....module_utils.packages.repository import Repository, fetch_key
@@ -64,7 +64,7 @@ class Rpms:
             f"--setopt=module_platform_id=platform:el{system.major}",
         ]
         options += ["--setopt=*.skip_if_unavailable=False", "--disableplugin=*", "--enableplugin=download"]
-        self._dnf = Session(system.architecture, [*options, "--assumeyes"])
+        self._dnf = DnfSession(system.architecture, [*options, "--assumeyes"])
         self._dnf.ask("makecache", "--refresh")
 
     def offered(self, names: Sequence[str], vendor: Repository | None = None) -> dict[str, set[str]]:
