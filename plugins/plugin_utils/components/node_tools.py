@@ -21,12 +21,12 @@ class Program:
 
 def apply(task: Task) -> Program:
     own = program.release_id(_target(task))
-    for wanted in dict.fromkeys([task.operation.release, own]):
-        if wanted in task.facts.releases and task.node.change(_ROLE, release.activate, wanted):
-            chosen = wanted
+    # A play may apply the role twice, and the facts are from before the first time.
+    known = {*task.facts.releases, _delivered(task)}
+    for chosen in dict.fromkeys([task.operation.release or own, own]):
+        if chosen in known and task.node.change(_ROLE, release.activate, chosen):
             break
     else:
-        chosen = own
         task.node.change(_ROLE, release.install, own, None if task.check_mode else _send(task))
     if not task.check_mode:
         task.state.code_installed = chosen == own
@@ -35,8 +35,8 @@ def apply(task: Task) -> Program:
 
 def release_id(task: Task) -> str | None:
     """The node's current release once node_tools has had its turn. None if it has none and gets none."""
-    if not task.is_trial and (done := task.outcome_of(apply)):
-        return done.release
+    if delivered := _delivered(task):
+        return delivered
     if not task.check_mode or _ROLE in task.variables.get("ansible_skip_tags", ()):
         return task.facts.release
     earlier = task.operation.release
@@ -52,6 +52,11 @@ def code_version(task: Task, unit: str) -> str:
     if current == program.release_id(target):
         return program.code_versions(target)[unit]
     return task.facts.releases.get(current, {}).get(unit, current)
+
+
+def _delivered(task: Task) -> str | None:
+    done = None if task.is_trial else task.outcome_of(apply)
+    return done.release if done else None
 
 
 def _target(task: Task) -> program.Target:

@@ -141,3 +141,11 @@ def test_the_image_has_only_what_its_commands_import(tmp_path):
     shutil.unpack_archive(tmp_path / "image.zip", tmp_path)
     assert [run(it).returncode for it in ("serve", "status")] == [0, 0]
     assert "Run it on the node itself" in run("doctor").stderr
+
+
+def test_a_second_application_in_one_play_sends_nothing(monkeypatch):
+    monkeypatch.setattr(node_tools, "_send", lambda task: None)
+    task = node(None)
+    for _ in range(2):
+        task.state.outcomes["node_tools"] = node_tools.apply(task)
+    assert task.runner.called == [release.install, release.activate]
