@@ -156,8 +156,8 @@ class DeclaredChange(MigChange):
             return
         if run(["systemctl", "is-enabled", _MIG_MANAGER], check=False).stdout.startswith("enabled"):
             raise GpunodeError(
-                f"{_MIG_MANAGER} is enabled, and would replace this MIG layout with its own at the next boot. "
-                f"Run `systemctl disable {_MIG_MANAGER}`, or leave MIG to it and declare no layout."
+                f"{_MIG_MANAGER} is enabled, and would replace this MIG layout with its own at the next "
+                f"boot. Run `systemctl disable {_MIG_MANAGER}`, or leave MIG to it and declare no layout."
             )
 
 

@@ -1,14 +1,15 @@
-"""A node whose root is a temporary folder, with the simulated NVML and a stand-in for systemctl."""
+"""A node whose root is a temporary directory, with the simulated NVML and a stand-in for systemctl."""
 
 import json
 import os
 import sys
+from dataclasses import asdict
 
 import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.nvml import read_inventory
-from ansible_collections.gpunode.k8s.plugins.module_utils.mig import change
-from ansible_collections.gpunode.k8s.plugins.module_utils.mig import install as node_mig
+from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
+from ansible_collections.gpunode.k8s.plugins.module_utils.mig import change, install
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.distributions.detection import Stack
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.settings import mig_layout
 from lab.sim import hardware, nvml, profile
@@ -41,11 +42,21 @@ class Node:
 
     def request(self, layout=None, plugin=None, **more):
         given = {"layout": layout, "config": None, "config_file": None, "selected_config": None, **more}
-        rules = mig_layout.rules(given, None, mig_layout.Names())
-        return node_mig.Request(rules, more.get("stop_units", ()), plugin=plugin, plugin_is_binding=True)
+        rules = mig_layout.rules(given, None, mig_layout.OPTIONS)
+        return install.MigRequest(rules, more.get("stop_units", ()), plugin=plugin)
 
     def apply(self, layout=None, check=False, **more):
-        return node_mig.apply_once(self.request(layout, **more), check, self.root)
+        """The result and the report, in one mapping."""
+        changes = self.changes(check)
+        result = install.apply_once(changes, self.request(layout, **more), self.root)
+        return {**asdict(changes.report), **asdict(result), "reboot_required": bool(result.reboot_reason)}
+
+    def changes(self, check=False):
+        self.last_changes = Changes("mig", check, self.root / "state.json")
+        return self.last_changes
+
+    def make(self, layout):
+        return install.DeclaredChange(self.changes(), self.request(layout), self.root).make()
 
     def profiles(self):
         """As the device plugin reads them. None for a GPU with MIG off."""
@@ -90,7 +101,7 @@ def machine(api, smi, nvml_library, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{tmp_path}/bin:{smi.parent}:{os.environ['PATH']}")
     monkeypatch.setenv("LD_LIBRARY_PATH", str(nvml_library.parent))
     monkeypatch.setattr(change, "_BOOKING_SECONDS", 0)
-    monkeypatch.setattr(node_mig, "detect", lambda choice: Stack())
+    monkeypatch.setattr(install, "detect", lambda choice: Stack())
 
     def machine(name):
         node = Node(tmp_path, name)

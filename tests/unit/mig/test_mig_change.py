@@ -9,7 +9,6 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.base import folder_loc
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.maintenance import holders
 from ansible_collections.gpunode.k8s.plugins.module_utils.mig import apply, change, pause, store, unit
-from ansible_collections.gpunode.k8s.plugins.module_utils.mig.install import DeclaredChange
 from ansible_collections.gpunode.k8s.plugins.module_utils.nri import reservations
 from ansible_collections.gpunode.k8s.plugins.module_utils.plugin_config.model import Config, Pattern
 from lab.sim import faults, hardware, mig
@@ -193,15 +192,16 @@ def test_a_change_that_fails_names_the_daemon_that_has_not_come_back(a100, monke
         raise GpunodeError("No room.")
 
     a100.run_units(PLUGIN, "broken")
-    monkeypatch.setattr(apply.mig_instances, "cut", cut)
-    with pytest.raises(GpunodeError, match=rf"(?s)No room.*\n{PLUGIN} did not start again"):
+    monkeypatch.setattr(apply.mig_instances, "partition", cut)
+    with pytest.raises(GpunodeError, match="No room"):
         a100.apply("all-balanced")
+    assert a100.last_changes.report.warnings == [f"{PLUGIN} did not start again:\nIt is broken."]
 
 
 @pytest.mark.parametrize("cuts", [0, 3])
 def test_a_killed_run_is_finished_by_the_next(a100, monkeypatch, cuts):
     a100.run_units(PLUGIN)
-    real, left = apply.mig_instances.cut, iter(range(cuts))
+    real, left = apply.mig_instances.partition, iter(range(cuts))
 
     def cut(geometry, wanted):
         if next(left, None) is None:
@@ -210,7 +210,7 @@ def test_a_killed_run_is_finished_by_the_next(a100, monkeypatch, cuts):
         real(geometry, wanted)
 
     with monkeypatch.context() as patch:
-        patch.setattr(apply.mig_instances, "cut", cut)
+        patch.setattr(apply.mig_instances, "partition", cut)
         patch.setattr(change.MigClients, "resume", lambda self, **options: [])
         with pytest.raises(SystemExit):
             a100.apply("all-balanced")
@@ -430,7 +430,7 @@ def test_a_stored_layout_is_not_forgotten_until_mig_is_off(a100):
     unit.refuse_withdrawal(file)
 
     def keep(layout):
-        file.write_text(store.text_of(DeclaredChange(a100.request(layout), a100.root).apply(False).targets))
+        file.write_text(store.text_of(a100.make(layout).targets))
 
     keep([{"enabled": False}, {"gpus": [1], "enabled": True}])
     with pytest.raises(GpunodeError, match=r"MIG on for 0000:31:00\.0\. .*`-e mig_layout=all-disabled`"):

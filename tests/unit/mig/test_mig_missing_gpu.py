@@ -10,7 +10,6 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.gpu import known_gpus
 from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.nvml import read_inventory
 from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.nvml.mig_geometry import read_survey
 from ansible_collections.gpunode.k8s.plugins.module_utils.mig import selection
-from ansible_collections.gpunode.k8s.plugins.module_utils.mig.install import DeclaredChange
 from ansible_collections.gpunode.k8s.plugins.module_utils.mig.restore import differences, restore
 from lab.sim import hardware
 
@@ -28,7 +27,7 @@ def node(a100, monkeypatch):
 
 def test_a_layout_stays_with_its_cards_and_waits_for_the_missing_one(node):
     request = node.request([{"gpus": [0, 2], "profiles": WHOLE}])
-    outcome = DeclaredChange(request, node.root).make()
+    outcome = node.make([{"gpus": [0, 2], "profiles": WHOLE}])
     stored = [*selection.postponed(request.rules, outcome.survey, []), *outcome.targets]
 
     assert [target.uuid for target in stored] == [node.gpus[0].uuid, node.gpus[2].uuid]

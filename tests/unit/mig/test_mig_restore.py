@@ -8,7 +8,6 @@ import pytest
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.maintenance import holders
 from ansible_collections.gpunode.k8s.plugins.module_utils.mig import store
-from ansible_collections.gpunode.k8s.plugins.module_utils.mig.install import DeclaredChange
 from ansible_collections.gpunode.k8s.plugins.module_utils.mig.restore import differences, restore
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.cri.containers import Container
 from lab.sim import hardware, mig
@@ -18,7 +17,7 @@ PLUGIN = "gpunode-device-plugin.service"
 
 def stored(node, layout):
     path = node.root / "etc/gpunode/mig.json"
-    node.script(path, store.text_of(DeclaredChange(node.request(layout), node.root).make().targets))
+    node.script(path, store.text_of(node.make(layout).targets))
     return store.load(path)
 
 
@@ -129,7 +128,7 @@ def test_the_module_warns_that_a_boot_undoes_it(a100):
 
 
 def test_an_idle_container_keeps_its_gpu_from_being_cut_again(a100, monkeypatch):
-    stored = DeclaredChange(a100.request("all-7g.40gb"), a100.root).apply(False).targets
+    stored = a100.make("all-7g.40gb").targets
     mig.clear(a100.root, 0)
     a100.script(f"proc/7/root/dev/nvidia{a100.gpus[0].minor}", "")
     monkeypatch.setattr(holders, "running", {"cri.sock": [Container("a/b/c", 7, {})]}.get)

@@ -1,5 +1,6 @@
 """An upgrade's plan."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -7,62 +8,58 @@ import yaml
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver import modprobe
+from ansible_collections.gpunode.k8s.plugins.module_utils.driver.context import DriverOutcome
+from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.upgrade import NodeVersions
+from ansible_collections.gpunode.k8s.plugins.module_utils.mig.install import GpuResult, MigResult
+from ansible_collections.gpunode.k8s.plugins.module_utils.mig.layout import MigSpec
 from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit.settings import Accepts, ConfigRecord
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.lifecycle import upgrade_plan
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.components.container_toolkit import ToolkitState
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.lifecycle import upgrade, upgrade_plan
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.toolkit import planner
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.settings import variables
 
 ROOT = Path(__file__).parents[3]
-HAS = {"driver": "595", "module_options": {}, "toolkit": "1.19", "release": "a", "config": "c", "layout": {}}
-SAME = {
-    "driver": {"version": "595"},
-    "toolkit": {"version": "1.19", "managed": True},
-    "mig": {},
-    "program": {"release": "a"},
-    "config": {"text": "c"},
-}
+HAS = NodeVersions("595", {}, "1.19", "a", "c", {})
+SAME = upgrade_plan.Forecast(
+    "a", DriverOutcome(version="595"), ToolkitState("1.19", True, None), MigResult(), "c"
+)
+RELOAD = DriverOutcome(version="595", needs_idle=True)
+
+
+def make(note=None, has=HAS, **coming):
+    return upgrade_plan.make(replace(has, unfinished=note), replace(SAME, **coming))
 
 
 def test_an_upgrade_applies_the_roles_of_site_yml():
     (play,) = yaml.safe_load((ROOT / "playbooks/site.yml").read_text())
-    ours = yaml.safe_load((ROOT / "roles/upgrade/vars/main.yml").read_text())["__upgrade_roles"]
-    assert [it["role"].removeprefix("gpunode.k8s.") for it in play["roles"]] == ["preflight", *ours]
+    listed = [it["role"].removeprefix("gpunode.k8s.") for it in play["roles"]]
+    assert listed == ["preflight", *upgrade.UPGRADE.roles]
 
 
 def test_only_the_driver_and_mig_drain():
-    assert upgrade_plan.summary(upgrade_plan.make(HAS, None, SAME)) == "no change"
-    plan = upgrade_plan.make(
-        HAS, None, {**SAME, "toolkit": {"version": "1.20", "managed": True}, "program": {"release": "b"}}
-    )
-    assert (
-        upgrade_plan.summary(plan)
-        == "toolkit 1.19 to 1.20; program a to b. It does not drain, and plans no reboot"
-    )
+    assert str(make()) == str(upgrade_plan.make(HAS, upgrade_plan.Forecast())) == "no change"
+    plan = make(toolkit=ToolkitState("1.20", True, None), release="b")
+    assert str(plan) == "toolkit 1.19 to 1.20; program a to b. It does not drain, and plans no reboot"
     assert plan.earlier == {"container_toolkit_version": "1.19", "release": "a"}
-    plan = upgrade_plan.make(
-        HAS, None, {**SAME, "driver": {"version": "595", "needs_idle": True, "reboot": "why"}}
+    assert (
+        str(make(driver=replace(RELOAD, reboot="why"))) == "driver 595 loaded again. It drains, and reboots"
     )
-    assert upgrade_plan.summary(plan) == "driver 595 loaded again. It drains, and reboots"
 
 
 def test_a_resumed_upgrade_goes_back_to_the_first_values_and_takes_no_others_from_the_node():
-    note = {"device_plugin_config": "first", "gpunode_kubeconfig": "/etc/shadow"}
-    plan = upgrade_plan.make(HAS, note, {**SAME, "config": {"text": "d"}})
+    plan = make({"device_plugin_config": "first", "gpunode_kubeconfig": "/etc/shadow"}, config="d")
     assert plan.earlier == {"device_plugin_config": "first"}
-    assert set(upgrade_plan.overrides(plan.earlier)) <= set(variables.declared())
+    assert set(plan.overrides) <= set(variables.declared())
 
 
 def test_a_toolkit_whose_version_is_not_known_yet_is_a_change():
-    changes = [
-        upgrade_plan.make(HAS, None, {**SAME, "toolkit": {"version": None, "managed": managed}}).changes
-        for managed in (True, False)
-    ]
-    assert changes == [["toolkit 1.19 to one on offer"], []]
+    changes = [make(toolkit=ToolkitState(None, managed, None)).changes for managed in (True, False)]
+    assert changes == [["toolkit 1.19 to an available one"], []]
 
 
-def test_a_resumed_upgrade_drains_if_its_way_back_needs_idle_gpus():
+def test_a_resumed_upgrade_drains_if_its_rollback_needs_idle_gpus():
     notes = {"nvidia_driver_module_options": {}}, {"mig_layout": []}, {"release": "a"}
-    assert [upgrade_plan.make(HAS, note, SAME).drains for note in notes] == [True, True, False]
+    assert [make(note).drains for note in notes] == [True, True, False]
 
 
 @pytest.mark.parametrize("batches", [[], [0], ["half"], ["1.5"]])
@@ -85,14 +82,18 @@ def test_the_toolkits_config_is_restored(text):
 
 
 def test_a_mig_change_drains_only_its_gpus_unless_more_needs_them_idle():
-    off, cut = {"enabled": False, "profiles": {}}, {"enabled": True, "profiles": {"7g.80gb": 1}}
-    has = {**HAS, "layout": {"GPU-a": off, "GPU-b": off, "GPU-c": cut}}
-    gpus = [{"index": 0, "uuid": f"GPU-{it}", "changed": it == "b", "layout": "1 x 7g.80gb"} for it in "abc"]
-    trials = {**SAME, "mig": {"gpus": gpus}}
+    off, on = MigSpec(False), MigSpec(True, {"7g.80gb": 1})
+    has = replace(HAS, layout={"GPU-a": off, "GPU-b": off, "GPU-c": on})
+    mig = MigResult([GpuResult(0, f"GPU-{it}", it == "b", "1 x 7g.80gb", {}) for it in "abc"])
 
-    assert upgrade_plan.make(has, None, trials).gpus == ["GPU-b"]
-    interrupted = {"mig_layout": [{"gpus": [uuid], "enabled": False} for uuid in has["layout"]]}
-    assert upgrade_plan.make(has, interrupted, trials).gpus == ["GPU-b", "GPU-c"]
-    for more in ({"driver": {"version": "595", "needs_idle": True}}, {"reload": {"needs_drain": True}}):
-        plan = upgrade_plan.make(has, None, {**trials, **more})
+    plan = make(has=has, mig=mig)
+    assert plan.gpus == ["GPU-b"]
+    assert plan.overrides["mig_layout"][1:] == [
+        {"gpus": ["GPU-b"], "enabled": False},
+        {"gpus": ["GPU-c"], "enabled": True, "profiles": {"7g.80gb": 1}},
+    ]
+    interrupted = {"mig_layout": [{"gpus": [uuid], "enabled": False} for uuid in has.layout]}
+    assert make(interrupted, has, mig=mig).gpus == ["GPU-b", "GPU-c"]
+    for more in ({"driver": RELOAD}, {"reload_needs_drain": True}):
+        plan = make(has=has, mig=mig, **more)
         assert (plan.drains, plan.gpus) == (True, None)

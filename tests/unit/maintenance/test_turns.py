@@ -6,6 +6,8 @@ from dataclasses import replace
 from unittest import mock
 
 import pytest
+from unit.node_facts import FACTS
+from unit.tasks import make_task
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.client.api import Node, UnavailableError
@@ -106,9 +108,8 @@ def test_a_wrong_limit_is_refused(value):
 )
 def test_an_upgrades_batches_keep_to_the_limit(fleet, most, sizes):
     """The nodes have workloads, are empty, change only a config, or are servers."""
-    shared = {"joined": True, "max_unavailable": most}
-    plans = [{"drains": it != "c", "workloads": it != "e", "server": it == "s", **shared} for it in fleet]
-    assert batch_limits.batches(plans, [1, "50%"], len(fleet)) == sizes
+    nodes = [batch_limits.Disruption(it != "c", it != "e", it == "s") for it in fleet]
+    assert batch_limits.batches(nodes, [1, "50%"], most, len(fleet)) == sizes
 
 
 def pod(kind, ready="True"):
@@ -130,15 +131,15 @@ def pod(kind, ready="True"):
 def test_a_node_is_busy_unless_the_cluster_says_otherwise(monkeypatch, kubelet, pods, kind):
     cluster = mock.Mock(pods=mock.Mock(side_effect=pods))
     monkeypatch.setattr(turn.host, "locate", lambda *_, **__: (cluster, NODE))
-    assert turn.kind_of(mock.Mock(task_vars={"ansible_facts": {"gpunode": {"kubelet": kubelet}}})) is kind
+    facts = replace(FACTS, kubelet=kubelet and replace(FACTS.kubelet, **kubelet))
+    assert turn.kind_of(make_task(facts=facts)) is kind
 
 
 @pytest.mark.parametrize("now", [EMPTY, BUSY])
 def test_an_empty_node_that_has_got_a_drained_servers_pods_keeps_to_the_limit(monkeypatch, now):
-    monkeypatch.setattr(turn, "kind_of", lambda action: now)
-    action = mock.Mock(task_vars={"inventory_hostname": "a"}, values_of=lambda names: {})
+    monkeypatch.setattr(turn, "kind_of", lambda task: now)
     with ExitStack() as stack:
-        stack.enter_context(turn.take(action, EMPTY))
+        stack.enter_context(turn.take(make_task(host="a"), EMPTY))
         if now is BUSY:
             stack.enter_context(pytest.raises(WaitsError))
         with hold("b", BUSY) as slot:
@@ -162,19 +163,19 @@ def test_a_node_is_back_once_all_that_worked_does_again():
 # It is imported only in the forks, as the runtimes' backends are.
 ACTION = """
 from pathlib import Path
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.action import ControllerAction
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.framework.action import Action
 
-class ActionModule(ControllerAction):
+class ActionModule(Action):
     argument_spec = {}
 
-    def work(self, params):
+    def work(self, task, params):
         from ansible_collections.gpunode.k8s.plugins.plugin_utils.maintenance import turn
 
-        log = Path(self.task_vars["playbook_dir"], "log")
-        with turn.restarting(self, True), log.open("a") as file:
+        log = Path(task.variables["playbook_dir"], "log")
+        with turn.restarting(task, True), log.open("a") as file:
             if len(log.read_text().split()) == 2:
                 raise turn.GpunodeError(f"It {turn.RESTART_FAILED}.")
-            print(self.task_vars["inventory_hostname"], file=file)
+            print(task.host, file=file)
         return {}
 """
 
