@@ -92,7 +92,7 @@ def test_a_converged_node_is_refused_where_its_config_no_longer_fits(node):
         with pytest.raises(GpunodeError, match=r"does not pass on this node.*the config: .*dead"):
             attempt(config=ABSENT)
     with pytest.raises(GpunodeError, match="cdi-cri needs kubelet"):
-        node.try_out(route=replace(CDI, passes_cdi_devices=False))
+        node.try_out(config=ABSENT, route=replace(CDI, passes_cdi_devices=False))
 
 
 def test_a_converged_node_gives_its_notices(node):
