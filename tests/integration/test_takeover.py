@@ -1,6 +1,7 @@
 """site.yml takes over a node with the stored files of release 0.1.0, and loses nothing."""
 
 import json
+import re
 import shlex
 from pathlib import Path
 
@@ -81,7 +82,9 @@ def test_the_layout_the_quarantine_the_fault_and_the_pods_are_kept(lab, play, no
 
     outcome = play.playbook("site.yml", "a100", **VALUES)
 
-    assert outcome.row("a100").endswith("5/6 in 4 resources ok, but GPU 2 quarantined")
+    counts = re.findall(r"nvidia\.com/\S+ (\d+)/(\d+)", outcome.row("a100"))
+    assert (len(counts), *(sum(map(int, column)) for column in zip(*counts, strict=True))) == (4, 5, 6)
+    assert outcome.row("a100").endswith(" ok, but GPU 2 quarantined")
     assert undisturbed(lab, node, pods) == before
     assert owned(node) >= released
     assert "The fan is loud" in node.run("gpunode status").stdout

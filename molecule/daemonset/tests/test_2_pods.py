@@ -103,7 +103,7 @@ def test_the_pod_makes_way_for_a_driver_change_and_a_mig_layout(lab, play, hgx, 
     }
     row = play.playbook("site.yml", "hgx", nvidia_driver_version="610", **layout).row("hgx")
     assert driver.NEWER in row
-    assert row.endswith("2/2 mig-1g.10gb, 7/7 gpu ok")
+    assert row.endswith("nvidia.com/mig-1g.10gb 2/2, nvidia.com/gpu 7/7 ok")
     assert container(hgx)["securityContext"]["capabilities"] == {"drop": ["ALL"]}
     assert pod(hgx, {"nvidia.com/mig-1g.10gb": 1}).running().reachable() == {hgx.profile.gpus[0].uuid}
 

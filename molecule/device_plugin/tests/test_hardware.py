@@ -35,7 +35,7 @@ def test_a_mig_change_is_followed(lab, play, hgx, pod):
     assert sliced.assigned() < set(uuids)
     assert sliced.reachable() == {hgx.profile.gpus[1].uuid}
     assert len(sliced.run("ls /dev/nvidia-caps").split()) == 2
-    assert play.playbook(VERIFY, "hgx").row("hgx").endswith(" 7/7 gpu, 2/2 mig-1g.10gb ok")
+    assert play.playbook(VERIFY, "hgx").row("hgx").endswith(f" nvidia.com/gpu 7/7, {SLICE} 2/2 ok")
 
     sliced.delete()
     mig.clear(hgx.hardware, 1)

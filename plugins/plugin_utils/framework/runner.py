@@ -55,10 +55,12 @@ class Runner:
     def failure_is_handled(self) -> bool:
         """Whether the play would go on after this task's failure, and may then read its `msg`."""
         task = child = self._action._task
-        while (parent := child._parent) is not None:
-            if getattr(parent, "rescue", None) and any(it._uuid == child._uuid for it in parent.block):
+        inside = {task._uuid}
+        while (child := child._parent) is not None:
+            rescue = getattr(child, "rescue", None)
+            if rescue and inside.isdisjoint(it._uuid for it in (*rescue, *child.always)):
                 return True
-            child = parent
+            inside.add(child._uuid)
         return bool(task.register or task.ignore_errors)
 
     @property

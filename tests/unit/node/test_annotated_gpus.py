@@ -9,7 +9,9 @@ from unit.nri import specs
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.cdi import registry
 from ansible_collections.gpunode.k8s.plugins.module_utils.kubelet import plugin_status
-from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify import annotated_pods
+from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify import (
+    containers as container_checks,
+)
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.cri.containers import Container
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube import capacity
 
@@ -45,6 +47,6 @@ def test_a_container_that_lacks_its_annotated_gpu_is_found_without_the_nri_plugi
     containers = [Container(f"team/{name}/main", 1, spec, name) for name, spec in pods.items()]
     annotations = {name: {specs.KEY: f"{specs.GPU}=0"} for name in ("served", "missed")}
 
-    found = annotated_pods.lacking(containers, annotations, registry.resolve([tmp_path]))
+    found = container_checks.lacking_annotated(containers, annotations, registry.resolve([tmp_path]))
 
     assert list(found) == ["team/missed/main"]

@@ -6,7 +6,7 @@ import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.host import processes, systemd
 from ansible_collections.gpunode.k8s.plugins.module_utils.kubelet import plugin_status
-from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify import offering
+from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify import plugin as plugin_link
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime import discovery
 
 
@@ -43,6 +43,6 @@ def test_verify_names_a_plugin_that_asks_in_an_earlier_root(tmp_path, asked, ans
     shown = {"version": 1, "running": True, "gpus": [], "held": [], "config": {"error": None}}
     status = plugin_status.parse(json.dumps(shown | {"pods_known": answered, "pod_resources_socket": socket}))
 
-    problems = offering.moved_kubelet(status, f"{tmp_path}/new")
+    problems = plugin_link.moved_kubelet(status, f"{tmp_path}/new")
 
     assert [socket in problem for problem in problems] == [True] * reported

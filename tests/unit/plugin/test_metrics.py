@@ -15,7 +15,7 @@ from unit.plugin.views import MIG, SHARED, busy_view, eventually, fill
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.host import systemd
 from ansible_collections.gpunode.k8s.plugins.module_utils.kubelet import plugin_status
-from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify import offering
+from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify import plugin as plugin_link
 from gpunode.agent.view import View
 from gpunode.module_utils.base.errors import GpunodeError
 from gpunode.module_utils.gpu.inventory import Telemetry
@@ -223,7 +223,7 @@ def test_a_taken_port_costs_no_gpu_and_is_reported_until_it_is_free(
 
     def reported():
         status = plugin_status.parse(gpunode(machine, "status", "--json"))
-        return " ".join(offering._status_problems(status, systemd.UnitStatus(True, "active", "enabled")))
+        return " ".join(plugin_link._status_problems(status, systemd.UnitStatus(True, "active", "enabled")))
 
     kubelet.start()
     with socket.create_server(("127.0.0.1", 0)) as taken:

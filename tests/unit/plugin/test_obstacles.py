@@ -11,7 +11,7 @@ from gpunode.cdi_watch.runtime_watch import RuntimeWatch, WatchedRuntime, judge
 from gpunode.commands.cdi_watch import ObstacleReport
 from gpunode.health.observation import Observation
 from gpunode.module_utils.gpu.inventory import Gpu, Inventory
-from gpunode.module_utils.lifecycle.verify.offering import obstructed
+from gpunode.module_utils.lifecycle.verify.plugin import obstructed
 from gpunode.module_utils.plugin_config.model import Config
 from gpunode.module_utils.runtime.live import Live
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from ansible.errors import AnsibleConnectionFailure
+
 from ....module_utils.base.errors import GpunodeError, ProblemsError
 from ....module_utils.lifecycle import upgrade
 from ....module_utils.lifecycle.verify.check import Inspection, examine
@@ -66,14 +68,18 @@ def _look(
     task: Task, shared: rounds.Round | None, timeout: float
 ) -> tuple[Inspection, RuntimeState | GpunodeError | None, ClusterCheck]:
     values = variables.of(task)
-    found, reading = task.node.unlogged.read(
-        examine,
-        values["gpunode_expected_gpus"],
-        values["gpunode_runtime"],
-        nri_wanted=values["gpunode_nri_enabled"],
-        timeout=timeout,
-        audit="device_plugin" not in task.roles,
-    )
+    try:
+        found, reading = task.node.unlogged.read(
+            examine,
+            values["gpunode_expected_gpus"],
+            values["gpunode_runtime"],
+            nri_wanted=values["gpunode_nri_enabled"],
+            timeout=timeout,
+            audit="device_plugin" not in task.roles,
+        )
+    except AnsibleConnectionFailure:
+        task.runner.run_command("true")  # It fails with the reason, which an unlogged call censors.
+        raise
     task.state.facts = found.facts
     task.warn(*found.warnings)
     cluster = ClusterCheck(task, found)

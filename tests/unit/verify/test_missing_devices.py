@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify import missing_devices
+from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify import containers
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.cri.containers import Container
 
 PRIVILEGED = {"process": {"capabilities": {"bounding": ["CAP_SYS_ADMIN"]}}}
@@ -38,10 +38,8 @@ def test_a_container_needs_each_of_its_own_gpus(tmp_path, monkeypatch, name, spe
         for resource, ids in held.items()
     ]
     checkpoint.write_text(json.dumps({"Data": {"PodDeviceEntries": entries}}))
-    monkeypatch.setattr(
-        missing_devices, "running", lambda _: [Container(f"ml/job/{name}", process, spec, "u")]
-    )
+    monkeypatch.setattr(containers, "running", lambda _: [Container(f"ml/job/{name}", process, spec, "u")])
 
-    found = missing_devices.problems("socket", {"GPU-a": 2, "MIG-b": 5, "GPU-c": 7}, checkpoint)
+    found = containers.problems("socket", {"GPU-a": 2, "MIG-b": 5, "GPU-c": 7}, checkpoint)
 
     assert ["gave them: ml/job/main." in it for it in found] == [True] * lacks

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify import pending
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.lifecycle.verify import maintenance
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.lifecycle.verify import verdict
 
 FACTS = SimpleNamespace(gpu_node=True, root=True, release="a", identity=SimpleNamespace(boot_id="now"))
 
@@ -23,10 +23,8 @@ def judge(tmp_path, monkeypatch):
         monkeypatch.setattr(pending.kernels, "next_to_boot", lambda: list(kernels))
         for name, fields in files.items():
             (tmp_path / f"{name}.json").write_text(json.dumps({"version": 1, **fields}))
-        found = maintenance.judge(
-            {"pending": pending.read(FACTS)}, {"left_drained": left}, play, passes=passes
-        )
-        return list(found.found.values()), len(found.cautions)
+        found = verdict.maintenance(pending.read(FACTS), list(left), play, passes=passes)
+        return list(found.problems.values()), len(found.cautions)
 
     return judged
 

@@ -7,15 +7,13 @@ from xml.etree import ElementTree
 import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.inventory import Gpu, MigDevice
 from ansible_collections.gpunode.k8s.plugins.module_utils.kubelet import devices
 from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify import audit
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.cri.containers import Container
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.lifecycle.verify import (
-    assertions,
-    formats,
-    page,
-    report,
-)
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.lifecycle.verify import reports
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.lifecycle.verify.verdict import Row
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.settings import query
 
 MARKUP = '"><script>alert(1)</script>&amp;]]>{{ 7 * 7 }}'
 GPU = {"index": 0, "name": MARKUP, "uuid": "GPU-0", "pci_address": "", "health": "healthy", "mig_devices": []}
@@ -28,14 +26,14 @@ FAILED = {
     "devices": [GPU],
 }
 PASSED = {"verdict": "ok", "chain": [{"link": "cdi", "state": "ok", "problems": []}]}
-ROWS = report.completed(["good", "away", MARKUP], [PASSED, None, FAILED])
+ROWS = [Row("good", "good", **PASSED), Row("away", "away"), Row(MARKUP, MARKUP, **FAILED)]
 
 
 def test_markup_stays_text_in_the_page_and_failures_come_first():
     tags, texts, parser = [], [], HTMLParser()
     parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
     parser.handle_data = texts.append
-    parser.feed(page.as_html(ROWS, "now"))
+    parser.feed(reports.as_html(ROWS, "now"))
     assert "script" not in dict(tags)
     assert texts.count(MARKUP) == 2
     assert f"{MARKUP}, GPU-0, " in [it.get("title") for _, it in tags]
@@ -43,7 +41,7 @@ def test_markup_stays_text_in_the_page_and_failures_come_first():
 
 
 def test_markup_stays_text_in_the_xml():
-    root = ElementTree.fromstring(formats.as_junit(ROWS, "now"))
+    root = ElementTree.fromstring(reports.as_junit(ROWS, "now"))
     assert [suite.get("name") for suite in root] == ["good", "away", MARKUP]
     assert root.find(".//failure").text == f"{MARKUP}\ufffd"
     assert [root.get(name) for name in ("tests", "failures", "errors")] == ["3", "1", "1"]
@@ -51,7 +49,7 @@ def test_markup_stays_text_in_the_xml():
 
 def test_only_true_passes_an_assertion():
     entries = ["a == `1`", "b", {"name": "counted", "that": "a"}, "length(a)"]
-    found = list(assertions.problems(entries, {"a": 1}))
+    found = list(query.failed_assertions(entries, {"a": 1}))
     assert [text[:31] for text in found] == [
         "The assertion 'b' gives null, a",
         "The assertion 'counted' gives 1",
@@ -62,7 +60,7 @@ def test_only_true_passes_an_assertion():
 @pytest.mark.parametrize("entry", ["a ==", True, {"that": "a", "msg": "b"}, {"name": "a"}])
 def test_a_bad_assertion_is_refused(entry):
     with pytest.raises(GpunodeError, match="verify_assertions"):
-        assertions.parse([entry])
+        query.parse_assertions([entry])
 
 
 def test_the_kubelets_devices_are_compared_by_id(tmp_path):
@@ -94,6 +92,7 @@ def test_the_audit_says_how_a_container_reaches_gpus(tmp_path, spec, way):
 def test_the_audit_compares_which_gpus_and_not_how_many(tmp_path, monkeypatch, minor, findings):
     (tmp_path / "1/root/dev").mkdir(parents=True)
     (tmp_path / "1/root/dev/nvidia0").touch()
-    monkeypatch.setattr(audit.kubelet_devices, "given_to", lambda uid: {"MIG-a"})
-    minors = audit.minors_of([{"uuid": "GPU-a", "minor": minor, "mig_devices": [{"uuid": "MIG-a"}]}])
+    monkeypatch.setattr(audit.devices, "given_to", lambda uid: {"MIG-a"})
+    mig = MigDevice(0, "MIG-a", "1g.5gb", 0, 0, 4864, 14, 1, 1)
+    minors = audit.minors_of([Gpu(0, "GPU-a", "A100", minor, "", None, None, None, "enabled", (mig,))])
     assert len(list(audit.uncounted([Container("a/b/c", 1, {}, "uid")], minors, tmp_path))) == findings

@@ -1,7 +1,7 @@
 """Verify does not say `ok` while the plugin could be wrong about health."""
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.systemd import UnitStatus
-from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify.offering import blind_spots
+from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify.plugin import blind_spots
 from gpunode.health.store import Store
 
 RUNNING = UnitStatus(True, "active", "enabled")

@@ -4,16 +4,18 @@ import json
 from dataclasses import replace
 
 import pytest
+from unit.verify.verified_node import KUBELET, RUNTIME, STATE, inspection
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.device_plugin import delivery
 from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.inventory import Gpu, Inventory, MigDevice
 from ansible_collections.gpunode.k8s.plugins.module_utils.kubelet import plugin_status
 from ansible_collections.gpunode.k8s.plugins.module_utils.kubelet.plugin_status import Status
-from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify.expectation import expect
+from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify.plugin import expect
 from ansible_collections.gpunode.k8s.plugins.module_utils.plugin_config.load import from_text
 from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit import settings
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.lifecycle.verify import report
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.capacity import Reading
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.lifecycle.verify.verdict import ClusterView, judge
 
 OPEN = "ok, but any pod of the nvidia class can take every GPU until"
 OPTED_OUT = f"{OPEN} container_toolkit_accept_visible_devices is removed"
@@ -79,40 +81,30 @@ def test_the_toolkits_switch_is_read(tmp_path, line, takes):
     assert settings.accepts(tmp_path / "config.toml").mounts == takes
 
 
-def row(deploy=True, runtime=None, names=(GPU,), facts=None, runtime_class=True, guarded=False, **node):
-    containerd = {"name": "containerd", "version": "2.1.9", "distribution": None}
-    facts = {"gpu_node": True, "runtime": containerd, "passes_cdi_devices": True, **(facts or {})}
-    facts["toolkit_runtime"] = "/usr/bin/nvidia-container-runtime"
-    lists = {key: [] for key in ("problems", "plugin_problems", "gpus", "quarantined", "waiting")}
-    lists.update(devices=[], audit=[], checked=[], links=dict.fromkeys(("off", "lost"), "plugin"))
-    usual = {
-        "driver": "595",
-        "nri": False,
-        "plugin_running": True,
-        "strategies": ["cdi-cri"],
-        "toolkit_takes_mounts": False,
-        "toolkit_takes_variable": True,
-        "toolkit_takes_annotations": True,
-    }
+def row(
+    deploy=True, runtime=None, names=(GPU,), facts=None, runtime_class=True, guarded=False, nri=False, **node
+):
+    found = inspection({"nri_installed": nri, **(facts or {})}, **node)
     resources = {name: {"capacity": 2, "allocatable": 1} for name in names}
-    totals = {"capacity": 2 * len(names), "allocatable": len(names)}
-    cluster = {"node": "a", "matches": True, "resources": resources, **totals}
-    runtime = {"cdi": True, "nri": False, "runtimes": ["runc"], **(runtime or {})}
-    label = {"deploy": deploy, "runtime_class": runtime_class}
-    return report.row("a", facts, {**lists, **usual, **node}, label, runtime, cluster, False, guarded)
+    reading = Reading("a", 2 * len(names), len(names), True, None, resources)
+    cluster = ClusterView("a", deploy, runtime_class, capacity=reading)
+    return judge("a", found, replace(STATE, **(runtime or {})), cluster, guards_toolkit=guarded)
 
 
 @pytest.mark.parametrize(
     ("given", "verdict"),
     [
-        ({"quarantined": ["1"], "waiting": ["0", "2"]}, "ok, but GPU 1 quarantined and GPU 0,2 waiting"),
-        ({"plugin_problems": ["off"], "plugin_running": False, "deploy": None}, "FAILED"),
         (
-            {"plugin_problems": ["off"], "plugin_running": False, "deploy": False},
+            {"remarks": ["GPU 1 quarantined", "GPU 0,2 waiting"]},
+            "ok, but GPU 1 quarantined and GPU 0,2 waiting",
+        ),
+        ({"plugin_problems": {"off": "plugin"}, "plugin_running": False, "deploy": None}, "FAILED"),
+        (
+            {"plugin_problems": {"off": "plugin"}, "plugin_running": False, "deploy": False},
             "ok, but its label turns our plugin off",
         ),
         ({"deploy": False}, "ok, but its label turns our plugin off, which still runs"),
-        ({"problems": ["lost"], "plugin_running": False, "deploy": False}, "FAILED"),
+        ({"problems": {"lost": "nvml"}, "plugin_running": False, "deploy": False}, "FAILED"),
         ({"runtime": {"cdi": False}}, "FAILED"),
         ({"runtime": {"problems": ["No pod can start."]}, "deploy": False}, "FAILED"),
         ({"nri": True, "runtime": {"nri": True}}, "ok"),
@@ -142,7 +134,7 @@ def row(deploy=True, runtime=None, names=(GPU,), facts=None, runtime_class=True,
             f"{OPTED_OUT} and the RuntimeClass nvidia, which its GPU pods need, is missing",
         ),
         (
-            {"facts": {"kubelet": {"joined": False}}},
+            {"facts": {"kubelet": replace(KUBELET, joined=False)}},
             "ok, but the cluster was not checked, as the node has not joined",
         ),
         ({"runtime": {"cdi": False, "runtimes": ["nvidia"]}, "strategies": ["envvar"]}, OPTED_OUT),
@@ -150,15 +142,15 @@ def row(deploy=True, runtime=None, names=(GPU,), facts=None, runtime_class=True,
     ],
 )
 def test_the_verdict(given, verdict):
-    assert row(**given)["verdict"] == verdict
+    assert row(**given).verdict == verdict
 
 
 @pytest.mark.parametrize(
     ("names", "cell"),
-    [([GPU], "1/2"), ([GPU, SLICE], "1/2 gpu, 1/2 mig-1g.5gb"), ([GPU, SLICE, "x/y"], "3/6 in 3 resources")],
+    [([], "0/0"), ([GPU], f"{GPU} 1/2"), ([GPU, SLICE, "x/y"], f"{GPU} 1/2, {SLICE} 1/2, x/y 1/2")],
 )
-def test_the_table_stays_short(names, cell):
-    assert row(names=names)["advertised"] == cell
+def test_the_table_names_the_resources(names, cell):
+    assert row(names=names).advertised == cell
 
 
 @pytest.mark.parametrize(
@@ -170,10 +162,10 @@ def test_the_table_stays_short(names, cell):
     ],
 )
 def test_the_runtime_is_named(name, distribution, cell, words):
-    runtime = {"name": name, "version": "1.2", "distribution": distribution}
+    runtime = replace(RUNTIME, name=name, version="1.2", distribution=distribution)
     found = row(facts={"runtime": runtime}, runtime={"cdi": False}, nri=True)
-    assert found["runtime"] == cell
-    assert [problem.partition(" or in")[0] for problem in found["problems"]] == [
+    assert found.runtime == cell
+    assert [problem.partition(" or in")[0] for problem in found.problems] == [
         f"NRI is off in {words}",
         f"CDI is off in {words}",
     ]
@@ -181,6 +173,6 @@ def test_the_runtime_is_named(name, distribution, cell, words):
 
 @pytest.mark.parametrize("annotations", [True, False])
 def test_a_toolkit_that_reads_annotations_fails_a_node_with_crio(annotations):
-    crio = {"runtime": {"name": "crio", "version": "1.34.1", "distribution": None}}
+    crio = {"runtime": replace(RUNTIME, name="crio", version="1.34.1")}
     toolkit = {"toolkit_takes_variable": False, "toolkit_takes_annotations": annotations}
-    assert row(runtime={"runtimes": ["nvidia"]}, facts=crio, guarded=True, **toolkit)["failed"] == annotations
+    assert row(runtime={"runtimes": ["nvidia"]}, facts=crio, guarded=True, **toolkit).failed == annotations

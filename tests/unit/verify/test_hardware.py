@@ -11,7 +11,7 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.pci import Bus, Pc
 from ansible_collections.gpunode.k8s.plugins.module_utils.kubelet.plugin_status import Status
 from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.preflight import problems
 from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify import hardware
-from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify.expectation import expect
+from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify.plugin import expect
 from ansible_collections.gpunode.k8s.plugins.module_utils.plugin_config.model import Config
 from ansible_collections.gpunode.k8s.plugins.module_utils.sharing.resources import unmatched
 
