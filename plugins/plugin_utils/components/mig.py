@@ -30,7 +30,7 @@ def apply(task: Task) -> MigResult:
     values = variables.of(task)
     rules = mig_layout.declared(values, partial(user_files.read, task))
     if not rules:
-        if not task.node.read(traces.found):
+        if _trial_found_nothing(task) or not task.node.read(traces.found):
             return MigResult()
         return _cordoned_if_needed(task, lambda _: task.node.change(traces.ROLE, unit.undeclare))
     stop_units = mig_layout.stop_units(values)
@@ -60,6 +60,12 @@ def apply_once(task: Task, request: MigRequest) -> MigResult:
     return _cordoned_if_needed(
         task, lambda it: task.node.change(traces.ROLE, install.apply_once, replace(request, prepared=it))
     )
+
+
+def _trial_found_nothing(task: Task) -> bool:
+    """Whether preflight found no trace of a layout. Only this role can have stored one since."""
+    trial = None if task.is_trial else task.trial_of(apply)
+    return bool(trial and trial.converged and trial.outcome == MigResult() and not task.outcome_of(apply))
 
 
 def _cordoned_if_needed(task: Task, attempt: Callable[[bool], MigResult]) -> MigResult:

@@ -5,10 +5,12 @@ from unit.node_facts import FACTS
 from unit.tasks import make_task
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.report import Report
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver import kernels
 from ansible_collections.gpunode.k8s.plugins.module_utils.mig import traces, unit
 from ansible_collections.gpunode.k8s.plugins.module_utils.mig.install import MigResult
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.components import mig
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.framework.host_state import Trial
 
 LAYOUT = {"mig_layout": "all-balanced"}
 
@@ -19,6 +21,15 @@ LAYOUT = {"mig_layout": "all-balanced"}
 def test_without_a_layout_only_a_node_with_traces_is_asked_more(found, called):
     task = make_task(stand_ins={traces.found: lambda: found, unit.undeclare: lambda changes: MigResult()})
     assert (mig.apply(task), task.runner.called) == (MigResult(), called)
+
+
+def test_preflights_look_spares_the_node_a_second_one_until_the_role_has_run():
+    task = make_task(stand_ins={traces.found: lambda: False})
+    task.state.trials["mig"] = Trial(MigResult(), Report(), [], [], complete=True)
+    task.state.outcomes["mig"] = mig.apply(task)
+    assert task.runner.called == []
+    mig.apply(task)
+    assert task.runner.called == [traces.found]
 
 
 def test_the_unit_stops_further_services_and_is_ordered_before_them():
