@@ -1,0 +1,1 @@
+"""Works on a node as a whole: its facts, preflight, verification, upgrade, migration and uninstall."""

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..base import versions
 from ..base.components import NRI_UNIT
 from ..base.paths import DEFAULT_HANDLER, PLUGIN_STATE, PROGRAM_HOME, STATE_FILE
-from ..base.process import search_path
+from ..base.process import run, search_path
 from ..driver import modprobe_rules, modules
 from ..gpu import known_gpus, pci
 from ..gpu.inventory import UnreadableGpu
@@ -23,7 +26,11 @@ from ..runtime import default_handler
 from ..runtime.discovery import Kubelet, Runtime, link_targets, passes_cdi_devices
 from ..runtime.distributions.detection import Stack, detect
 from ..toolkit import settings, version
-from . import baseline
+
+# That of the wheels which the controller fetches.
+_OLDEST_GLIBC = "2.28"
+# The first to allow Restart= in a unit of Type=oneshot, and the build in which EL 8 added that to its 239.
+_OLDEST_SYSTEMD, _OLDEST_EL8_BUILD = 244, 61
 
 
 @dataclass(frozen=True)
@@ -116,13 +123,39 @@ def gather(expected_gpus: int | None, runtime: str = "auto") -> Facts:
         toolkit_open=bool(toolkit and root) and settings.accepts().variable,
         toolkit_unsafe=bool(toolkit) and not system.installable and version.has_escapes(version.installed()),
         blocked_modules=modprobe_rules.problems(modules.ESSENTIAL) if root else (),
-        outdated_system=baseline.read_problems() if system.systemd and not system.installable else (),
+        outdated_system=_read_age_problems() if system.systemd and not system.installable else (),
         kubelet_link_targets=link_targets(stack.kubelet) if stack.kubelet else (),
         nvidia_default=root and DEFAULT_HANDLER.exists(),
         nvidia_default_relied_on=root and default_handler.is_relied_on(),
         missing_gpus=known_gpus.off_the_bus(PLUGIN_STATE),
         selinux_enforcing=root and selinux.enforcing(),
     )
+
+
+def _read_age_problems() -> list[str]:
+    libc = None
+    with suppress(OSError, ValueError):
+        libc = os.confstr("CS_GNU_LIBC_VERSION")
+    return list(age_problems(run(["systemctl", "--version"]).stdout, libc))
+
+
+def age_problems(systemd_banner: str, libc: str | None) -> Iterator[str]:
+    """Say what a system on which we install no packages is too old for.
+
+    The arguments are as `systemctl --version` and `getconf GNU_LIBC_VERSION` print them.
+    """
+    banner = systemd_banner.partition("\n")[0]
+    version, el8 = re.match(r"systemd (\d+)", banner), re.search(r"\(239-(\d+)\.", banner)
+    if version and int(version[1]) < _OLDEST_SYSTEMD and not (el8 and int(el8[1]) >= _OLDEST_EL8_BUILD):
+        yield (
+            f"The node has {banner}, and our units need systemd {_OLDEST_SYSTEMD}, or "
+            f"239-{_OLDEST_EL8_BUILD} on EL 8. Upgrade systemd or the OS."
+        )
+    if versions.key(versions.find(libc or "") or "0") < versions.key(_OLDEST_GLIBC):
+        yield (
+            f"The node has {libc or 'no glibc'}, and the device plugin's libraries need glibc "
+            f"{_OLDEST_GLIBC}. Use a later OS."
+        )
 
 
 def admin_kubeconfig() -> tuple[Path, str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 from collections.abc import Collection
 from contextlib import suppress
@@ -29,12 +30,18 @@ from ..mig import traces
 from ..mig import unit as mig_unit
 from ..packages import managers
 from ..packages.dnf.locks import PLUGIN
+from ..packages.model import PackageManager
 from ..runtime import reload_risk, untried
 from ..toolkit import settings
-from . import unused_packages, upgrade
+from . import upgrade
 
 DRIVER, TOOLKIT = "nvidia_driver", "container_toolkit"
 _CACHE = Path("/var/cache/gpunode")
+_RPM_KERNEL = r"kernel(-64k|-uek|-uek64k)?"
+# One that came with the driver's modules may be the kernel that runs.
+_KERNEL = re.compile(rf"linux-(image|modules(?!-nvidia))-|{_RPM_KERNEL}(-core|-modules|-\d+\.|$)")
+_BUILD_TOOLS = re.compile(rf"dkms$|linux-headers-|{_RPM_KERNEL}-devel|(gcc|g\+\+)-\d+$|gcc-toolset-")
+_DKMS = Path("/var/lib/dkms")
 
 
 @dataclass(frozen=True)
@@ -110,7 +117,7 @@ def remove_role(
         if path.parent == systemd.UNIT_FOLDER:
             systemd.remove_unit(changes, path.name)
     if changes.record.packages or changes.record.holds:
-        unused_packages.remove(changes, managers.native(read_system()), [PLUGIN] if staying else [])
+        remove_packages(changes, managers.native(read_system()), [PLUGIN] if staying else [])
     if role == TOOLKIT:
         _restore_toolkit(changes, toolkit_config)
         _sweep_toolkit(changes, installed_by_us)
@@ -123,6 +130,27 @@ def remove_role(
         modprobe.ensure_initramfs(changes, kernels.needing_driver(read_system().kernel), [])
     if changes.pending:
         changes.did(f"{BY_ROLE[role].title} removed")
+
+
+def remove_packages(changes: Changes, manager: PackageManager, spared: Collection[str]) -> None:
+    """Remove those of the role's packages that nothing else on the node has come to rely on."""
+    record, present = changes.record, manager.installed()
+    # A name that is not installed as such may be one build of an rpm that has several.
+    ours = [it for it in record.packages if it in present or re.sub(r"-[^-]+-[^-]+$", "", it) in present]
+    going = [name for name in ours if name not in spared and not _KERNEL.match(name)]
+    # No package dependency says that another DKMS module needs the headers.
+    if any(it.is_dir() and not it.name.startswith("nvidia") for it in _DKMS.glob("*")):
+        going = [name for name in going if not _BUILD_TOOLS.match(name)]
+    while going and (needed := manager.blocked(going).intersection(going)):
+        going = [name for name in going if name not in needed]
+    if staying := sorted(set(ours) - set(going)):
+        changes.warn(f"These packages stay, as the node now relies on them: {', '.join(staying)}.")
+    if going or record.holds:
+        changes.note("packages and holds", "\n".join(sorted({*going, *record.holds})), "")
+    if not changes.check_mode:
+        manager.release(changes, [name for name in record.holds if name not in going])
+        if going:
+            manager.remove(changes, going)
 
 
 def forget(changes: Changes, with_driver: bool) -> None:

@@ -7,7 +7,7 @@ import pytest
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver import infiniband
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.system import System
-from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle import unused_packages as removal
+from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle import uninstall as removal
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf import headers
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf.commands import DnfSession
 from lab.sim.packages.rpm import Package, quietly
@@ -64,5 +64,5 @@ def test_uninstall_keeps_a_kernels_modules_and_removes_its_headers(changes, kern
         release=lambda changes, names: None,
         remove=lambda changes, names: removed.extend(names),
     )
-    removal.remove(changes, manager, ())
+    removal.remove_packages(changes, manager, ())
     assert removed == [f"{kernel}-devel"]

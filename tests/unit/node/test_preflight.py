@@ -5,8 +5,7 @@ import pytest
 from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.pci import Bus, PciGpu
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.processes import Process
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.system import Identity, System
-from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle import baseline
-from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.facts import Facts
+from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.facts import Facts, age_problems
 from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.preflight import problems
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.discovery import (
     Kubelet,
@@ -57,7 +56,7 @@ def test_no_system_is_refused_for_its_name(name):
     ],
 )
 def test_a_system_is_judged_by_its_systemd_and_glibc(banner, libc, message):
-    found = list(baseline.problems(banner, libc))
+    found = list(age_problems(banner, libc))
     assert [message in problem for problem in found] == ([True] if message else [])
 
 
