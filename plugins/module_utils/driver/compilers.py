@@ -1,7 +1,8 @@
-"""The compilers that DKMS needs: for each kernel, the one that the kernel was built with."""
+"""Finds the compilers that DKMS needs: for each kernel, the one that the kernel was built with."""
 
 from __future__ import annotations
 
+import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +11,6 @@ from ..base.errors import GpunodeError
 from ..base.files import HEADER, read_text
 from ..base.process import search_path
 from ..host.changes import Changes
-from ..packages import kernel_config
 from ..packages.model import PackageManager
 from . import catalog
 from .catalog import Kind
@@ -39,7 +39,7 @@ def lacking(
 ) -> list[str]:
     """The packages to add. Unless the lists are `fresh`, only those that are known to be needed."""
     enterprise, cxx = node.system.enterprise, catalog.cxx_compiler(node.system, kind)
-    named = kernel_config.compiler_rpms if enterprise else kernel_config.compiler_debs
+    named = compiler_rpms if enterprise else compiler_debs
     own = {
         name: kernel
         for kernel in kernels
@@ -64,7 +64,7 @@ def lacking(
 
 def enable_toolset(changes: Changes, kernels: Sequence[str]) -> None:
     """Have DKMS use the GCC Toolset for a kernel that was built with one, as Oracle's UEK is."""
-    toolsets = {kernel: f"gcc-toolset-{kernel_config.gcc_major(_config(kernel))}" for kernel in kernels}
+    toolsets = {kernel: f"gcc-toolset-{gcc_major(_config(kernel))}" for kernel in kernels}
     kernel = next((it for it in kernels if (ROOT / "opt/rh" / toolsets[it] / "enable").exists()), None)
     if kernel is None or _set_by_admin():
         return
@@ -75,6 +75,26 @@ def enable_toolset(changes: Changes, kernels: Sequence[str]) -> None:
         )
     changes.write(ROOT / _SCRIPT, HEADER + _ENABLE_TOOLSET)
     changes.write(ROOT / _SETTINGS, f"{HEADER}{_SETTING}={ROOT / _SCRIPT}\n")
+
+
+def gcc_major(config: str) -> int | None:
+    """None for a kernel that clang built, or that does not say."""
+    found = re.search(r'(?m)^CONFIG_CC_VERSION_TEXT="?\S*gcc\S* \(.*?\) (\d+)\.', config)
+    return int(found[1]) if found else None
+
+
+def compiler_debs(config: str, *, cxx: bool) -> list[str]:
+    """Such as gcc-12 and g++-12. None where the kernel names plain `gcc`, which comes with DKMS."""
+    found = re.search(r'(?m)^CONFIG_CC_VERSION_TEXT="?\S*gcc-(\d+) ', config)
+    names = ("gcc", "g++") if cxx else ("gcc",)
+    return [f"{name}-{found[1]}" for name in names] if found else []
+
+
+def compiler_rpms(config: str, *, cxx: bool) -> list[str]:
+    """The GCC Toolset of that version. None is published for the system's own compiler."""
+    major = gcc_major(config)
+    names = ("gcc", "gcc-c++") if cxx else ("gcc",)
+    return [f"gcc-toolset-{major}-{name}" for name in names] if major else []
 
 
 def _config(kernel: str) -> str:

@@ -1,28 +1,29 @@
-"""The dry run: every problem at once, and the diff of what a real run would do."""
+"""Makes the dry run: every problem at once, the diff, and what a real run needs of the disks and the bundle."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from ..base.errors import GpunodeError
-from ..host import systemd
+from ..base.paths import STATE_FILE
+from ..host import space, systemd
+from ..host.space import MIB, Needs
 from ..maintenance import clients
-from ..packages import family
-from . import (
-    delivery,
-    fabric,
-    infiniband,
-    modprobe,
-    modprobe_rules,
-    modules,
-    secure_boot,
-    services,
-    space,
-    transaction,
-)
+from ..packages import family, managers
+from ..packages.dnf.locks import PLUGIN
+from ..packages.model import Order
+from ..packages.offline_repository import BundledPackage
+from . import dkms, fabric, infiniband, modprobe, modprobe_rules, modules, secure_boot, services, transaction
 from .context import DriverOutcome, InstallContext, nouveau_reason
-from .request import PREFIX
+from .request import DKMS, PREFIX
+
+_LIBRARIES_AND_HEADERS = 1536 * MIB
+_DOWNLOADS_AND_TRIAL = 768 * MIB
+_BUILD = 752 * MIB
+# The GPUs' firmware may go into an initramfs.
+_GROWTH = 128 * MIB
 
 
 def preview(context: InstallContext) -> DriverOutcome:
@@ -38,7 +39,7 @@ def preview(context: InstallContext) -> DriverOutcome:
     _packages(context)
     if not outcome.problems:
         with _collecting(context):
-            outcome.undelivered = delivery.undelivered(context)
+            outcome.undelivered = undelivered(context)
     if not context.unenrolled:
         context.summarize()
     _loading(context)
@@ -47,7 +48,7 @@ def preview(context: InstallContext) -> DriverOutcome:
     modprobe.ensure_initramfs(changes, context.node.kernels, context.initramfs_contents)
     outcome.problems += _lacking_daemons(context)
     services.ensure(changes, context.node.bus, context.request, ours=context.packages is not None)
-    outcome.problems += space.space_problems(context, rebuilds_initramfs=rebuilds)
+    outcome.problems += space_problems(context, rebuilds_initramfs=rebuilds)
     outcome.problems += modprobe_rules.problems(outcome.modules)
     return context.conclude()
 
@@ -147,3 +148,63 @@ def _check_preinstalled(context: InstallContext) -> None:
     if node.bus.switched and not problems:
         with _collecting(context):
             fabric.wait(0)
+
+
+def space_problems(context: InstallContext, *, rebuilds_initramfs: bool) -> list[str]:
+    """The problems of the change that a dry run has noted. A run that changes nothing has none."""
+    if not context.changes.pending:
+        return []
+    needs: Needs = [(STATE_FILE.parent, MIB), (modprobe.OPTIONS.parent, MIB), (systemd.UNIT_FOLDER, MIB)]
+    executes: list[Path] = []
+    packages = context.packages
+    if packages and packages.lacking:
+        # A killed run has used some of the room already.
+        sizes = (MIB, MIB) if context.journal.installing else (_LIBRARIES_AND_HEADERS, _DOWNLOADS_AND_TRIAL)
+        needs += managers.space_for_install(*sizes)
+        executes += managers.script_directories(context.node.system)
+    else:
+        needs += space.SYSTEMD_RELOAD
+    if packages and packages.unbuilt():
+        needs.append((Path("/lib/modules"), MIB))
+        if packages.choice.kind.build == DKMS:
+            needs.append((dkms.TREE, MIB if context.journal.installing else _BUILD))
+            # From branch 595 on, the build runs a script of its own from there.
+            executes += [dkms.TREE, dkms.SCRATCH] if context.plan.switching else [dkms.TREE]
+    if rebuilds_initramfs:
+        needs += _initramfs(modprobe.images(context.node.kernels).values())
+    return space.problems("the driver", needs, executes)
+
+
+def _initramfs(images: Iterable[Path]) -> Needs:
+    """Both tools assemble the new image in /var/tmp, and write it beside the old one."""
+    largest = max((image.stat().st_size for image in images), default=None)
+    return [] if largest is None else [(Path("/boot"), largest + _GROWTH), (Path("/var/tmp"), largest)]
+
+
+def undelivered(context: InstallContext) -> list[str]:
+    """List the bundle's files that the node needs and has not been sent."""
+    offline, packages, old = context.request.offline, context.packages, context.plan.current
+    if offline is None or packages is None:
+        return []
+    covers, items = packages.choice.family.covers, list[BundledPackage]()
+    if context.journal.installing:
+        # The package manager can plan nothing until the killed install is repaired.
+        items += offline.matching(lambda it: covers(it.name) and it.upstream == packages.version)
+    elif order := packages.forecast(context.request.allow_reboot):
+        items += managers.needed(context.node.system, offline, order)
+    if old and context.plan.switching:
+        # For a rollback.
+        items += offline.matching(lambda it: it.name in old.packages and it.upstream == old.version)
+        # Precompiled modules have their kernel's version.
+        had = {(name, it.version) for name, it in context.node.packages.items() if name in old.packages}
+        items += offline.matching(lambda it: (it.name, it.version) in had)
+    if (
+        not items
+        and PLUGIN not in context.node.packages
+        and packages.version
+        and context.node.system.enterprise
+    ):
+        items += managers.needed(
+            context.node.system, offline, Order(packages.choice.family, packages.version, ())
+        )
+    return offline.undelivered(items)

@@ -1,16 +1,20 @@
-"""Which package manager a node has."""
+"""Chooses a node's package manager, and says what an install needs of the disks and of a bundle."""
 
 from __future__ import annotations
 
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
 from ..base.errors import GpunodeError
-from ..host.system import System
-from .apt.bundled import BundledApt
+from ..host.space import MIB, SYSTEMD_RELOAD, Needs
+from ..host.system import INSTALLABLE, System
 from .apt.manager import Apt
-from .dnf.bundled import BundledDnf
-from .dnf.manager import Dnf
-from .model import Order, PackageManager
+from .apt.private import BundledApt
+from .dnf.manager import BundledDnf, Dnf
+from .model import Order, Package, PackageManager
 from .offline_repository import BundledPackage, OfflineRepository
-from .unmanaged import Unmanaged
 
 
 def for_system(system: System, offline: OfflineRepository | None = None) -> PackageManager:
@@ -35,6 +39,46 @@ def needed(system: System, offline: OfflineRepository, order: Order) -> list[Bun
             "alone if the node is newer than the bundle."
         ) from error
     return offline.matching(lambda item: (item.name, item.version) in incoming)
+
+
+class Unmanaged:
+    """Lists no package and refuses every change. The driver and the toolkit are judged by their files."""
+
+    def __init__(self, system: System) -> None:
+        self._system = system
+
+    def installed(self) -> dict[str, Package]:
+        return {}
+
+    def command(self, action: str, names: Sequence[str]) -> str:
+        return f"{action} {' '.join(names)}"
+
+    def _refuse(self, *arguments: object, **options: object) -> NoReturn:
+        raise GpunodeError(
+            f"gpunode.k8s cannot change packages on {self._system.distribution} {self._system.release}, only "
+            f"on {INSTALLABLE}. Make that change with the system's own package manager."
+        )
+
+    require_sound = add_repository = refresh = offered = preview = pin = download = unpack = _refuse
+    install = add = remove = blocked = release = hold = build_tools = _refuse
+
+
+def space_for_install(programs: int, downloads: int) -> Needs:
+    """With so many bytes for the packages' files, and for their downloads."""
+    scratch = Path(os.environ.get("TMPDIR") or "/tmp")
+    return [
+        (Path("/usr"), programs),
+        (Path("/var/cache"), downloads),
+        (Path("/var/lib"), 16 * MIB),
+        (Path("/etc"), MIB),
+        (scratch, MIB),
+        *SYSTEMD_RELOAD,
+    ]
+
+
+def script_directories(system: System) -> list[Path]:
+    """Where packages' scripts are executed. rpm hands its own to a shell, which noexec does not stop."""
+    return [] if system.enterprise else [Path("/var/lib/dpkg")]
 
 
 def _bundled(system: System, offline: OfflineRepository) -> BundledApt | BundledDnf:

@@ -13,7 +13,6 @@ from ..host import space
 from ..host.changes import Changes
 from ..host.system import ARCHITECTURES, System
 from ..packages import family, managers
-from ..packages import space as package_space
 from ..packages.model import Family, Order, Package
 from ..packages.offline_repository import OfflineRepository
 from ..packages.repository import Mirror, Repository
@@ -69,7 +68,7 @@ def check_foreign(system: System, version: str | None, exposed: bool) -> list[st
 
 def storage_problems(system: System) -> list[str]:
     return space.problems(
-        "the toolkit", package_space.for_install(_SIZE, _SIZE), package_space.script_folders(system)
+        "the toolkit", managers.space_for_install(_SIZE, _SIZE), managers.script_directories(system)
     )
 
 

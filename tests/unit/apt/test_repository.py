@@ -8,7 +8,7 @@ import pytest
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages import keys
-from ansible_collections.gpunode.k8s.plugins.module_utils.packages.apt import probe, repository, sources
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages.apt import repository, sources
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.repository import (
     Mirror,
     Repository,
@@ -181,19 +181,19 @@ def test_a_dry_run_tries_only_the_admins_entry_for_the_repository(tmp_path, apt,
 def test_a_source_that_stops_all_of_apt_is_named(apt, second, message):
     (apt / "sources.list.d").mkdir(parents=True)
     (apt / "sources.list.d/a.list").write_text("deb [signed-by=/a.gpg] file:/repo /\n")
-    probe.require_readable("file:/repo", apt)
+    sources.require_readable("file:/repo", apt)
     (apt / "sources.list.d/b.list").write_text(second)
     with pytest.raises(GpunodeError, match=message):
-        probe.require_readable("file:/repo", apt)
+        sources.require_readable("file:/repo", apt)
 
 
 def test_a_conflict_with_our_source_passes_only_where_ours_is_about_to_give_way(apt):
     (apt / "sources.list.d").mkdir(parents=True)
     (apt / "sources.list.d/a.list").write_text("deb [signed-by=/a.gpg] file:/repo /\n")
     sources.ours("cuda", apt).write_text("Types: deb\nURIs: file:/repo\nSuites: /\nSigned-By: /b.gpg\n")
-    probe.require_readable("file:/repo", apt)
+    sources.require_readable("file:/repo", apt)
     with pytest.raises(GpunodeError, match="Conflicting values"):
-        probe.require_readable("file:/another", apt)
+        sources.require_readable("file:/another", apt)
 
 
 def test_a_mirror_may_have_only_nvidias_key_and_the_listed_ones(tmp_path, add, made):

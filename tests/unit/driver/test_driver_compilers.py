@@ -6,7 +6,6 @@ import pytest
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver import compilers
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
-from ansible_collections.gpunode.k8s.plugins.module_utils.packages import kernel_config
 
 UEK, RHCK = "6.12.0-100.28.2.2.el9uek.x86_64", "5.14.0-570.12.1.0.1.el9_6.x86_64"
 CONFIGS = {
@@ -27,12 +26,12 @@ CONFIGS = {
 )
 def test_a_kernels_configuration_names_its_compiler(text, debs):
     config = f"# Linux\nCONFIG_CC_VERSION_TEXT={text}\nCONFIG_MODULES=y\n"
-    assert kernel_config.compiler_debs(config, cxx=True) == debs
-    assert kernel_config.compiler_debs(config, cxx=False) == debs[:1]
+    assert compilers.compiler_debs(config, cxx=True) == debs
+    assert compilers.compiler_debs(config, cxx=False) == debs[:1]
 
 
 def test_uek_names_a_gcc_toolset():
-    assert kernel_config.compiler_rpms(CONFIGS[UEK], cxx=True) == [
+    assert compilers.compiler_rpms(CONFIGS[UEK], cxx=True) == [
         "gcc-toolset-14-gcc",
         "gcc-toolset-14-gcc-c++",
     ]

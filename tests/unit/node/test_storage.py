@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from ansible_collections.gpunode.k8s.plugins.module_utils.driver import preview as driver_space
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver import rollback
-from ansible_collections.gpunode.k8s.plugins.module_utils.driver import space as driver_space
 from ansible_collections.gpunode.k8s.plugins.module_utils.host import space
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.space import MIB
 

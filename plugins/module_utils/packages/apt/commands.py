@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...base.errors import GpunodeError
 from ...base.process import last_lines, require_success, run
 from ...runtime import reload_risk
 from ..model import BUILD_TIMEOUT, Family, LockDeadline, Package
@@ -132,6 +133,20 @@ def finish_interrupted() -> None:
         reload_risk.require_none()
         # What it cannot finish is for the install to deal with.
         _retry_while_locked(["dpkg", "--configure", "--pending", *_KEEP_CONFIGS], timeout=BUILD_TIMEOUT)
+
+
+def newest_fitting(arguments: Sequence[str], names: Sequence[str]) -> list[str]:
+    """Arguments for `apt-get install`, with each name at such a version. One that has none stays as given."""
+    chosen = [argument for argument in arguments if argument not in names]
+    for name, versions in offered(names).items():
+        for version in dict.fromkeys(versions):
+            with suppress(GpunodeError):
+                plan([*chosen, f"{name}={version}"], *DESPITE_HOLDS)
+                chosen.append(f"{name}={version}")
+                break
+        else:
+            chosen += [argument for argument in arguments if argument == name]
+    return chosen
 
 
 def _statuses() -> list[list[str]]:

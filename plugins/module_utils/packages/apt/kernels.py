@@ -1,4 +1,4 @@
-"""Ubuntu's kernel packages: their flavours, their extra modules, and a kernel that comes as a dependency."""
+"""Finds the kernel packages of Debian and Ubuntu: flavours, headers, extra modules and arriving kernels."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from ...host.changes import Changes
 from ..model import Package
 from . import commands
 
+_IMAGE_WITH_HEADERS = re.compile(r"linux-image-(?!unsigned-|extra-)[a-z][a-z0-9.-]*(?<!-dbg)")
 _IMAGE = re.compile(r"linux-image-(?:unsigned-)?(\d+\.\d+\..*)(?<!-dbg)(?<!-dbgsym)")
 _TRACKING_IMAGE = re.compile(r"linux-image-(?!unsigned-|uc-)(?:extra-)?([a-z][a-z0-9.-]*)(?<!-dbg)")
 
@@ -81,6 +82,28 @@ def unfinished(ours: Collection[str], present: Collection[str]) -> list[str]:
     """The extra modules of a kernel that a killed install brought without them."""
     names = map(extra_modules, sorted(_kernels(present)))
     return [name for name in names if name in ours and name not in present]
+
+
+def lacking_build_tools(changes: Changes, kernels: Sequence[str], *, fresh: bool) -> list[str]:
+    """The headers of these kernels, and those that follow the node's kernel upgrades."""
+    needed = {
+        f"linux-headers-{k}".lower(): k for k in kernels if not Path("/lib/modules", k, "build").is_dir()
+    }
+    present = commands.installed()
+    images = {
+        name.replace("-image-", "-headers-"): package.version
+        for name, package in present.items()
+        if _IMAGE_WITH_HEADERS.fullmatch(name) and name.replace("-image-", "-headers-") not in present
+    }
+    if absent := [name for name, kernel in needed.items() if unobtainable(name, kernel, fresh=fresh)]:
+        raise GpunodeError(
+            f"The node's repositories have no {', '.join(absent)}, so the driver cannot be built for kernel "
+            f"{', '.join(needed[name] for name in absent)}. Run `apt-get update`; if that does not bring "
+            "them, upgrade the kernel and reboot, or install its headers by hand."
+        )
+    # A trial build needs it before the driver brings it.
+    dkms = [] if "dkms" in present else ["dkms"]
+    return [*needed, *dkms, *at_versions(changes, images, "no driver", fresh=fresh)]
 
 
 def _parts(kernel: str, present: Collection[str]) -> list[str]:

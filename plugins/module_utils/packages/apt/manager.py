@@ -12,7 +12,7 @@ from ...base.process import run
 from ...host.changes import Changes
 from ..model import Family, Order, Package, upstream
 from ..repository import Repository
-from . import commands, headers, kernels, newest, probe
+from . import commands, kernels, sources
 from . import repository as flat
 
 
@@ -44,7 +44,7 @@ class Apt:
         return {name: set(map(upstream, versions)) for name, versions in found.items()}
 
     def preview(self, names: Sequence[str], repository: Repository | None) -> dict[str, set[str]] | None:
-        probe.require_readable(repository.url if repository else None, flat.APT)
+        sources.require_readable(repository.url if repository else None, flat.APT)
         # The node's own lists may be stale, and only a real run may renew them.
         return flat.preview(repository, names) if repository else None
 
@@ -93,7 +93,7 @@ class Apt:
         commands.mark("hold", names)
 
     def build_tools(self, changes: Changes, kernels: Sequence[str], *, fresh: bool) -> list[str]:
-        return headers.lacking(changes, kernels, fresh=fresh)
+        return kernels.lacking_build_tools(changes, kernels, fresh=fresh)
 
     def _recover(self, changes: Changes, removable: frozenset[str]) -> None:
         """Get past a dpkg that was killed at our packages. What goes here, the install brings again."""
@@ -123,7 +123,9 @@ class Apt:
                 raise GpunodeError(f"{name} {order.version} is not on offer. Check the node's repositories.")
             arguments.append(f"{name}={exact}")
         arguments += kernels.unfinished(changes.record.packages, present)
-        arguments, plan = kernels.completed(newest.fitting(arguments, order.renewed), *commands.DESPITE_HOLDS)
+        arguments, plan = kernels.completed(
+            commands.newest_fitting(arguments, order.renewed), *commands.DESPITE_HOLDS
+        )
         self._check(changes, plan, order.removable)
         return arguments, plan
 

@@ -1,15 +1,19 @@
-"""apt with other sources than the machine's, and its answer to what an order takes."""
+"""Runs apt with other sources than the machine's, such as a bundle's."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ...base.errors import GpunodeError
 from ...base.process import last_lines, run
+from ...host.changes import Changes
 from ..model import Order, upstream
-from . import commands, newest
+from ..offline_repository import OfflineRepository, require_harmless
+from ..repository import Repository
+from . import commands, kernels
+from .manager import Apt
 
 _MAIN = Path("/etc/apt/apt.conf")
 
@@ -57,4 +61,30 @@ def arguments(order: Order, directory: Path) -> list[str]:
         f"--option=Dir::Etc::Preferences={directory}/pin",
         "--option=Dir::Etc::PreferencesParts=/dev/null",
     ]
-    return newest.fitting([*pins, *exact, *order.others], order.renewed)
+    return commands.newest_fitting([*pins, *exact, *order.others], order.renewed)
+
+
+class BundledApt(Apt):
+    """apt over a bundle's packages alone. The node's own sources and lists are neither read nor changed."""
+
+    def __init__(self, offline: OfflineRepository) -> None:
+        self._offline = offline
+        # The builder's apt has checked the signatures, and the manifest vouches for the index.
+        use(offline.directory, f"deb [trusted=yes] copy:{offline.directory} ./\n", {})
+
+    def refresh(self) -> str:
+        return ""
+
+    def preview(self, names: Sequence[str], repository: Repository | None) -> dict[str, set[str]] | None:
+        return self.offered(names, None)
+
+    def build_tools(self, changes: Changes, kernels: Sequence[str], *, fresh: bool) -> list[str]:
+        try:
+            return super().build_tools(changes, kernels, fresh=True)
+        except GpunodeError as error:
+            raise self._offline.no_headers(kernels) from error
+
+    def incoming(self, order: Order) -> list[tuple[str, str]]:
+        _, plan = kernels.completed(arguments(order, self._offline.directory), *commands.DESPITE_HOLDS)
+        require_harmless(order, plan.removed)
+        return list(plan.versions.items())

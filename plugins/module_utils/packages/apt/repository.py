@@ -12,7 +12,7 @@ from ...base.files import HEADER
 from ...host.changes import Changes
 from ..model import upstream
 from ..repository import Repository, fetch_key, trusts
-from . import probe, sources
+from . import sources
 
 APT = Path("/etc/apt")
 
@@ -53,7 +53,7 @@ def ca_option(repository: Repository) -> str:
 def _require_usable(repository: Repository) -> None:
     """Refuse where the admin has a source for the repository that apt cannot use."""
     if theirs := sources.naming(repository.url, APT) - {sources.ours(repository.name, APT)}:
-        probe.require_usable(repository, theirs, ca_option(repository))
+        sources.require_usable(repository, theirs, ca_option(repository))
 
 
 def _trust_authority(changes: Changes, repository: Repository) -> None:

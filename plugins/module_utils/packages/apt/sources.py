@@ -1,11 +1,20 @@
-"""Which of apt's source files name a repository. They are read here, since apt gives up on a conflict."""
+"""Finds the source files that name a repository, and asks apt whether it can use them.
+
+The files are read here, since apt gives up on a conflict. Nothing on the node changes.
+"""
 
 from __future__ import annotations
 
 import re
+import tempfile
+from collections.abc import Collection
 from pathlib import Path
 
+from ...base.errors import GpunodeError
 from ...base.files import read_text
+from ...base.process import last_lines, run
+from ...base.words import some
+from ..repository import Repository
 
 _OUR_PREFIX = "gpunode-"
 
@@ -33,8 +42,79 @@ def entries_naming(url: str, file: Path) -> list[str]:
     return list(filter(pattern.search, _enabled_entries(file)))
 
 
+def require_readable(url: str | None, apt: Path) -> None:
+    """Refuse a malformed entry, or two that contradict each other. Either stops every apt command.
+
+    A conflict with our own source for `url` passes, since ours gives way.
+    """
+    done = run(["apt-get", "indextargets", "--no-release-info", "--format=$(URI)"], check=False)
+    if done.returncode == 0:
+        return
+    conflict = re.search(r"regarding source (\S+?)/? ", done.stderr)
+    files = naming(conflict[1], apt) if conflict else set()
+    if conflict and conflict[1] == url and any(map(is_ours, files)):
+        return
+    which = f"Keep only one of the entries in {_listed(files)}" if files else "Correct or remove that entry"
+    said = "\n".join(dict.fromkeys(done.stderr.splitlines()))
+    raise GpunodeError(
+        f"apt cannot read its sources, so nothing can be installed. It says:\n{said}\n"
+        f"{which}, until `apt-get update` passes."
+    )
+
+
+def require_usable(repository: Repository, files: Collection[Path], ca_option: str) -> None:
+    """Refuse unless apt gets the repository's packages through these files' entries for it, and no others."""
+    with tempfile.TemporaryDirectory(prefix="gpunode-apt-") as name:
+        scratch = Path(name)
+        config = _configure(scratch, repository, files, ca_option)
+        argv = ["apt-get", f"--config-file={config}", "update", "--quiet", "--error-on=any"]
+        done = run(argv, check=False, timeout=900)
+        if done.returncode == 0 and any(scratch.glob("lists/*_Packages*")):
+            return
+    said = last_lines(done.stderr, 6) or "It lists no binary packages for this machine."
+    raise GpunodeError(
+        f"{_listed(files)} names the repository {repository.url}, and apt cannot use that entry:\n{said}\n"
+        "Remove the entry, and the play sets the repository up with its key. Or correct it, usually with "
+        "signed-by, until `apt-get update` passes."
+    )
+
+
 def _enabled_entries(file: Path) -> list[str]:
     text = re.sub(r"(?m)^#.*\n|#.*|\r", "", read_text(file) or "")
     if file.suffix == ".list":
         return text.splitlines()
     return [s for s in re.split(r"\n\s*\n", text) if not re.search(r"(?im)^Enabled:\s*(no|false)\b", s)]
+
+
+def _configure(scratch: Path, repository: Repository, files: Collection[Path], ca_option: str) -> Path:
+    """Write an apt config with its own sources and lists, and with the node's keys, proxy and credentials."""
+    (scratch / "lists/partial").mkdir(parents=True)
+    (scratch / "sources").mkdir()
+    for file in files:
+        entries = entries_naming(repository.url, file)
+        (scratch / "sources" / file.name).write_text("\n\n".join(entries) + "\n", errors="surrogateescape")
+    settings = {
+        "Dir::Etc::sourcelist": "/dev/null",
+        "Dir::Etc::sourceparts": f"{scratch}/sources",
+        "Dir::State::lists": f"{scratch}/lists",
+        "Dir::Cache::pkgcache": "",
+        "Dir::Cache::srcpkgcache": "",
+        "Acquire::Languages": "none",
+        "APT::Default-Release": "",
+    }
+    if repository.ca:
+        (scratch / "ca.crt").write_text(repository.ca)
+        settings[ca_option] = f"{scratch}/ca.crt"
+    # apt downloads and checks signatures as the user _apt, so a key that only root can read fails here too.
+    for path in (scratch, *scratch.iterdir()):
+        path.chmod(0o755)
+    # An entry may have a password in it.
+    (scratch / "sources").chmod(0o700)
+    text = "".join(f'{option} "{value}";\n' for option, value in settings.items())
+    # The node's hooks would take these lists for its own.
+    (scratch / "apt.conf").write_text(f"{text}#clear APT::Update;\n")
+    return scratch / "apt.conf"
+
+
+def _listed(files: Collection[Path]) -> str:
+    return some(sorted(map(str, files)))

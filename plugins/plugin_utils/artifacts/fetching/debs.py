@@ -9,8 +9,9 @@ from pathlib import Path
 from ....module_utils.base.digests import sha256
 from ....module_utils.base.errors import GpunodeError
 from ....module_utils.base.process import run
+from ....module_utils.driver import compilers
 from ....module_utils.host.system import ARCHITECTURES
-from ....module_utils.packages import kernel_config, keys
+from ....module_utils.packages import keys
 from ....module_utils.packages.apt import commands, private
 from ....module_utils.packages.apt.kernels import extra_modules
 from ....module_utils.packages.apt.manager import Apt
@@ -71,7 +72,7 @@ class Debs:
     def compilers(self, kernel: str, *, cxx: bool) -> list[str]:
         name = f"linux-headers-{kernel}".lower()
         (headers,) = (part for part in self.fetch_named([name]) if part.name == name)
-        return kernel_config.compiler_debs(parts.kernel_config(headers.path, Apt().unpack), cxx=cxx)
+        return compilers.compiler_debs(parts.kernel_config(headers.path, Apt().unpack), cxx=cxx)
 
     def helpers(self, kernels: Sequence[str]) -> list[str]:
         # DKMS makes a signing key with the first, and the second enrols it. B200 boards need the rest.

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from ....module_utils.base.errors import GpunodeError
 from ....module_utils.base.process import run
-from ....module_utils.packages import kernel_config
+from ....module_utils.driver import compilers
 from ....module_utils.packages.dnf import commands, headers, locks, orders, rpm
 from ....module_utils.packages.dnf.commands import DnfSession
 from ....module_utils.packages.model import Order
@@ -89,7 +89,7 @@ class Rpms:
         self._dnf.ask("download", f"--destdir={pool}", str(build))
         package = self._checked(pool / f"{build}.rpm", str(build))
         config = parts.kernel_config(package.path, commands.unpack)
-        return kernel_config.compiler_rpms(config, cxx=cxx)
+        return compilers.compiler_rpms(config, cxx=cxx)
 
     def helpers(self, kernels: Sequence[str]) -> list[str]:
         # DKMS may upgrade glibc, elfutils and gcc, and these have to move with them.
