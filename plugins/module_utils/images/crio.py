@@ -14,12 +14,12 @@ from ..base.errors import GpunodeError
 from ..base.process import run, search_path
 from ..host.changes import Changes
 from ..host.space import Needs
-from ..runtime.crio.binary import Binary
-from ..runtime.crio.daemon import Daemon
-from ..runtime.crio.files import PINS, DropIn, Files, load_order
+from ..runtime.crio.binary import CrioBinary
+from ..runtime.crio.daemon import CrioDaemon
+from ..runtime.crio.files import PINS, CrioFiles, DropIn, load_order
 from ..runtime.crio.node import locate
 from ..runtime.discovery import Runtime
-from ..runtime.rollout import turn
+from ..runtime.rollout import config_lock
 from . import layout, names
 from .model import Archive, Image, StoredImage, packed_size, unpacked_size
 from .store import IMPORT_SECONDS, CriImages, remove_scratch, scratch
@@ -37,9 +37,9 @@ class Pins:
     Making one refuses what would stand in the way.
     """
 
-    def __init__(self, binary: Binary, daemon: Daemon) -> None:
+    def __init__(self, binary: CrioBinary, daemon: CrioDaemon) -> None:
         self._daemon = daemon
-        self._files = files = Files.read(*locate(None, None, daemon))
+        self._files = files = CrioFiles.read(*locate(None, None, daemon))
         self._path = str(Path(files.directory, PINS))
         self._before = files.texts.get(self._path)
         if self._before is not None and not self._before.startswith(_HEADER.partition(" Edits")[0]):
@@ -63,7 +63,7 @@ class Pins:
         if differs:
             changes.note(self._path, self._before or "", text or "")
         if differs and not changes.check_mode:
-            with turn(self._files.directory):
+            with config_lock(self._files.directory):
                 DropIn(self._path, self._before, text).make()
             self._before = text
         if not differs and self._live(names):
@@ -101,12 +101,12 @@ _SCRATCH = Path("/var/cache/gpunode/blobs")
 class Crio:
     def __init__(self, runtime: Runtime) -> None:
         self._cri = CriImages(runtime.socket)
-        daemon = Daemon(runtime.unit or "crio.service", runtime.socket)
+        daemon = CrioDaemon(runtime.unit or "crio.service", runtime.socket)
         status = daemon.status()
         if not (status and status.storage):
             raise GpunodeError(f"CRI-O does not say where its storage is. See `journalctl -u {daemon.unit}`.")
         self._storage = f"containers-storage:{status.storage}"
-        self._pins = Pins(Binary(runtime.executable), daemon)
+        self._pins = Pins(CrioBinary(runtime.executable), daemon)
 
     def find(self, name: str) -> StoredImage | None:
         return self._cri.find(name)

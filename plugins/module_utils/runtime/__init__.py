@@ -1,0 +1,1 @@
+"""Finds, asks and configures a node's container runtime."""

@@ -80,8 +80,8 @@ def find_kubelet() -> Kubelet | None:
 
 def link_targets(kubelet: Kubelet) -> list[str]:
     """Where device-plugins and pod-resources are, once links are followed."""
-    folders = (KUBELET_SOCKET.parent, Path(kubelet.root, POD_RESOURCES_SOCKET.parent.name))
-    return [os.path.realpath(folder) for folder in folders]
+    directories = (KUBELET_SOCKET.parent, Path(kubelet.root, POD_RESOURCES_SOCKET.parent.name))
+    return [os.path.realpath(directory) for directory in directories]
 
 
 def _root_dir(kubelet: processes.Process) -> str:

@@ -62,8 +62,8 @@ def docker_name(container_id: str, root: Path = Path("/")) -> str:
 def _docker(root: Path) -> Iterator[ToolkitClient]:
     """From Docker's own files: a question would wake a stopped daemon, and that would start containers."""
     runtimes = _json(root / "etc/docker/daemon.json").get("runtimes") or {}
-    for folder in sorted(path for it in _docker_roots(root) for path in it.glob("containers/*")):
-        config, host = _json(folder / "config.v2.json"), _json(folder / "hostconfig.json")
+    for directory in sorted(path for it in _docker_roots(root) for path in it.glob("containers/*")):
+        config, host = _json(directory / "config.v2.json"), _json(directory / "hostconfig.json")
         if not (config and host):
             continue
         if not (config["State"].get("Running") or _restarts(host)):
@@ -90,15 +90,15 @@ def _docker(root: Path) -> Iterator[ToolkitClient]:
 
 def _docker_roots(root: Path) -> list[Path]:
     """The data directories of the system's daemon, of the snap, and of logged-in users' rootless ones."""
-    folders = [_DOCKER_SNAP] if (root / "snap/docker").exists() else []
+    directories = [_DOCKER_SNAP] if (root / "snap/docker").exists() else []
     if _has("dockerd"):
         daemon = processes.named("dockerd", root / "proc")
         configured = _json(root / "etc/docker/daemon.json").get("data-root")
-        folders.append((daemon and daemon.flag("--data-root")) or configured or "var/lib/docker")
+        directories.append((daemon and daemon.flag("--data-root")) or configured or "var/lib/docker")
     for socket in root.glob("run/user/*/docker.sock"):
         with suppress(KeyError, ValueError):
-            folders.append(f"{pwd.getpwuid(int(socket.parent.name)).pw_dir}/.local/share/docker")
-    return [root / it.lstrip("/") for it in folders]
+            directories.append(f"{pwd.getpwuid(int(socket.parent.name)).pw_dir}/.local/share/docker")
+    return [root / it.lstrip("/") for it in directories]
 
 
 def _is_gpus_flag(request: Mapping[str, Any]) -> bool:
@@ -111,8 +111,8 @@ def _docker_prefers_cdi(root: Path) -> bool:
     if not (_has("dockerd") and _has("nvidia-cdi-hook")):
         return False
     version = versions.find(run(["dockerd", "--version"], check=False).stdout)
-    folders = (root / it.relative_to("/") for it in (paths.STATIC_SPECS, paths.GENERATED_SPECS))
-    specs = (read_text(path) or "" for it in folders for path in it.glob("*") if path.is_file())
+    directories = (root / it.relative_to("/") for it in (paths.STATIC_SPECS, paths.GENERATED_SPECS))
+    specs = (read_text(path) or "" for it in directories for path in it.glob("*") if path.is_file())
     recent = version is not None and versions.key(version) >= versions.key(_DOCKER_WITH_CDI)
     return recent and any(GPU_KIND in text for text in specs)
 

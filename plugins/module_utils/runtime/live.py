@@ -68,7 +68,7 @@ class Features:
         if self.cdi and not live.cdi:
             faults.append("CDI off")
         elif self.cdi and not reads_our_specs(live.spec_dirs):
-            faults.append(f"no {SPEC_DIR} among its CDI folders")
+            faults.append(f"no {SPEC_DIR} among its CDI directories")
         if self.nri_socket and not live.serves(self.nri_socket):
             faults.append(f"no NRI socket at {self.nri_socket}")
         for name, options in self.handlers.items():

@@ -51,10 +51,10 @@ def refusal(found: Sequence[Exposed], causes: Sequence[str]) -> str:
 
 def exposed(proc: Path = processes.PROC) -> list[Exposed]:
     found = []
-    for scope, (folder, minors) in _scopes_with_gpus(proc).items():
+    for scope, (directory, minors) in _scopes_with_gpus(proc).items():
         shown = run(["systemctl", "show", "--property=DeviceAllow", "--", scope]).stdout
         if not grants(shown, minors):
-            found.append(_describe(scope, folder))
+            found.append(_describe(scope, directory))
     return sorted(found, key=lambda it: it.name)
 
 
@@ -69,47 +69,47 @@ def grants(shown: str, minors: Iterable[int]) -> bool:
 def _scopes_with_gpus(proc: Path) -> dict[str, tuple[Path, list[int]]]:
     """For each scope, one of its processes and the N of each /dev/nvidiaN that it was given."""
     scopes: dict[str, tuple[Path, list[int]]] = {}
-    for folder in proc.glob("[0-9]*"):
+    for directory in proc.glob("[0-9]*"):
         # It may end while we look.
         with suppress(OSError, GpunodeError):
-            devices = folder / "root/dev"
+            devices = directory / "root/dev"
             # A container that mounts the host's /dev sees every GPU, and was given none by that.
             if not (devices / "nvidiactl").exists() or devices.samefile(proc / "1/root/dev"):
                 continue
-            if (scope := _scope(folder)) and scope not in scopes:
+            if (scope := _scope(directory)) and scope not in scopes:
                 names = (re.fullmatch(r"nvidia(\d+)", it.name) for it in devices.glob("nvidia*"))
-                scopes[scope] = folder, [int(it[1]) for it in names if it]
+                scopes[scope] = directory, [int(it[1]) for it in names if it]
     return scopes
 
 
-def _scope(folder: Path) -> str | None:
+def _scope(directory: Path) -> str | None:
     """The outermost, as any inside it belongs to a container's own systemd."""
-    found = re.search(r"/([^/\n]+\.scope)(/|$)", read_text(folder / "cgroup") or "", re.MULTILINE)
+    found = re.search(r"/([^/\n]+\.scope)(/|$)", read_text(directory / "cgroup") or "", re.MULTILINE)
     return found[1] if found else None
 
 
-def _describe(scope: str, folder: Path) -> Exposed:
+def _describe(scope: str, directory: Path) -> Exposed:
     engine, _, container_id = scope.removesuffix(".scope").rpartition("-")
     if engine == "docker":
         return Exposed(f"Docker container {engines.docker_name(container_id)}", in_pod=False)
     name = scope
     with suppress(OSError, GpunodeError):
-        name = next(_names_from_monitor(scope, folder), scope)
+        name = next(_names_from_monitor(scope, directory), scope)
     if engine == "libpod":
         name = f"Podman container {name}"
     return Exposed(name, in_pod=engine in ("cri-containerd", "crio"))
 
 
-def _names_from_monitor(scope: str, folder: Path) -> Iterator[str]:
+def _names_from_monitor(scope: str, directory: Path) -> Iterator[str]:
     """What the container's parent, which is conmon or containerd's shim, knows it as."""
-    while _scope(folder) == scope and (
-        parent := re.search(r"PPid:\s*(\d+)", read_text(folder / "status") or "")
+    while _scope(directory) == scope and (
+        parent := re.search(r"PPid:\s*(\d+)", read_text(directory / "status") or "")
     ):
-        folder = folder.with_name(parent[1])
-    monitor = processes.read(folder)
+        directory = directory.with_name(parent[1])
+    monitor = processes.read(directory)
     namespace, socket = monitor.flag("-namespace"), monitor.flag("-address")
     if namespace == "k8s.io" and socket:
-        yield from (it.name for it in running(socket) if _scope(folder.with_name(str(it.pid))) == scope)
+        yield from (it.name for it in running(socket) if _scope(directory.with_name(str(it.pid))) == scope)
     elif namespace:
         yield f"containerd container {namespace}/{monitor.flag('-id')}"
     elif name := monitor.flag("-n", "--name"):

@@ -17,13 +17,13 @@ from ..host.changes import Changes
 from .change import Change
 from .live import Features
 
-# A reboot clears this folder, and is itself the restart that was owed.
-PENDING_FOLDER = Path("/run/gpunode")
+# A reboot clears this directory, and is itself the restart that was owed.
+PENDING_DIRECTORY = Path("/run/gpunode")
 RESTART_FAILED = "did not come back after its restart"
 _FORMAT = 1
 
 
-class Service(Protocol):
+class RuntimeService(Protocol):
     """A container runtime under systemd."""
 
     id: str
@@ -45,8 +45,10 @@ class Pending:
 
 @contextmanager
 def config_lock(root: str) -> Iterator[None]:
-    """Wait for any other run. The lock is on the config's folder, so it needs no file and no root."""
-    descriptor = os.open(next(folder for folder in Path(root).parents if folder.is_dir()), os.O_RDONLY)
+    """Wait for any other run. The lock is on the config's directory, so it needs no file and no root."""
+    descriptor = os.open(
+        next(directory for directory in Path(root).parents if directory.is_dir()), os.O_RDONLY
+    )
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield
@@ -65,7 +67,7 @@ def pending_changes(unit: str) -> list[Change]:
 
 
 def _pending_path(unit: str) -> Path:
-    return PENDING_FOLDER / f"{unit}.pending.json"
+    return PENDING_DIRECTORY / f"{unit}.pending.json"
 
 
 def _load(path: Path) -> Pending | None:
@@ -94,7 +96,7 @@ def write(changes: list[Change]) -> None:
         raise
 
 
-def write_and_restart(changes: list[Change], daemon: Service, needed: Features) -> None:
+def write_and_restart(changes: list[Change], daemon: RuntimeService, needed: Features) -> None:
     """Also finishes a run that was killed, with one restart for its changes and these."""
     path = _pending_path(daemon.id)
     unfinished = _load(path)
@@ -124,7 +126,7 @@ def report(changes: Changes, runtime: str, edited: bool, restarted: bool, unit: 
     return restarted
 
 
-def _roll_back(pending: Pending, daemon: Service) -> str:
+def _roll_back(pending: Pending, daemon: RuntimeService) -> str:
     """Returns how that went."""
     undone = [change.undo() for change in reversed(pending.changes)]
     fault = daemon.restart(Features(cri=pending.served_cri))

@@ -62,11 +62,11 @@ def _digest(text: str | None) -> str:
 
 
 def _record_path(root: str) -> Path:
-    return rollout.PENDING_FOLDER / f"config-{_digest(root)[:12]}.json"
+    return rollout.PENDING_DIRECTORY / f"config-{_digest(root)[:12]}.json"
 
 
 def forget() -> None:
-    for path in rollout.PENDING_FOLDER.glob("config-*.json"):
+    for path in rollout.PENDING_DIRECTORY.glob("config-*.json"):
         path.unlink()
 
 

@@ -11,10 +11,8 @@ from ...module_utils.runtime.containerd.snapshot import Snapshot
 from ...module_utils.runtime.distributions.k0s import CONFIG, DROP_IN, PATTERN
 from .containerd import planner
 from .containerd.backend import Containerd
-from .containerd.config_file import ConfigFile
-from .containerd.effective import CRI_V2, NRI, RUNC_SHIM, Config, Section
-from .containerd.loader import load
-from .containerd.release import Release
+from .containerd.config_file import ConfigFile, ContainerdRelease
+from .containerd.effective import CRI_V2, NRI, RUNC_SHIM, ContainerdConfig, Section, load
 from .contract import DesiredConfig, RuntimeState
 from .toml_document import Key
 
@@ -67,12 +65,12 @@ def _without_drop_in(state: RuntimeState) -> RuntimeState:
     return replace(state, edited=[path for path in state.edited if path != DROP_IN])
 
 
-def _version(release: Release) -> int:
+def _version(release: ContainerdRelease) -> int:
     """k0s 1.36 brought containerd 2, and takes no other version than 3."""
     return 2 if release.major < 2 else 3
 
 
-class DropIns(Config):
+class DropIns(ContainerdConfig):
     """Up to 1.35, k0s merges the files that have a CRI table into one, which containerd loads last."""
 
     @property
@@ -98,18 +96,18 @@ class DropIns(Config):
         return home if home.get() is not None else Section(self.ours, NRI)
 
 
-def _blank(release: Release) -> str:
+def _blank(release: ContainerdRelease) -> str:
     note = "".join(f"# {line.rstrip('.')}.\n" for line in UPGRADE.split(". ")) if release.major < 2 else ""
     return f"{_HEADER}{note}version = {_version(release)}\n"
 
 
-def _outdated(snapshot: Snapshot, release: Release) -> ConfigFile | None:
+def _outdated(snapshot: Snapshot, release: ContainerdRelease) -> ConfigFile | None:
     """Our drop-in, if it was written for another release of k0s."""
     file = ConfigFile(DROP_IN, snapshot.texts[DROP_IN], release)
     return file if file.original is not None and file.get("version") != _version(release) else None
 
 
-def _config_of(snapshot: Snapshot, release: Release) -> DropIns:
+def _config_of(snapshot: Snapshot, release: ContainerdRelease) -> DropIns:
     """It always has our drop-in, blank if there is none that this release reads."""
     version = _version(release)
     ours = None if _outdated(snapshot, release) else snapshot.texts[DROP_IN]
@@ -127,7 +125,7 @@ def _config_of(snapshot: Snapshot, release: Release) -> DropIns:
     return DropIns(files, release)
 
 
-def _plan(snapshot: Snapshot, release: Release, wanted: DesiredConfig) -> planner.Plan:
+def _plan(snapshot: Snapshot, release: ContainerdRelease, wanted: DesiredConfig) -> planner.ContainerdPlan:
     outdated = _outdated(snapshot, release)
     if (
         outdated

@@ -8,8 +8,7 @@ from typing import Any
 from ...module_utils.base.errors import GpunodeError
 from ...module_utils.runtime.distributions.microk8s import MANIFEST, TEMPLATE, manifest_value
 from .containerd.backend import Containerd
-from .containerd.effective import RUNC_SHIM, Config
-from .containerd.loader import load
+from .containerd.effective import RUNC_SHIM, ContainerdConfig, load
 from .contract import DesiredConfig, RuntimeState
 from .toml_document import Table
 
@@ -23,7 +22,7 @@ def _filled(value: Any) -> Any:
     return _PLACEHOLDERS.get(value, value) if isinstance(value, str) else value
 
 
-class _TemplateConfig(Config):
+class _TemplateConfig(ContainerdConfig):
     """The placeholders stand inside strings, so the template is edited as the TOML that it is."""
 
     def cri_table(self) -> Table:

@@ -1,1 +1,1 @@
-"""The node's side of containerd_config: reading, validating, writing and restarting."""
+"""Reads, validates and writes containerd's config, and restarts the daemon."""

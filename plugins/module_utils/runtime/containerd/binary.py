@@ -1,4 +1,4 @@
-"""What the containerd binary can tell without a daemon."""
+"""Asks the containerd binary what it can tell without a daemon."""
 
 from __future__ import annotations
 
@@ -23,11 +23,11 @@ _ADDRESS = re.compile(
 
 
 @dataclass(frozen=True)
-class Binary:
+class ContainerdBinary:
     path: str
 
     @classmethod
-    def find(cls, executable: str | None) -> Binary | None:
+    def find(cls, executable: str | None) -> ContainerdBinary | None:
         found = find_program(executable, "containerd")
         return cls(found) if found else None
 
@@ -59,12 +59,12 @@ class Binary:
         return str(addresses[-1]).removeprefix("unix://") if addresses else _DEFAULT_ADDRESS
 
     def validate(self, trial: Sequence[Sequence[str]]) -> None:
-        """Have containerd load (path, text) pairs, saved in a private folder as 0.toml, 1.toml and so on."""
-        with tempfile.TemporaryDirectory(prefix="gpunode-") as folder:
-            copies = {f"{folder}/{number}.toml": pair for number, pair in enumerate(trial)}
+        """Have containerd load (path, text) pairs, saved privately as 0.toml, 1.toml and so on."""
+        with tempfile.TemporaryDirectory(prefix="gpunode-") as directory:
+            copies = {f"{directory}/{number}.toml": pair for number, pair in enumerate(trial)}
             for copy, (_, text) in copies.items():
                 write_atomically(Path(copy), text, mode=0o600)
-            reason = self.rejection(f"{folder}/0.toml")
+            reason = self.rejection(f"{directory}/0.toml")
         if reason is not None:
             for copy, (path, _) in copies.items():
                 reason = reason.replace(copy, path)

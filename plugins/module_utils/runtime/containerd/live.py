@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from ...base.errors import GpunodeError
@@ -11,10 +13,10 @@ from ...host.processes import PROC, server_pid
 from ..config_files import is_missing
 from ..cri import client
 from ..live import Live, handlers_in_use
-from . import sockets
 
 # The handler's options that decide whether a pod starts, with their defaults.
 _OPTIONS = {"BinaryName": "", "SystemdCgroup": False}
+_LISTENING = "00010000"
 
 
 def essentials(handler: Mapping[str, Any]) -> dict[str, Any]:
@@ -38,7 +40,7 @@ def ask(address: str) -> Live | None:
         spec_dirs=config.get("cdiSpecDirs") or [],
         default_runtime=default,
         handlers={name: essentials(handler) for name, handler in handlers.items()},
-        sockets=sockets.served_beside(address),
+        sockets=_served_beside(address),
         untyped=[name for name in programs if handlers[name].get("runtimeType") == ""],
         missing_programs={name: it for name, it in programs.items() if is_missing(it, search_path)},
     )
@@ -51,3 +53,20 @@ def _search_path(address: str) -> str | None:
     except GpunodeError:
         return None
     return dict(item.partition("=")[::2] for item in environment.split("\0")).get("PATH")
+
+
+def _served_beside(address: str) -> list[str]:
+    """Every path on which the server of this socket listens.
+
+    It is read from /proc, because a runtime logs an error for each NRI client that only connects.
+    """
+    process = PROC / str(server_pid(address))
+    held = set()
+    for descriptor in process.glob("fd/*"):
+        with suppress(OSError):
+            held.add(str(descriptor.readlink()))
+    rows = (line.split(None, 7) for line in (read_text(process / "net/unix") or "").splitlines())
+    paths = {
+        row[7] for row in rows if len(row) == 8 and row[3] == _LISTENING and f"socket:[{row[6]}]" in held
+    }
+    return sorted(path for path in paths if Path(path).is_socket())

@@ -15,10 +15,9 @@ from ..change import Change
 from ..config_files import absolute, is_missing, missing_paths, program_fault
 from ..live import Features, Live
 from ..untried import ConfigHistory
-from .binary import Binary
-from .daemon import Daemon
+from .binary import ContainerdBinary
+from .daemon import ContainerdDaemon, SupervisedDaemon
 from .snapshot import Snapshot
-from .supervised import SupervisedDaemon
 
 
 @dataclass(frozen=True)
@@ -92,19 +91,21 @@ class ContainerdUpdate:
     """The files in which an edit of the admin's would take effect with our restart."""
 
 
-def _daemon(at: ContainerdInstallation, root: str, binary: Binary | None) -> Daemon | None:
+def _daemon(
+    at: ContainerdInstallation, root: str, binary: ContainerdBinary | None
+) -> ContainerdDaemon | None:
     if not at.service:
         return None
     if not binary:
         raise GpunodeError("`service` needs the containerd binary, which is not on PATH. Set `executable`.")
     common = (at.service, root, binary, at.address, at.ctr)
-    daemon = SupervisedDaemon(*common, at.watched, at.log) if at.supervised else Daemon(*common)
+    daemon = SupervisedDaemon(*common, at.watched, at.log) if at.supervised else ContainerdDaemon(*common)
     daemon.check_config_path()
     return daemon
 
 
 def read(at: ContainerdInstallation) -> ContainerdReading:
-    root, binary = absolute(at.path), Binary.find(at.executable)
+    root, binary = absolute(at.path), ContainerdBinary.find(at.executable)
     with rollout.config_lock(root):
         snapshot = Snapshot.take(root, at.patterns)
         daemon = _daemon(at, root, binary)
@@ -139,7 +140,7 @@ def _check_programs(needed: Features) -> None:
 
 def apply(changes: Changes, at: ContainerdInstallation, update: ContainerdUpdate) -> bool:
     """Validate, write and restart, and roll back if that fails. Returns whether it restarted."""
-    root, binary = update.snapshot.root, Binary.find(at.executable)
+    root, binary = update.snapshot.root, ContainerdBinary.find(at.executable)
     with rollout.config_lock(root):
         if Snapshot.take(root, update.snapshot.matches) != update.snapshot:
             raise GpunodeError(f"{root} or a file that it imports changed while this task ran. Run it again.")

@@ -1,1 +1,1 @@
-"""The node's side of crio_config: reading, validating, writing and restarting."""
+"""Reads, validates and writes CRI-O's config, and restarts the daemon."""

@@ -1,7 +1,7 @@
 """The CRI-O daemon under systemd.
 
 For its runtime settings it is restarted. A reload does not apply the NRI settings, forgets the handlers that
-flags gave, and leaves the CDI folders in the live config as they were, so that nothing can confirm it.
+flags gave, and leaves the CDI directories in the live config as they were, so that nothing can confirm it.
 """
 
 from __future__ import annotations
@@ -14,21 +14,22 @@ from ...host import unit_command
 from .. import service, untried
 from ..discovery import SOCKETS
 from ..live import Features, Live
-from . import flags, restart_safety, status
+from . import restart_safety, status
+from .binary import flags_of
 
 _ANSWER_SECONDS = 60
 
 
-class Daemon:
+class CrioDaemon:
     def __init__(self, unit: str, address: str | None = None) -> None:
         self.unit = unit
         self._properties = service.properties(unit, "CRI-O", "ControlGroup")
         self.id = self._properties["Id"]
         self.stopped = self._properties["ActiveState"] == "inactive"
-        self.flags = flags.of_command(unit_command.read(unit))
+        self.flags = flags_of(unit_command.read(unit))
         self.address = address or self.flags.get("listen", [SOCKETS["crio"]])[-1]
 
-    def status(self) -> status.Status | None:
+    def status(self) -> status.CrioStatus | None:
         return status.ask(self.address)
 
     def started_at(self) -> float | None:

@@ -19,12 +19,12 @@ PINS = "zz-gpunode-images.conf"
 
 
 def load_order(path: str) -> list[bytes]:
-    """The sort key of a file in the drop-in folder."""
+    """The sort key of a file in the drop-in directory."""
     return [os.fsencode(part) for part in Path(path).parts]
 
 
 def _walk(path: Path) -> Iterator[Path]:
-    """Every file counts, whatever its name. A link to a folder is not entered."""
+    """Every file counts, whatever its name. A link to a directory is not entered."""
     if path.is_dir() and not path.is_symlink():
         for child in path.iterdir():
             yield from _walk(child)
@@ -38,32 +38,38 @@ def _walk(path: Path) -> Iterator[Path]:
 
 
 @dataclass(frozen=True)
-class Files:
+class CrioFiles:
     root: str
-    folder: str
+    directory: str
     texts: dict[str, str]
     """In the order in which CRI-O loads them."""
     leftovers: list[str]
     """The temporary files of a killed run."""
 
     @classmethod
-    def read(cls, root: str, folder: str) -> Files:
+    def read(cls, root: str, directory: str) -> CrioFiles:
         """An empty name is CRI-O's way to have no root file."""
         if root and Path(root).is_dir():
-            raise GpunodeError(f"{root} is a folder. `path` names crio.conf, and `config_dir` the drop-ins.")
-        top = Path(folder)
+            raise GpunodeError(
+                f"{root} is a directory. `path` names crio.conf, and `config_dir` the drop-ins."
+            )
+        top = Path(directory)
         if top.is_file():
-            raise GpunodeError(f"{folder} is a file. `config_dir` names the folder of CRI-O's drop-ins.")
+            raise GpunodeError(
+                f"{directory} is a file. `config_dir` names the directory of CRI-O's drop-ins."
+            )
         patterns = [(at, f".{name}.*tmp") for at in (top, top.parent) for name in (DROP_IN, PINS)]
         leftovers = sorted(str(file) for at, pattern in patterns for file in at.glob(pattern))
         drop_ins = sorted(map(str, _walk(top)), key=load_order) if top.exists() else []
         paths = [path for path in [root, *drop_ins] if path and path not in leftovers]
         found = {path: read_config(Path(path)) for path in paths}
-        return cls(root, folder, {path: text for path, text in found.items() if text is not None}, leftovers)
+        return cls(
+            root, directory, {path: text for path, text in found.items() if text is not None}, leftovers
+        )
 
     @property
     def ours(self) -> str:
-        return str(Path(self.folder, DROP_IN))
+        return str(Path(self.directory, DROP_IN))
 
     def with_ours(self, text: str | None) -> dict[str, str]:
         """The texts as they would be with this drop-in of ours, or without one."""
@@ -74,7 +80,7 @@ class Files:
 
 
 class DropIn(Change):
-    """A change to our file. It is put together outside the folder, where CRI-O cannot load half of it."""
+    """A change to our file. It is put together outside the directory, where CRI-O cannot load half of it."""
 
     def _put(self, text: str | None) -> None:
         target = Path(self.path)
@@ -90,5 +96,5 @@ class DropIn(Change):
             staged.unlink()
             if error.errno != errno.EXDEV:
                 raise
-            # The folder is a mount of its own. What a killed run leaves there, the next one removes.
+            # The directory is a mount of its own. What a killed run leaves there, the next one removes.
             write_atomically(target, text)

@@ -14,10 +14,9 @@ from .. import rollout, untried
 from ..change import Change
 from ..config_files import expanded, missing_paths
 from ..live import Features, Live
-from .binary import Binary
-from .daemon import Daemon
-from .files import CONFIG, DROP_IN, PINS, DropIn, Files
-from .flags import Flags
+from .binary import CrioBinary, Flags
+from .daemon import CrioDaemon
+from .files import CONFIG, DROP_IN, PINS, CrioFiles, DropIn
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ class CrioReading:
     """Everything that a plan depends on. The files may hold secrets."""
 
     installation: CrioInstallation
-    files: Files
+    files: CrioFiles
     flags: Flags
     on_path: Mapping[str, str | None]
     """Where each program that a handler may name by its own name is on PATH."""
@@ -61,7 +60,7 @@ class CrioReading:
 class CrioUpdate:
     """What the controller wants done."""
 
-    files: Files
+    files: CrioFiles
     """What the plan was made from."""
     text: str | None
     """What our drop-in is to hold. None for no file."""
@@ -74,35 +73,37 @@ class CrioUpdate:
     """The state directory of a handler that names none."""
 
 
-def locate(path: str | None, folder: str | None, daemon: Daemon | None) -> tuple[str, str]:
-    """The root file and the drop-in folder. A unit's own flags decide, and the options have to agree."""
+def locate(path: str | None, directory: str | None, daemon: CrioDaemon | None) -> tuple[str, str]:
+    """The root file and the drop-in directory. A unit's own flags decide, and the options have to agree."""
     if not daemon:
-        root = Path(path or (Path(folder).parent / "crio.conf" if folder else CONFIG)).absolute()
-        return str(root), str(Path(folder).absolute() if folder else root.with_name("crio.conf.d"))
+        root = Path(path or (Path(directory).parent / "crio.conf" if directory else CONFIG)).absolute()
+        return str(root), str(Path(directory).absolute() if directory else root.with_name("crio.conf.d"))
     found = []
     for option, given, flag, default in (
         ("path", path, "config", CONFIG),
-        ("config_dir", folder, "config-dir", f"{CONFIG}.d"),
+        ("config_dir", directory, "config-dir", f"{CONFIG}.d"),
     ):
         read = daemon.flags.get(flag, [default])[-1]
         if given and Path("/", read).resolve() != Path(given).resolve():
             raise GpunodeError(f"{daemon.unit} reads {read!r}, not {given}. Leave `{option}` out.")
         found.append(read and str(Path("/", read)))
     if not found[1]:
-        raise GpunodeError(f"{daemon.unit} reads no drop-in folder. Take the empty --config-dir out of it.")
+        raise GpunodeError(
+            f"{daemon.unit} reads no drop-in directory. Take the empty --config-dir out of it."
+        )
     return found[0], found[1]
 
 
-def _find(at: CrioInstallation) -> tuple[Binary | None, Daemon | None]:
-    return Binary.find(at.executable), Daemon(at.service, at.address) if at.service else None
+def _find(at: CrioInstallation) -> tuple[CrioBinary | None, CrioDaemon | None]:
+    return CrioBinary.find(at.executable), CrioDaemon(at.service, at.address) if at.service else None
 
 
 def read(at: CrioInstallation) -> CrioReading:
     binary, daemon = _find(at)
-    root, folder = locate(at.path and expanded(at.path), at.config_dir and expanded(at.config_dir), daemon)
-    with rollout.config_lock(folder):
+    root, directory = locate(at.path and expanded(at.path), at.config_dir and expanded(at.config_dir), daemon)
+    with rollout.config_lock(directory):
         status = daemon.status() if daemon else None
-        files, flags = Files.read(root, folder), daemon.flags if daemon else {}
+        files, flags = CrioFiles.read(root, directory), daemon.flags if daemon else {}
         unusable = status.live.missing_programs.values() if status else ()
         return CrioReading(
             installation=at,
@@ -118,7 +119,7 @@ def read(at: CrioInstallation) -> CrioReading:
         )
 
 
-def _rejection(binary: Binary, files: Files, flags: Flags) -> str | None:
+def _rejection(binary: CrioBinary, files: CrioFiles, flags: Flags) -> str | None:
     try:
         binary.validate(files.texts, flags)
     except GpunodeError as error:
@@ -141,9 +142,11 @@ def apply(changes: Changes, at: CrioInstallation, update: CrioUpdate) -> bool:
     (binary, daemon), files = _find(at), update.files
     before = files.texts.get(files.ours)
     edits: list[Change] = [DropIn(files.ours, before, update.text)] if before != update.text else []
-    with rollout.config_lock(files.folder):
-        if Files.read(files.root, files.folder).texts != files.texts:
-            raise GpunodeError(f"CRI-O's config in {files.folder} changed while this task ran. Run it again.")
+    with rollout.config_lock(files.directory):
+        if CrioFiles.read(files.root, files.directory).texts != files.texts:
+            raise GpunodeError(
+                f"CRI-O's config in {files.directory} changed while this task ran. Run it again."
+            )
         if binary and update.validate:
             binary.validate(files.with_ours(update.text), daemon.flags if daemon else {})
         if daemon and not changes.check_mode:
@@ -152,7 +155,7 @@ def apply(changes: Changes, at: CrioInstallation, update: CrioUpdate) -> bool:
         if not update.restart or (daemon and daemon.stopped and not rollout.is_pending(daemon.id)):
             daemon = None
         inputs = [path for path in files.texts if Path(path).name not in (DROP_IN, PINS)]
-        history = untried.ConfigHistory(files.folder, inputs, daemon.started_at() if daemon else None)
+        history = untried.ConfigHistory(files.directory, inputs, daemon.started_at() if daemon else None)
         if daemon:
             history.check(daemon.unit, ())
             daemon.check_restart_is_safe(update.expected, update.default_root)

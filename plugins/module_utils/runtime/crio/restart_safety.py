@@ -22,14 +22,14 @@ _NOTE = "io.kubernetes.cri-o."
 
 def _monitors(cgroup: str, proc: Path) -> set[str]:
     found = set()
-    for folder in proc.glob("[0-9]*"):
-        argv = (read_text(folder / "cmdline") or "").split("\0")
+    for directory in proc.glob("[0-9]*"):
+        argv = (read_text(directory / "cmdline") or "").split("\0")
         # A monitor of an exec, as probes make them, holds no container.
         if not Path(argv[0]).name.startswith(_MONITORS) or {"-e", "--exec"} & set(argv):
             continue
-        groups = dict(line.split(":", 2)[1:] for line in (read_text(folder / "cgroup") or "").splitlines())
+        groups = dict(line.split(":", 2)[1:] for line in (read_text(directory / "cgroup") or "").splitlines())
         if any(f"{groups.get(tree)}/".startswith(f"{cgroup}/") for tree in ("", "name=systemd")):
-            found.add(folder.name)
+            found.add(directory.name)
     return found
 
 
@@ -47,14 +47,14 @@ def monitors_in(cgroup: str, proc: Path = PROC) -> int:
 
 
 @dataclass(frozen=True)
-class Container:
+class CrioContainer:
     id: str
     pod: str
     handler: str
     """Empty for the default one."""
 
 
-def running(run_root: str, proc: Path = PROC) -> Iterator[Container]:
+def running(run_root: str, proc: Path = PROC) -> Iterator[CrioContainer]:
     notes = {}
     for bundle in Path(run_root).glob("*-containers/*/userdata") if run_root else ():
         # It may be on its way in or out, or be podman's.
@@ -66,10 +66,10 @@ def running(run_root: str, proc: Path = PROC) -> Iterator[Container]:
         pid = (read_text(bundle / "pidfile") or "").strip()
         if sandbox and pid and (proc / pid).exists():
             pod = f"{sandbox.get('io.kubernetes.pod.namespace')}/{sandbox.get('io.kubernetes.pod.name')}"
-            yield Container(bundle.parent.name, pod, sandbox.get(f"{_NOTE}RuntimeHandler", ""))
+            yield CrioContainer(bundle.parent.name, pod, sandbox.get(f"{_NOTE}RuntimeHandler", ""))
 
 
-def _is_lost(container: Container, now: Live, then: Live, default_root: str) -> bool:
+def _is_lost(container: CrioContainer, now: Live, then: Live, default_root: str) -> bool:
     old = now.handlers.get(container.handler or now.default_runtime)
     new = then.handlers.get(container.handler or then.default_runtime)
     if new is None:

@@ -20,7 +20,7 @@ _HANDLER = re.compile(r'crio\.runtime\.runtimes\.(?:([\w-]+)|"([^"]*)")')
 
 
 @dataclass(frozen=True)
-class Status:
+class CrioStatus:
     live: Live
     run_root: str
     storage: str = ""
@@ -47,7 +47,7 @@ def _tables(text: str) -> dict[str, dict[str, Any]]:
     return tables
 
 
-def parse(text: str) -> Status | None:
+def parse(text: str) -> CrioStatus | None:
     tables = _tables(text)
     runtime, nri = tables.get("crio.runtime"), tables.get("crio.nri", {})
     if runtime is None:
@@ -67,7 +67,7 @@ def parse(text: str) -> Status | None:
         missing_programs={name: program for name, program in programs.items() if is_missing(program)},
     )
     top, pins = tables.get("crio", {}), tables.get("crio.image", {}).get("pinned_images", ())
-    return Status(live, top.get("runroot", ""), _storage(top), tuple(pins))
+    return CrioStatus(live, top.get("runroot", ""), _storage(top), tuple(pins))
 
 
 def _storage(top: dict[str, Any]) -> str:
@@ -79,7 +79,7 @@ def _storage(top: dict[str, Any]) -> str:
     return f"[{driver}{top['root']}+{top['runroot']}{':' * bool(options)}{options}]"
 
 
-def ask(address: str) -> Status | None:
+def ask(address: str) -> CrioStatus | None:
     """None unless CRI-O answers."""
     with closing(http.client.HTTPConnection("crio")) as connection:
         connection.sock = socket.socket(socket.AF_UNIX)

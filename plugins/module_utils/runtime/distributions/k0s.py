@@ -1,4 +1,4 @@
-"""k0s: one unit, which unpacks containerd and the kubelet into its data folder and runs them."""
+"""k0s: one unit, which unpacks containerd and the kubelet into its data directory and runs them."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ def find(forced: bool) -> tuple[Kubelet, Runtime | None] | None:
     name = flags.flag("--hostname-override")
     external = command.flag("--cri-socket")
     socket = external.partition(":")[2].removeprefix("unix://") if external else SOCKET
-    # An upgrade replaces the program, and the parts in the data folder follow at its next start.
+    # An upgrade replaces the program, and the parts in the data directory follow at its next start.
     packed = {} if running else _packed_versions(command.executable)
     admin = data / "pki/admin.conf"
     kubelet = Kubelet(

@@ -22,7 +22,7 @@ _KUBELITE = "snap.microk8s.daemon-kubelite.service"
 
 
 def find(forced: bool) -> tuple[Kubelet, Runtime | None] | None:
-    """Removing the snap removes its folder, so there is nothing for `forced` to overrule."""
+    """Removing the snap removes its directory, so there is nothing for `forced` to overrule."""
     manifest = read_text(MANIFEST)
     if manifest is None:
         return None
@@ -66,11 +66,11 @@ def manifest_value(manifest: str, key: str) -> str:
 
 
 def _arguments(program: str) -> Process:
-    """An args file as kubelite reads it: no comment lines, no quotes, and the snap's folders filled in."""
+    """An args file as kubelite reads it: no comment lines, no quotes, and the snap's paths filled in."""
     lines = (read_text(HOME / "current/args" / program) or "").splitlines()
     text = re.sub("[\"']", "", " ".join(line for line in lines if not line.lstrip().startswith("#")))
-    folders = {"SNAP": SNAP, "SNAP_DATA": HOME / "current", "SNAP_COMMON": HOME / "common"}
-    return Process(tuple(Template(text).safe_substitute(folders).split()), program, None)
+    directories = {"SNAP": SNAP, "SNAP_DATA": HOME / "current", "SNAP_COMMON": HOME / "common"}
+    return Process(tuple(Template(text).safe_substitute(directories).split()), program, None)
 
 
 def _is_active(unit: str) -> bool:

@@ -1,1 +1,1 @@
-"""Plans edits of containerd's config on the controller. Pure: texts in, texts out."""
+"""Plans edits of containerd's config. All but the backend is pure: texts in, texts out."""

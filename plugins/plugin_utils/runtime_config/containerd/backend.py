@@ -17,9 +17,8 @@ from .. import config_secrets
 from ..contract import ROLE, DesiredConfig, RuntimeState
 from . import planner, validation
 from .concerns import is_the_operators
-from .effective import Config, Settings
-from .loader import UnreadImportError, load
-from .release import Release
+from .config_file import ContainerdRelease
+from .effective import ContainerdConfig, EffectiveSettings, UnreadImportError, load
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class Containerd:
     task: Task
     reading: ContainerdReading
     version: str
-    config: Config
+    config: ContainerdConfig
     validates: bool
     """Whether the node has a binary of this release. Another would judge the config by the wrong rules."""
 
@@ -42,7 +41,7 @@ class Containerd:
             raise GpunodeError(
                 "containerd is not on the node's PATH. Set `executable` or `containerd_version`."
             )
-        release = Release.parse(version)
+        release = ContainerdRelease.parse(version)
         try:
             files = load(reading.snapshot, release)
         except UnreadImportError as error:
@@ -50,15 +49,15 @@ class Containerd:
                 raise
             again = replace(at, patterns=[*at.patterns, error.pattern])
             return cls.parse(task, task.node.unlogged.read(node.read, again))
-        binary = Release.parse(reading.version) if reading.version else None
+        binary = ContainerdRelease.parse(reading.version) if reading.version else None
         validates = binary is not None and binary[:2] == release[:2]
         if binary and validates and version.count(".") < 2:
             # The binary knows the patch level, which `version` leaves out.
             release = binary
-        return cls(task, reading, version, Config(files, release), validates)
+        return cls(task, reading, version, ContainerdConfig(files, release), validates)
 
     @property
-    def release(self) -> Release:
+    def release(self) -> ContainerdRelease:
         return self.config.release
 
     @property
@@ -70,7 +69,7 @@ class Containerd:
     def converge(self, wanted: DesiredConfig) -> RuntimeState:
         return self.carry_out(planner.plan_for(self.config, wanted), wanted)
 
-    def carry_out(self, plan: planner.Plan, wanted: DesiredConfig) -> RuntimeState:
+    def carry_out(self, plan: planner.ContainerdPlan, wanted: DesiredConfig) -> RuntimeState:
         """Edit the config, and restart a daemon that would then run with other settings than it has."""
         present, live = wanted.present, self.reading.live
         if present:
@@ -90,17 +89,17 @@ class Containerd:
         """Whether a daemon that has not been stopped does not answer."""
         return bool(self.reading.installation.service) and not (self.reading.live or self.reading.stopped)
 
-    def check_fits_node(self, config: Config, toolkit: str | None) -> None:
+    def check_fits_node(self, config: ContainerdConfig, toolkit: str | None) -> None:
         for fault in self._misfits(config, still_missing(self.task, self.reading.missing, toolkit)):
             raise GpunodeError(fault)
 
-    def _misfits(self, config: Config, missing: Collection[str]) -> Iterator[str]:
+    def _misfits(self, config: ContainerdConfig, missing: Collection[str]) -> Iterator[str]:
         """The faults that a config has only on this node."""
         yield from validation.missing_files(config, missing)
         if self.reading.cgroupfs:
             yield from validation.under_cgroupfs(config)
 
-    def apply(self, plan: planner.Plan, restart: bool, *, present: bool) -> bool:
+    def apply(self, plan: planner.ContainerdPlan, restart: bool, *, present: bool) -> bool:
         """Returns whether the service was restarted, which it also is if a killed run owes that."""
         task, reading, at = self.task, self.reading, self.reading.installation
         restart, restarted = restart or reading.restart_owed, False
@@ -160,7 +159,7 @@ def live_problems(live: Live | None) -> list[str]:
     return [f"The runtime runs with {fault}. Run site.yml." for fault in (live.faults if live else ())]
 
 
-def configured(settings: Settings) -> RuntimeState:
+def configured(settings: EffectiveSettings) -> RuntimeState:
     """The state as a config describes it."""
     return RuntimeState(
         cdi=settings.cdi,

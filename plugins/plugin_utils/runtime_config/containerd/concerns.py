@@ -12,7 +12,7 @@ from ....module_utils.runtime.distributions.rancher.startup import OPERATOR_TOOL
 from ..contract import DesiredConfig
 from ..toml_document import dotted
 from .config_file import ConfigFile
-from .effective import CRI_V2, RUNC_SHIM, Config
+from .effective import CRI_V2, RUNC_SHIM, ContainerdConfig
 
 _MANAGED = re.compile(r"^[ \t]*#.*\b(ansible managed|managed by|do not edit)\b", re.IGNORECASE | re.MULTILINE)
 _KUBESPRAY_VARIABLES = {
@@ -23,7 +23,7 @@ _KUBESPRAY_VARIABLES = {
 }
 
 
-def about_handlers(config: Config, *, default_was_asked_for: bool) -> Iterator[str]:
+def about_handlers(config: ContainerdConfig, *, default_was_asked_for: bool) -> Iterator[str]:
     now = config.settings()
     default = now.runtimes.get(now.default_runtime, {})
     binary = essentials(default)["BinaryName"]
@@ -40,7 +40,7 @@ def about_handlers(config: Config, *, default_was_asked_for: bool) -> Iterator[s
             yield f"The handlers nvidia and {now.default_runtime} differ in SystemdCgroup. Make them agree."
 
 
-def about_binary(config: Config, wanted: str) -> Iterator[str]:
+def about_binary(config: ContainerdConfig, wanted: str) -> Iterator[str]:
     """Such as the GPU Operator's copy of the toolkit, which has a config of its own."""
     binary = essentials(config.settings().runtimes.get("nvidia", {}))["BinaryName"]
     if binary not in (wanted, PurePosixPath(wanted).name):
@@ -69,7 +69,7 @@ def require_safe_default(wanted: DesiredConfig, binary: str | None) -> None:
         )
 
 
-def about_files(config: Config) -> Iterator[str]:
+def about_files(config: ContainerdConfig) -> Iterator[str]:
     for file in config.files:
         for name in sorted({"cri", CRI_V2} - set(config.cri_names(file))):
             if any(file.get("plugins", name, key) is not None for key in ("enable_cdi", "containerd")):
@@ -82,7 +82,7 @@ def about_files(config: Config) -> Iterator[str]:
             yield from _about_other_writers(config, file)
 
 
-def _about_other_writers(config: Config, file: ConfigFile) -> Iterator[str]:
+def _about_other_writers(config: ContainerdConfig, file: ConfigFile) -> Iterator[str]:
     if _by_kubespray(config, file):
         features = {edit.feature for edit in file.edits}
         names = [name for feature, name in _KUBESPRAY_VARIABLES.items() if feature in features]
@@ -97,7 +97,7 @@ def _about_other_writers(config: Config, file: ConfigFile) -> Iterator[str]:
         )
 
 
-def _by_kubespray(config: Config, file: ConfigFile) -> bool:
+def _by_kubespray(config: ContainerdConfig, file: ConfigFile) -> bool:
     """Its template has no header. kind names the same base spec, but sets no oom_score."""
     specs = [str(handler.get("base_runtime_spec")) for handler in config.settings().runtimes.values()]
     return file.get("oom_score") is not None and any(spec.endswith("/cri-base.json") for spec in specs)

@@ -1,21 +1,50 @@
-"""One config file, and the record of our edits that it carries in comments."""
+"""Reads and edits one config file, which carries the record of our edits in comments."""
 
 from __future__ import annotations
 
 import json
 import re
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ....module_utils.base.errors import GpunodeError
 from ..toml_document import Document, Key, lookup, parse
-from .release import Release
 
 _BOM = "\ufeff"
 _MARK = "# gpunode.k8s"
 _TITLE = f"{_MARK} edited this file. It needs the next lines to undo that."
 _RECORD = f"{_MARK}: "
 _FORMAT = 1
+
+
+class ContainerdRelease(NamedTuple):
+    """A release, as far as it decides how a config is read."""
+
+    major: int
+    minor: int
+    patch: int = 0
+
+    @classmethod
+    def parse(cls, text: str) -> ContainerdRelease:
+        """Read a version as containerd or a package manager spells it."""
+        found = re.fullmatch(r"(?:\d+:)?[vV]?(\d+)\.(\d+)(?:\.(\d+))?(?:[-.+~]\S*)?", text.strip())
+        if not found:
+            raise GpunodeError(
+                f"{text!r} is not a containerd version. Set containerd_version to one such as 1.7.24 or 2.1."
+            )
+        return cls(int(found[1]), int(found[2]), int(found[3] or 0))
+
+    @property
+    def newest_config(self) -> int:
+        return 2 if self.major < 2 else 3 if self < (2, 3) else 4
+
+    @property
+    def is_known(self) -> bool:
+        """Whether its rules were read from its source. A later release is judged by its own binary."""
+        return self < (2, 5)
+
+    def __str__(self) -> str:
+        return f"{self.major}.{self.minor}"
 
 
 @dataclass(frozen=True)
@@ -40,7 +69,7 @@ def _read_edit(path: str, line: str) -> Edit:
         ) from error
 
 
-def _check_encoding(path: str, text: str, release: Release) -> None:
+def _check_encoding(path: str, text: str, release: ContainerdRelease) -> None:
     fix = "Save it as UTF-8 without a byte order mark."
     if "\0" in text:
         raise GpunodeError(f"{path} holds NUL bytes, as UTF-16 text does. {fix}")
@@ -54,7 +83,7 @@ def _check_encoding(path: str, text: str, release: Release) -> None:
 
 
 class ConfigFile:
-    def __init__(self, path: str, text: str | None, release: Release) -> None:
+    def __init__(self, path: str, text: str | None, release: ContainerdRelease) -> None:
         """`text` is None for a file that does not exist."""
         self.path = path
         self.original = text

@@ -1,15 +1,17 @@
-"""What a containerd release makes of a list of config files, and which file decides each setting."""
+"""Loads config files as a containerd release does, and tells which file decides each setting."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, NamedTuple
 
+from ....module_utils.base.errors import GpunodeError
+from ....module_utils.runtime.containerd.snapshot import Snapshot, resolve
 from ....module_utils.runtime.live import NRI_SOCKET, SPEC_DIR
-from ..toml_document import Key, Table
-from .config_file import ConfigFile
-from .release import Release
+from ..toml_document import Key, Table, dotted
+from .config_file import ConfigFile, ContainerdRelease
 
 CRI_V2 = "io.containerd.grpc.v1.cri"
 CRI_V3 = "io.containerd.cri.v1.runtime"
@@ -18,10 +20,39 @@ NRI = "io.containerd.nri.v1.nri"
 RUNC_SHIM = "io.containerd.runc.v2"
 RUNTIMES = ("containerd", "runtimes")
 DEFAULT_NAME = ("containerd", "default_runtime_name")
+_KINDS = {
+    bool: "true or false, without quotes",
+    int: "a whole number, without quotes",
+    str: "a string",
+    list: "a list of strings",
+    dict: "a table",
+}
+# The keys that the planner reads. "*" stands for any name.
+_HANDLER = {
+    "runtime_type": str,
+    "runtime_path": str,
+    "base_runtime_spec": str,
+    # Older releases of kubespray write the second spellings, which every shim reads.
+    "options": {"SystemdCgroup": bool, "BinaryName": str, "systemdCgroup": bool, "binaryName": str},
+}
+_NRI = {"disable": bool, "socket_path": str, "disable_connections": bool}
+_CRI = {
+    "enable_cdi": bool,
+    "cdi_spec_dirs": list,
+    "cni": {"bin_dirs": list},
+    "containerd": {"default_runtime_name": str, "runtimes": {"*": _HANDLER}},
+}
+_SCHEMA = {
+    "version": int,
+    "imports": list,
+    "disabled_plugins": list,
+    "required_plugins": list,
+    "plugins": {"cri": _CRI, CRI_V2: _CRI, CRI_V3: _CRI, "nri": _NRI, NRI: _NRI, IMAGES: {}},
+}
 
 
 @dataclass(frozen=True)
-class Settings:
+class EffectiveSettings:
     """The effective value of everything that the planner may change or report."""
 
     cri: bool
@@ -33,7 +64,7 @@ class Settings:
     default_runtime: str
     runtimes: Table
 
-    def handlers_missing_from(self, other: Settings) -> list[str]:
+    def handlers_missing_from(self, other: EffectiveSettings) -> list[str]:
         return sorted(self.runtimes.keys() - other.runtimes.keys())
 
 
@@ -67,9 +98,9 @@ def _convert(sections: list[Section]) -> Table:
 
 
 @dataclass(frozen=True)
-class Config:
+class ContainerdConfig:
     files: list[ConfigFile]
-    release: Release
+    release: ContainerdRelease
 
     def version(self, file: ConfigFile) -> int:
         """The config version by which a file's plugin tables are read."""
@@ -136,7 +167,7 @@ class Config:
         """The sum of the tables that the files have for a plugin."""
         return _merged(self._in_effect([Section(file, plugin) for file in self.files]))
 
-    def settings(self) -> Settings:
+    def settings(self) -> EffectiveSettings:
         cri, modern = self.cri_table(), self.release.major > 1
         disabled = [(file, name) for file in self.files for name in file.get("disabled_plugins") or ()]
         cri_on = not any(name in self.cri_switches(file) for file, name in disabled)
@@ -145,7 +176,7 @@ class Config:
         capable = cri_on and self.release >= (1, 7)
         built_in = {"runc": {"runtime_type": RUNC_SHIM}}
         runtimes = cri["containerd"].get("runtimes", built_in)
-        return Settings(
+        return EffectiveSettings(
             cri=cri_on,
             # 2.4 has no such switch any more.
             cdi=capable and (self.release >= (2, 4) or cri.get("enable_cdi", modern)),
@@ -161,3 +192,58 @@ class Config:
 def _home(sections: list[Section], key: Key) -> Section | None:
     setters = [section for section in sections if section.get(*key) is not None]
     return setters[-1] if setters else next(iter(sections), None)
+
+
+class UnreadImportError(GpunodeError):
+    """The snapshot lacks an import, so the node has to be read again."""
+
+    def __init__(self, pattern: str) -> None:
+        super().__init__(f"The import {pattern} was not read from the node.")
+        self.pattern = pattern
+
+
+def _faults(key: Key, value: Any, schema: Any) -> Iterator[str]:
+    kind = dict if isinstance(schema, dict) else schema
+    if type(value) is not kind or (kind is list and not all(isinstance(item, str) for item in value)):
+        yield f"{dotted(key)} must be {_KINDS[kind]}"
+    elif kind is dict:
+        for name, inner in value.items():
+            if name in schema or "*" in schema:
+                yield from _faults((*key, name), inner, schema.get(name, schema.get("*")))
+            elif twins := [known for known in schema if known.lower() == name.lower()]:
+                # containerd accepts some such spellings and ignores others, differently in each release.
+                yield f"{dotted((*key, name))} must be spelt {twins[0]}"
+
+
+def _check(file: ConfigFile, release: ContainerdRelease) -> None:
+    for fault in _faults((), file.get(), _SCHEMA):
+        raise GpunodeError(f"In {file.path}, {fault}.")
+    version = file.get("version") or 0
+    if version < 0 or (version > release.newest_config and release.is_known):
+        raise GpunodeError(
+            f"{file.path} has version = {file.get('version')}, and containerd {release} reads versions 1 to "
+            f"{release.newest_config}. Use a config written for this release, or upgrade containerd."
+        )
+
+
+def load(snapshot: Snapshot, release: ContainerdRelease) -> list[ConfigFile]:
+    """The files that containerd loads, the root first."""
+    files: dict[str, ConfigFile] = {}
+    queue = [snapshot.root]
+    for path in queue:
+        if path in files:
+            continue
+        files[path] = file = ConfigFile(path, snapshot.texts[path], release)
+        _check(file, release)
+        for entry in file.get("imports") or ():
+            pattern = resolve(path, entry)
+            if pattern not in snapshot.matches:
+                raise UnreadImportError(pattern)
+            for match in snapshot.matches[pattern]:
+                if snapshot.texts[match] is None:
+                    raise GpunodeError(
+                        f"{path} imports {match}, which does not exist, so containerd cannot start. "
+                        "Create that file or take it out of `imports`."
+                    )
+                queue.append(match)
+    return list(files.values())

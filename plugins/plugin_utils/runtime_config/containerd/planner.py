@@ -12,13 +12,10 @@ from ....module_utils.runtime.containerd.live import essentials
 from ....module_utils.runtime.containerd.snapshot import Snapshot
 from ....module_utils.runtime.live import SPEC_DIR, Features, reads_our_specs
 from ..contract import DesiredConfig
-from ..toml_document import Key, dotted, lookup
+from ..toml_document import Key, Table, dotted, lookup
 from . import concerns, validation
-from .config_file import ConfigFile, Edit
-from .effective import CRI_V2, DEFAULT_NAME, RUNC_SHIM, RUNTIMES, Config, Settings
-from .handler import is_our_handler, nvidia_handler
-from .loader import load
-from .release import Release
+from .config_file import ConfigFile, ContainerdRelease, Edit
+from .effective import CRI_V2, DEFAULT_NAME, RUNC_SHIM, RUNTIMES, ContainerdConfig, EffectiveSettings, load
 
 _DISABLED = ("disabled_plugins",)
 _VERSION = ("version",)
@@ -26,12 +23,12 @@ _VALIDATOR = ("default_validator", "enable")
 
 
 @dataclass(frozen=True)
-class Plan:
+class ContainerdPlan:
     changes: list[Change]
     # The files as they are afterwards.
-    config: Config
-    before: Settings
-    after: Settings
+    config: ContainerdConfig
+    before: EffectiveSettings
+    after: EffectiveSettings
     # What the daemon has to show once it has read the result.
     needed: Features
     # The paths that hold our edits afterwards.
@@ -45,11 +42,13 @@ class Plan:
         return [(root.path, root.with_imports(names)), *((f.path, f.with_imports([])) for f in imported)]
 
 
-def plan(snapshot: Snapshot, release: Release, wanted: DesiredConfig, *, partial: bool = False) -> Plan:
-    return plan_for(Config(load(snapshot, release), release), wanted, partial=partial)
+def plan(
+    snapshot: Snapshot, release: ContainerdRelease, wanted: DesiredConfig, *, partial: bool = False
+) -> ContainerdPlan:
+    return plan_for(ContainerdConfig(load(snapshot, release), release), wanted, partial=partial)
 
 
-def plan_for(config: Config, wanted: DesiredConfig, *, partial: bool = False) -> Plan:
+def plan_for(config: ContainerdConfig, wanted: DesiredConfig, *, partial: bool = False) -> ContainerdPlan:
     """Edits the files of `config`. A `partial` one is a prediction that may lack some of its keys."""
     release = config.release
     if wanted.present and release < (1, 7) and (wanted.cdi or wanted.nri):
@@ -68,7 +67,7 @@ def plan_for(config: Config, wanted: DesiredConfig, *, partial: bool = False) ->
             warnings += concerns.about_binary(config, wanted.nvidia_binary)
         warnings += concerns.about_files(config)
     after = config.settings()
-    return Plan(
+    return ContainerdPlan(
         changes=[Change(f.path, f.original, f.text) for f in config.files if f.text != f.original],
         config=config,
         before=before,
@@ -79,7 +78,7 @@ def plan_for(config: Config, wanted: DesiredConfig, *, partial: bool = False) ->
     )
 
 
-def _needed(before: Settings, after: Settings, wanted: DesiredConfig) -> Features:
+def _needed(before: EffectiveSettings, after: EffectiveSettings, wanted: DesiredConfig) -> Features:
     if not wanted.present:
         return Features(cri=after.cri)
     moves_default = wanted.nvidia_default or before.default_runtime != after.default_runtime
@@ -92,7 +91,7 @@ def _needed(before: Settings, after: Settings, wanted: DesiredConfig) -> Feature
     )
 
 
-def _turn_on(config: Config, wanted: DesiredConfig) -> None:
+def _turn_on(config: ContainerdConfig, wanted: DesiredConfig) -> None:
     for file in config.files:
         _enable_plugins(file, "cri", config.cri_switches(file))
         if wanted.nri:
@@ -129,12 +128,12 @@ def _enable_plugins(file: ConfigFile, feature: str, names: list[str]) -> None:
         file.set(feature, _DISABLED, [name for name in disabled if name not in names])
 
 
-def _plugin_names(config: Config) -> list[str]:
+def _plugin_names(config: ContainerdConfig) -> list[str]:
     keys = ("plugins", "disabled_plugins", "required_plugins")
     return [name for file in config.files for key in keys for name in file.get(key) or ()]
 
 
-def _settle_version(config: Config) -> None:
+def _settle_version(config: ContainerdConfig) -> None:
     """Before a plugin table is written, state a version, unless that changes what the files mean."""
     root, names = config.files[0], _plugin_names(config)
     if config.release.major < 2 and config.short_names(root):
@@ -149,17 +148,17 @@ def _settle_version(config: Config) -> None:
         root.set("version", _VERSION, min(config.release.newest_config, 3))
 
 
-def _set_cri(config: Config, feature: str, key: Key, value: Any, beside: Key | None = None) -> None:
+def _set_cri(config: ContainerdConfig, feature: str, key: Key, value: Any, beside: Key | None = None) -> None:
     _settle_version(config)
     home = config.cri_home(beside or key)
     home.file.set(feature, ("plugins", home.plugin, *key), value)
 
 
-def _add_handler(config: Config, binary: str | None) -> None:
-    handler = nvidia_handler(config, binary)
+def _add_handler(config: ContainerdConfig, binary: str | None) -> None:
+    handler = _nvidia_handler(config, binary)
     for file in config.files:
         for edit in list(file.edits):
-            if is_our_handler(file, edit) and not (file.holds(edit) and edit.value == handler):
+            if _is_our_handler(file, edit) and not (file.holds(edit) and edit.value == handler):
                 file.restore(edit, None)
     if "nvidia" in config.settings().runtimes:
         return
@@ -169,7 +168,7 @@ def _add_handler(config: Config, binary: str | None) -> None:
     _set_cri(config, "nvidia_runtime", (*RUNTIMES, "nvidia"), handler, RUNTIMES)
 
 
-def _take_back(config: Config, wanted: DesiredConfig) -> Iterator[str]:
+def _take_back(config: ContainerdConfig, wanted: DesiredConfig) -> Iterator[str]:
     """Undo edits, the newest first, and yield a warning for each that has to stay."""
     edits = [(file, edit) for file in config.files for edit in reversed(file.edits)]
     # Whether the handler can go depends on the default, whether the version can on the tables left,
@@ -189,8 +188,8 @@ def _take_back(config: Config, wanted: DesiredConfig) -> Iterator[str]:
             file.restore(edit, edit.was)
 
 
-def _reason_to_stay(config: Config, file: ConfigFile, edit: Edit) -> str | None:
-    if not (file.holds(edit) or is_our_handler(file, edit)):
+def _reason_to_stay(config: ContainerdConfig, file: ConfigFile, edit: Edit) -> str | None:
+    if not (file.holds(edit) or _is_our_handler(file, edit)):
         return "someone has changed it since"
     if edit.key == _VERSION and _plugin_names(config):
         return "other settings now depend on it"
@@ -199,3 +198,45 @@ def _reason_to_stay(config: Config, file: ConfigFile, edit: Edit) -> str | None:
     if edit.key[2:] == (*RUNTIMES, "runc") and config.release.major < 2 and len(file.get(*edit.key[:-1])) > 1:
         return "containerd would lose runc while other handlers are listed"
     return None
+
+
+def _filled(table: Table) -> Table:
+    """A table without the empty tables in it."""
+    inner = {name: _filled(value) if isinstance(value, dict) else value for name, value in table.items()}
+    return {name: value for name, value in inner.items() if value != {}}
+
+
+def _but_cgroup_driver(handler: Table) -> Table:
+    options = {name: v for name, v in handler.get("options", {}).items() if name.lower() != "systemdcgroup"}
+    return {**handler, "options": options}
+
+
+def _is_our_handler(file: ConfigFile, edit: Edit) -> bool:
+    """Once the admin has changed it, it is theirs. The usual sed over every SystemdCgroup does not count."""
+    if edit.key[2:] != (*RUNTIMES, "nvidia"):
+        return False
+    return _but_cgroup_driver(file.get(*edit.key) or {}) == _but_cgroup_driver(edit.value)
+
+
+def _usual_default(config: ContainerdConfig) -> str:
+    """The default handler, or the one that was the default until we made it nvidia."""
+    for file in config.files:
+        for edit in file.edits:
+            if edit.key[2:] == DEFAULT_NAME and file.holds(edit):
+                return str(edit.was or "runc")
+    return config.settings().default_runtime
+
+
+def _nvidia_handler(config: ContainerdConfig, binary: str | None) -> Table:
+    """A copy of the handler that ordinary pods get. Without a binary it runs the same one as that."""
+    runtimes = config.settings().runtimes
+    models = [runtimes.get(name, {}) for name in (_usual_default(config), "runc") if name != "nvidia"]
+    model: Table = next((each for each in models if each.get("runtime_type") == RUNC_SHIM), {})
+    options = dict(model.get("options", {}))
+    if binary:
+        options = {name: value for name, value in options.items() if name.lower() != "binaryname"}
+        options["BinaryName"] = binary
+    if not model:
+        systemd = any(essentials(each)["SystemdCgroup"] for each in models)
+        options["SystemdCgroup"] = systemd or config.cri_table().get("systemd_cgroup") is True
+    return _filled({**model, "runtime_type": RUNC_SHIM, "options": options})

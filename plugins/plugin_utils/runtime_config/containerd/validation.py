@@ -12,7 +12,7 @@ from ....module_utils.runtime.config_files import program_fault
 from ....module_utils.runtime.containerd.live import essentials
 from ....module_utils.runtime.live import handlers_in_use
 from ..toml_document import Key, Table, dotted, lookup
-from .effective import CRI_V2, DEFAULT_NAME, IMAGES, RUNC_SHIM, RUNTIMES, Config
+from .effective import CRI_V2, DEFAULT_NAME, IMAGES, RUNC_SHIM, RUNTIMES, ContainerdConfig
 
 _LINUX_V1 = "io.containerd.runtime.v1.linux"
 _REMOVED_IN_2 = (_LINUX_V1, "io.containerd.runc.v1")
@@ -24,7 +24,7 @@ _PACKAGED_CNI = ("/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni")
 _RUNC_OPTIONS = {"nopivotroot": bool, "nonewkeyring": bool, "iouid": int, "iogid": int, "root": str}
 
 
-def faults(config: Config) -> Iterator[str]:
+def faults(config: ContainerdConfig) -> Iterator[str]:
     """Each names the file, the key and the fix."""
     yield from _import_versions(config)
     now = config.settings()
@@ -37,7 +37,7 @@ def faults(config: Config) -> Iterator[str]:
         yield f"No pod can start with the handler {name}, because of {_place(config, key)}. {fix}"
 
 
-def missing_files(config: Config, missing: Collection[str]) -> Iterator[str]:
+def missing_files(config: ContainerdConfig, missing: Collection[str]) -> Iterator[str]:
     """`missing` has the paths in the config that do not exist on the node."""
     now = config.settings()
     for name in handlers_in_use(now.default_runtime, now.runtimes):
@@ -51,7 +51,7 @@ def missing_files(config: Config, missing: Collection[str]) -> Iterator[str]:
             yield f"containerd's CRI plugin does not start with {place}, which names no file. Correct it."
 
 
-def under_cgroupfs(config: Config) -> Iterator[str]:
+def under_cgroupfs(config: ContainerdConfig) -> Iterator[str]:
     """For a kubelet with the cgroupfs driver, whose cgroup paths runc's systemd driver rejects.
 
     containerd passes `slice:prefix:name` only if the pod's cgroup is a slice. runc's cgroupfs driver takes
@@ -68,7 +68,7 @@ def under_cgroupfs(config: Config) -> Iterator[str]:
         )
 
 
-def default_runtime(config: Config) -> Iterator[str]:
+def default_runtime(config: ContainerdConfig) -> Iterator[str]:
     now = config.settings()
     if now.default_runtime not in now.runtimes and not _legacy_default(config):
         yield (
@@ -78,13 +78,13 @@ def default_runtime(config: Config) -> Iterator[str]:
         )
 
 
-def _legacy_default(config: Config) -> str | None:
+def _legacy_default(config: ContainerdConfig) -> str | None:
     """The type in the deprecated table default_runtime, which overrides the default's name in 1.x."""
     key = ("containerd", "default_runtime", "runtime_type")
     return lookup(config.cri_table(), key) if config.release.major < 2 else None
 
 
-def _file(config: Config, key: Key) -> str:
+def _file(config: ContainerdConfig, key: Key) -> str:
     """The last file that sets a key of a CRI table, or else the nearest table above it."""
     for length in range(len(key), 0, -1):
         for file in reversed(config.files):
@@ -94,11 +94,11 @@ def _file(config: Config, key: Key) -> str:
     return config.files[0].path
 
 
-def _place(config: Config, key: Key) -> str:
+def _place(config: ContainerdConfig, key: Key) -> str:
     return f"{dotted(key)} in {_file(config, key)}"
 
 
-def _import_versions(config: Config) -> Iterator[str]:
+def _import_versions(config: ContainerdConfig) -> Iterator[str]:
     """Only these releases compare them. They take the first version that a file states for the root's."""
     stated = [(file.path, file.get("version")) for file in config.files if file.get("version")]
     if stated and (2, 3) <= config.release < (2, 3, 5):
@@ -112,7 +112,7 @@ def _import_versions(config: Config) -> Iterator[str]:
                 )
 
 
-def _cri_faults(config: Config) -> Iterator[tuple[Key, str]]:
+def _cri_faults(config: ContainerdConfig) -> Iterator[tuple[Key, str]]:
     cri, release = config.cri_table(), config.release
     old = cri if config.version(config.files[0]) < 3 else {}
     images = {**old, **config.plugin_table(IMAGES)} if release.major > 1 else cri
@@ -141,7 +141,7 @@ def _cri_faults(config: Config) -> Iterator[tuple[Key, str]]:
         yield from ((key, fix) for key in _misplaced_legacy_keys(config))
 
 
-def _misplaced_legacy_keys(config: Config) -> Iterator[Key]:
+def _misplaced_legacy_keys(config: ContainerdConfig) -> Iterator[Key]:
     now = config.settings()
     default = _legacy_default(config) or lookup(now.runtimes, (now.default_runtime, "runtime_type"))
     for key in (("systemd_cgroup",), ("containerd", "no_pivot")):
@@ -152,7 +152,7 @@ def _misplaced_legacy_keys(config: Config) -> Iterator[Key]:
             yield from ((*RUNTIMES, name, k) for k in ("runtime_engine", "runtime_root") if handler.get(k))
 
 
-def _handler_faults(config: Config) -> Iterator[tuple[str, Key, str]]:
+def _handler_faults(config: ContainerdConfig) -> Iterator[tuple[str, Key, str]]:
     now = config.settings()
     default = "" if _legacy_default(config) else now.default_runtime
     for name in handlers_in_use(default, now.runtimes):

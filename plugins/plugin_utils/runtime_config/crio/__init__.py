@@ -1,1 +1,1 @@
-"""The controller's side of crio_config: what the config means, and what our drop-in has to add."""
+"""Works out what CRI-O's config means, and what our drop-in has to add."""

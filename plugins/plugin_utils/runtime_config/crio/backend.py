@@ -15,9 +15,9 @@ from .. import config_secrets
 from ..containerd.backend import live_problems, still_missing
 from ..containerd.concerns import is_the_operators
 from ..contract import ROLE, DesiredConfig, RuntimeState
-from . import planner, validation
-from .effective import SOCKET, Config, default_root, release_of
-from .planner import Node, Plan
+from . import planner
+from .effective import SOCKET, CrioConfig, default_root, release_of
+from .planner import CrioInputs, CrioPlan
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Crio:
     task: Task
     reading: CrioReading
     version: str
-    inputs: Node
+    inputs: CrioInputs
     address: str
     validates: bool
     """Whether the node has a binary of this release. Another would judge the config by the wrong rules."""
@@ -38,7 +38,7 @@ class Crio:
         version = at.version or reading.version
         if not version:
             raise GpunodeError("crio is not on the node's PATH. Set `executable` or `crio_version`.")
-        inputs = Node(reading.files, reading.flags, release_of(version), reading.on_path)
+        inputs = CrioInputs(reading.files, reading.flags, release_of(version), reading.on_path)
         address = at.address or inputs.config(inputs.ours).values["listen"]
         if at.service and address not in (at.address, SOCKET):
             # The node cannot parse the config, so it asked at the usual socket.
@@ -58,7 +58,7 @@ class Crio:
         plan = planner.plan(self.inputs, wanted)
         if wanted.present:
             missing = still_missing(task, reading.missing, wanted.nvidia_binary)
-            for fault in validation.missing_files(plan.after, missing):
+            for fault in planner.missing_files(plan.after, missing):
                 raise GpunodeError(fault)
         restarted = self._apply(plan, present=wanted.present)
         task.report.changed |= bool(reading.files.leftovers)
@@ -75,7 +75,7 @@ class Crio:
         files = [reading.files.ours] if plan.text else []
         return replace(_configured(plan.after), restarted=restarted, files=files)
 
-    def _apply(self, plan: Plan, *, present: bool) -> bool:
+    def _apply(self, plan: CrioPlan, *, present: bool) -> bool:
         """Returns whether the service was restarted."""
         reading, live, files = self.reading, self.reading.live, self.reading.files
         stale = bool(live and (plan.needed.lacking(live) or (present and live.faults)))
@@ -96,8 +96,8 @@ class Crio:
         written = config.as_live()
         live = reading.live or written
         problems = [
-            *validation.faults(config, reading.on_path),
-            *validation.missing_files(config, reading.missing),
+            *planner.faults(config, reading.on_path),
+            *planner.missing_files(config, reading.missing),
         ]
         if self.rejection is not None and not problems:
             problems = [self.rejection]
@@ -112,7 +112,7 @@ class Crio:
         )
 
 
-def _configured(config: Config) -> RuntimeState:
+def _configured(config: CrioConfig) -> RuntimeState:
     live = config.as_live()
     return RuntimeState(
         cdi=live.cdi,

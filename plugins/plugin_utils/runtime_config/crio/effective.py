@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ....module_utils.base.errors import GpunodeError
-from ....module_utils.runtime.crio.flags import Flags
+from ....module_utils.runtime.crio.binary import Flags
 from ....module_utils.runtime.crio.status import essentials
 from ....module_utils.runtime.discovery import SOCKETS
 from ....module_utils.runtime.live import NRI_SOCKET, SPEC_DIR, Live
 from ..toml_document import Table, parse
 
-Release = tuple[int, int]
+CrioRelease = tuple[int, int]
 SOCKET = SOCKETS["crio"]
 # Each setting's table under `crio`, its type and its flag.
 KEYS: dict[str, tuple[str, type, str]] = {
@@ -28,7 +28,7 @@ KEYS: dict[str, tuple[str, type, str]] = {
 _KINDS = {str: "text in quotes", list: "a list of texts", bool: "true or false, unquoted", dict: "a table"}
 
 
-def release_of(version: str) -> Release:
+def release_of(version: str) -> CrioRelease:
     found = re.fullmatch(r"(?:\d+:)?[vV]?(\d+)\.(\d\d+)(?:[-.+~]\S*)?", version.strip())
     if not found:
         raise GpunodeError(
@@ -38,17 +38,17 @@ def release_of(version: str) -> Release:
     return int(found[1]), int(found[2])
 
 
-def built_in_handler(release: Release) -> str:
+def built_in_handler(release: CrioRelease) -> str:
     return "crun" if release >= (1, 31) else "runc"
 
 
-def default_root(release: Release) -> str:
+def default_root(release: CrioRelease) -> str:
     return f"/run/{built_in_handler(release)}"
 
 
 @dataclass
-class Config:
-    release: Release
+class CrioConfig:
+    release: CrioRelease
     values: Table
     handlers: dict[str, Table]
     origins: dict[str, str] = field(default_factory=dict, compare=False)
@@ -78,7 +78,7 @@ class Config:
         return self.handlers.get(self.default_runtime, {}) if inherits else handler
 
 
-class _File:
+class _ParsedFile:
     """CRI-O matches keys in any case, but not the names of handlers."""
 
     def __init__(self, path: str, text: str) -> None:
@@ -86,8 +86,8 @@ class _File:
         if stray := re.search("[\0\udc80-\udcff]", text):
             line = text.count("\n", 0, stray.start()) + 1
             raise GpunodeError(
-                f"{path}, line {line}, is not UTF-8 text, and CRI-O loads every file in its drop-in folder. "
-                "Save it as UTF-8, or move it away."
+                f"{path}, line {line}, is not UTF-8 text, and CRI-O loads every file in its drop-in "
+                "directory. Save it as UTF-8, or move it away."
             )
         self._crio = self._get(parse(path, text.removeprefix("\ufeff")).data, "crio", dict) or {}
 
@@ -125,7 +125,7 @@ class _File:
             yield name, {key.lower(): value for key, value in table.items()}
 
 
-def _defaults(release: Release) -> Config:
+def _defaults(release: CrioRelease) -> CrioConfig:
     name = built_in_handler(release)
     values = {
         "listen": SOCKET,
@@ -141,14 +141,14 @@ def _defaults(release: Release) -> Config:
         "runtime_root": default_root(release),
         "monitor_env": ["PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"],
     }
-    return Config(release, values, {name: handler})
+    return CrioConfig(release, values, {name: handler})
 
 
 def _items(values: list[str]) -> list[str]:
     return [item.strip() for value in values for item in value.split(",")]
 
 
-def _apply_flags(config: Config, flags: Flags) -> None:
+def _apply_flags(config: CrioConfig, flags: Flags) -> None:
     for key, (_, kind, flag) in KEYS.items():
         if given := flags.get(flag):
             as_kind = {list: _items(given), bool: given[-1].lower() in ("1", "t", "true"), str: given[-1]}
@@ -159,11 +159,11 @@ def _apply_flags(config: Config, flags: Flags) -> None:
         config.handlers[name] = dict(zip(("runtime_path", "runtime_root", "runtime_type"), [*fields, "oci"]))
 
 
-def load(texts: Mapping[str, str], flags: Flags, release: Release) -> Config:
+def load(texts: Mapping[str, str], flags: Flags, release: CrioRelease) -> CrioConfig:
     """A later file replaces single values, whole lists and whole handlers. Flags come last."""
     config = _defaults(release)
     for path, text in texts.items():
-        file = _File(path, text)
+        file = _ParsedFile(path, text)
         for key, value in file.values():
             config.values[key], config.origins[key] = value, path
         config.values["nri_validator"].update(file.nri_validator())

@@ -2,37 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ....module_utils.base.errors import GpunodeError
-from ....module_utils.runtime.crio.files import DROP_IN, Files
-from ....module_utils.runtime.crio.flags import Flags
-from ....module_utils.runtime.live import SPEC_DIR, Features, reads_our_specs
+from ....module_utils.runtime.config_files import program_fault
+from ....module_utils.runtime.crio.binary import Flags
+from ....module_utils.runtime.crio.files import DROP_IN, CrioFiles
+from ....module_utils.runtime.live import SPEC_DIR, Features, handlers_in_use, reads_our_specs
 from ..containerd import concerns
 from ..contract import DesiredConfig
 from ..toml_document import Table
-from . import drop_in, validation
+from . import drop_in
 from .drop_in import HANDLER
-from .effective import Config, Release, built_in_handler, load
+from .effective import CrioConfig, CrioRelease, built_in_handler, load
 
 # 1.24 has CDI, but cannot read specs of cdiVersion 0.5.0.
 _SINCE = {"cdi": (1, 25), "nri": (1, 26)}
 # With these a copy of a handler would run another program than its runtime_path.
 _NOT_COPIED = ("inherit_default_runtime", "platform_runtime_paths")
+_TYPES = ("oci", "pod", "vm")
 
 
 @dataclass(frozen=True)
-class Node:
+class CrioInputs:
     """What a plan depends on."""
 
-    files: Files
+    files: CrioFiles
     flags: Flags
-    release: Release
+    release: CrioRelease
     on_path: Mapping[str, str | None]
 
-    def config(self, ours: str | None) -> Config:
+    def config(self, ours: str | None) -> CrioConfig:
         return load(self.files.with_ours(ours), self.flags, self.release)
 
     @property
@@ -41,16 +43,16 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Plan:
+class CrioPlan:
     text: str | None
     """What our drop-in is to hold. None for no file."""
-    before: Config
-    after: Config
+    before: CrioConfig
+    after: CrioConfig
     needed: Features
     warnings: list[str]
 
 
-def plan(node: Node, wanted: DesiredConfig) -> Plan:
+def plan(node: CrioInputs, wanted: DesiredConfig) -> CrioPlan:
     held = drop_in.read(node.files.ours, node.ours)
     theirs = node.config(None)
     values = {feature: value for feature, value in held.items() if not wanted.takes_back(feature)}
@@ -70,14 +72,14 @@ def plan(node: Node, wanted: DesiredConfig) -> Plan:
         _check_result(after, wanted)
         if node.config(node.ours).default_runtime != HANDLER:
             concerns.require_safe_default(wanted, _our_program(after))
-        for fault in validation.faults(after, node.on_path):
+        for fault in faults(after, node.on_path):
             raise GpunodeError(fault)
         warnings += _concerns(after, wanted)
         needed = _needed(after, wanted)
-    return Plan(text, node.config(node.ours), after, needed, warnings)
+    return CrioPlan(text, node.config(node.ours), after, needed, warnings)
 
 
-def _check_release(release: Release, wanted: DesiredConfig) -> None:
+def _check_release(release: CrioRelease, wanted: DesiredConfig) -> None:
     for feature, since in _SINCE.items():
         if getattr(wanted, feature) and release < since:
             raise GpunodeError(
@@ -96,12 +98,12 @@ def _with_kept(wanted: DesiredConfig, kept: Mapping[str, Any]) -> DesiredConfig:
     return wanted
 
 
-def _additions(node: Node, theirs: Config, wanted: DesiredConfig) -> dict[str, Any]:
+def _additions(node: CrioInputs, theirs: CrioConfig, wanted: DesiredConfig) -> dict[str, Any]:
     """For each feature that is asked for, our value, or None where the others' config already gives it."""
     values: dict[str, Any] = {}
     if wanted.cdi:
-        folders = theirs.values["cdi_spec_dirs"]
-        values["cdi"] = None if reads_our_specs(folders) else [*folders, SPEC_DIR]
+        directories = theirs.values["cdi_spec_dirs"]
+        values["cdi"] = None if reads_our_specs(directories) else [*directories, SPEC_DIR]
     if wanted.nri:
         values["nri"] = None if theirs.values["enable_nri"] else True
     if wanted.nri_validator and node.release >= (1, 34):
@@ -115,8 +117,8 @@ def _additions(node: Node, theirs: Config, wanted: DesiredConfig) -> dict[str, A
     return values
 
 
-def _handler(node: Node, theirs: Config, binary: str | None) -> Table:
-    """A copy of the handler that ordinary pods get, so that its monitor and its state folder are theirs."""
+def _handler(node: CrioInputs, theirs: CrioConfig, binary: str | None) -> Table:
+    """A copy of the handler that ordinary pods get, to share its monitor and its state directory."""
     names = [theirs.default_runtime, built_in_handler(node.release), "crun", "runc"]
     usable = [n for n in names if n in theirs.handlers and theirs.handlers[n].get("runtime_type") != "vm"]
     if not usable:
@@ -134,7 +136,7 @@ def _handler(node: Node, theirs: Config, binary: str | None) -> Table:
     return {**copied, "runtime_path": program, "runtime_type": model.get("runtime_type") or "oci"}
 
 
-def _check_result(after: Config, wanted: DesiredConfig) -> None:
+def _check_result(after: CrioConfig, wanted: DesiredConfig) -> None:
     values = after.values
     overridden = {
         "cdi_spec_dirs": wanted.cdi and not reads_our_specs(values["cdi_spec_dirs"]) and f"add {SPEC_DIR}",
@@ -156,11 +158,11 @@ def _check_result(after: Config, wanted: DesiredConfig) -> None:
         )
 
 
-def _our_program(config: Config) -> str | None:
+def _our_program(config: CrioConfig) -> str | None:
     return config.as_live().handlers.get(HANDLER, {}).get("runtime_path")
 
 
-def _needed(after: Config, wanted: DesiredConfig) -> Features:
+def _needed(after: CrioConfig, wanted: DesiredConfig) -> Features:
     program = _our_program(after)
     return Features(
         cri=True,
@@ -171,7 +173,7 @@ def _needed(after: Config, wanted: DesiredConfig) -> Features:
     )
 
 
-def _concerns(after: Config, wanted: DesiredConfig) -> Iterator[str]:
+def _concerns(after: CrioConfig, wanted: DesiredConfig) -> Iterator[str]:
     program = _our_program(after)
     if wanted.handler and wanted.nvidia_binary and program != wanted.nvidia_binary:
         yield concerns.other_binary(program or HANDLER, wanted.nvidia_binary)
@@ -181,3 +183,33 @@ def _concerns(after: Config, wanted: DesiredConfig) -> Iterator[str]:
             f"CRI-O's default runtime, {after.default_runtime}, is NVIDIA's. It can expose GPUs to pods that "
             "request none, through NVIDIA_VISIBLE_DEVICES. Unless you need that, change default_runtime."
         )
+
+
+def faults(config: CrioConfig, on_path: Mapping[str, str | None]) -> Iterator[str]:
+    """What stops CRI-O or makes it drop a handler, and that `crio config` does not report.
+
+    `on_path` has None for each program that was looked for on the node's PATH and not found.
+    """
+    if config.default_runtime not in config.handlers:
+        yield (
+            f"CRI-O cannot start, because {config.origins['default_runtime']} names the default runtime "
+            f"{config.default_runtime!r}, which has no table under crio.runtime.runtimes. "
+            "Add it, or correct the name."
+        )
+    programs = config.as_live().handlers
+    for name in handlers_in_use(config.default_runtime, config.handlers):
+        handler, start = config.handlers[name], f"The handler {name} in {config.origin_of(name)}"
+        if (handler.get("runtime_type") or "oci") not in _TYPES:
+            yield f'{start} has a runtime_type that CRI-O does not know. Set runtime_type = "oci".'
+        pathless = not (programs[name]["runtime_path"] or handler.get("inherit_default_runtime"))
+        if name == HANDLER and pathless and not on_path.get(name, name):
+            yield f"{start} has no runtime_path, so CRI-O cannot use it. Set that to the runtime's program."
+
+
+def missing_files(config: CrioConfig, missing: Collection[str]) -> Iterator[str]:
+    """`missing` has the paths in the config that do not exist on the node."""
+    programs = config.as_live().handlers
+    for name in handlers_in_use(config.default_runtime, config.handlers):
+        for program in (programs[name]["runtime_path"], config.handlers[name].get("monitor_path", "")):
+            if program in missing:
+                yield f"{program_fault(name, program)} It is in {config.origin_of(name)}."

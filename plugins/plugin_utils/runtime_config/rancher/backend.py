@@ -23,7 +23,7 @@ class Rancher:
         self._task, self._runtime, self._startup = task, runtime, reading.startup
         self._name = "RKE2" if runtime.distribution == "rke2" else "k3s"
         self._containerd = Containerd.parse(task, reading.containerd)
-        self._files = layout.Layout(self._containerd.reading.snapshot, self._containerd.release)
+        self._files = layout.RancherLayout(self._containerd.reading.snapshot, self._containerd.release)
 
     def converge(self, wanted: DesiredConfig) -> RuntimeState:
         containerd, startup, unit = self._containerd, self._startup, str(self._runtime.unit)
@@ -75,13 +75,13 @@ class Rancher:
         )
 
 
-def _needed(plan: planner.Plan) -> Features:
+def _needed(plan: planner.RancherPlan) -> Features:
     """Releases differ in where they look for the toolkit, so the path that they find is their affair."""
     needed = plan.result.needed
     return replace(needed, handlers={name: {} for name in needed.handlers}) if plan.finds_toolkit else needed
 
 
-def _is_behind(live: Live, plan: planner.Plan, needed: Features, present: bool) -> bool:
+def _is_behind(live: Live, plan: planner.RancherPlan, needed: Features, present: bool) -> bool:
     """The distribution finds the toolkit only when it starts, so no file need have changed."""
     if needed.lacking(live) or (present and live.faults):
         return True
@@ -91,7 +91,7 @@ def _is_behind(live: Live, plan: planner.Plan, needed: Features, present: bool) 
     )
 
 
-def _check_template_is_in_effect(files: layout.Layout, unit: str) -> None:
+def _check_template_is_in_effect(files: layout.RancherLayout, unit: str) -> None:
     files.template.check_blocks_end()
     generated = files.snapshot.texts[files.snapshot.root]
     if generated is not None and files.template.is_newer_than(generated):

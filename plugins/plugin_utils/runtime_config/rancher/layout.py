@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from ....module_utils.base.errors import GpunodeError
 from ....module_utils.runtime.containerd.snapshot import Snapshot
 from ....module_utils.runtime.distributions.rancher import startup
-from ..containerd.release import Release
+from ..containerd.config_file import ContainerdRelease
 from .template import Template
 
 
@@ -17,9 +17,9 @@ def _pattern(drop_in: str) -> str:
 
 
 @dataclass(frozen=True)
-class Layout:
+class RancherLayout:
     snapshot: Snapshot
-    release: Release
+    release: ContainerdRelease
 
     @property
     def template(self) -> Template:
@@ -43,7 +43,7 @@ class Layout:
     def drop_in(self) -> str | None:
         """The one to use. On 1.x an import would replace the whole CRI table.
 
-        A block stays in its template, as deleting a template of version 2 changes the imported folder.
+        A block stays in its template, as deleting a template of version 2 changes the imported directory.
         """
         if self.release.major < 2 or self.template.block:
             return None

@@ -16,21 +16,20 @@ from ....module_utils.runtime.change import Change
 from ....module_utils.runtime.distributions.rancher.startup import Startup
 from ..containerd import planner
 from ..containerd.config_file import ConfigFile, Edit
-from ..containerd.effective import Config, Settings
-from ..containerd.loader import load
+from ..containerd.effective import ContainerdConfig, EffectiveSettings, load
 from ..contract import DesiredConfig
 from ..toml_document import dotted
-from . import rendering, tables
-from .layout import Layout
+from . import rendering
+from .layout import RancherLayout
 from .template import Template
 
 _LEGACY = "or set gpunode_cdi_enabled: false for the legacy mode"
 
 
 @dataclass(frozen=True)
-class Plan:
+class RancherPlan:
     changes: list[Change]
-    result: planner.Plan
+    result: planner.ContainerdPlan
     """For the config after the next start. It has no changes of its own."""
     finds_toolkit: bool
     """Whether the distribution writes the handler `nvidia` itself."""
@@ -38,7 +37,7 @@ class Plan:
     files: list[str]
 
 
-def plan(name: str, layout: Layout, startup: Startup, wanted: DesiredConfig) -> Plan:
+def plan(name: str, layout: RancherLayout, startup: Startup, wanted: DesiredConfig) -> RancherPlan:
     """`name` is the distribution's, for messages."""
     snapshot, release, template = layout.snapshot, layout.release, layout.template
     toolkit = _toolkit(startup, wanted)
@@ -53,14 +52,14 @@ def plan(name: str, layout: Layout, startup: Startup, wanted: DesiredConfig) -> 
     edits = _edits(planner.plan(layout.loaded(text), release, goal, partial=True), layout)
     texts: dict[str, str | None] = {**dict.fromkeys(layout.drop_ins), startup.options_file: options}
     if path := layout.drop_in:
-        texts[path] = tables.for_drop_in(edits, tomllib.loads(text).get("version"))
+        texts[path] = rendering.for_drop_in(edits, tomllib.loads(text).get("version"))
         loaded = layout.loaded(text, texts[path])
     else:
         _check_no_table_repeats(name, template, text, edits)
-        block = tables.for_template(edits, template)
+        block = rendering.for_template(edits, template)
         if block or template.block:
             texts[template.path] = template.with_block(block)
-        loaded = layout.loaded(f"{text}\n{tables.plain(edits)}")
+        loaded = layout.loaded(f"{text}\n{rendering.plain(edits)}")
     try:
         result = planner.plan(loaded, release, goal, partial=snapshot.texts[snapshot.root] is None)
     except GpunodeError as error:
@@ -72,7 +71,7 @@ def plan(name: str, layout: Layout, startup: Startup, wanted: DesiredConfig) -> 
         ) from error
     for change in result.changes:
         raise GpunodeError(f"{change.path} overrides what {name} needs for GPUs. {_advice(edits)} there.")
-    return Plan(
+    return RancherPlan(
         changes=[Change(p, snapshot.texts[p], new) for p, new in texts.items() if new != snapshot.texts[p]],
         result=result,
         finds_toolkit=bool(toolkit) and template.renders("ExtraRuntimes"),
@@ -81,14 +80,14 @@ def plan(name: str, layout: Layout, startup: Startup, wanted: DesiredConfig) -> 
     )
 
 
-def as_it_stands(name: str, layout: Layout, startup: Startup) -> Settings:
+def as_it_stands(name: str, layout: RancherLayout, startup: Startup) -> EffectiveSettings:
     """What the next start gives with the files that are there."""
     default = layout.snapshot.texts[startup.options_file] is not None
     kept = DesiredConfig(None, ".nri" in _ours(layout), None, default, startup.toolkit_runtime)
     return plan(name, layout, startup, kept).result.after
 
 
-def _ours(layout: Layout) -> str:
+def _ours(layout: RancherLayout) -> str:
     return layout.template.block + "".join(layout.snapshot.texts[path] or "" for path in layout.drop_ins)
 
 
@@ -99,7 +98,7 @@ def _toolkit(startup: Startup, wanted: DesiredConfig) -> str | None:
     return startup.toolkit_runtime or (coming if in_reach else None)
 
 
-def _goal(layout: Layout, wanted: DesiredConfig) -> DesiredConfig:
+def _goal(layout: RancherLayout, wanted: DesiredConfig) -> DesiredConfig:
     """Our files are written from scratch, so what is to stay in them has to be asked for again."""
     ours = _ours(layout) if wanted.present else ""
     stays = wanted.nvidia_runtime is None and ".runtimes.nvidia]" in ours
@@ -114,7 +113,7 @@ def _goal(layout: Layout, wanted: DesiredConfig) -> DesiredConfig:
     )
 
 
-def _edits(draft: planner.Plan, layout: Layout) -> list[Edit]:
+def _edits(draft: planner.ContainerdPlan, layout: RancherLayout) -> list[Edit]:
     edits = []
     for change in draft.changes:
         for edit in ConfigFile(change.path, change.after, layout.release).edits:
@@ -127,7 +126,7 @@ def _edits(draft: planner.Plan, layout: Layout) -> list[Edit]:
 
 def _advice(edits: list[Edit]) -> str:
     return "Set " + " and ".join(
-        tables.plain([replace(edit, key=edit.key[-1:])]).strip()
+        rendering.plain([replace(edit, key=edit.key[-1:])]).strip()
         + (f" under [{dotted(edit.key[:-1])}]" if edit.key[1:] else "")
         for edit in edits
         if not isinstance(edit.value, dict)
@@ -149,7 +148,7 @@ def _options(name: str, template: Template, startup: Startup, toolkit: str | Non
             f"{startup.overruled_by} would overrule {startup.options_file}. "
             "Remove it, or set container_runtime_nvidia_default: false."
         )
-    return f"{tables.NOTICE}default-runtime: nvidia\n"
+    return f"{rendering.NOTICE}default-runtime: nvidia\n"
 
 
 def _check_handler_table(name: str, template: Template, toolkit: str | None) -> None:
@@ -160,10 +159,10 @@ def _check_handler_table(name: str, template: Template, toolkit: str | None) -> 
         )
 
 
-def _check_old_cdi(name: str, layout: Layout, text: str) -> None:
+def _check_old_cdi(name: str, layout: RancherLayout, text: str) -> None:
     """containerd 1.7 has CDI off, and the switch lies in a table that the base has opened and closed."""
     release = layout.release
-    is_on = Config(load(layout.loaded(text), release), release).settings().cdi
+    is_on = ContainerdConfig(load(layout.loaded(text), release), release).settings().cdi
     if release < (1, 7) or (layout.template.extends_base and not is_on):
         raise GpunodeError(
             f"This {name} brings containerd {release}, whose CDI cannot be turned on by extending its "
@@ -174,7 +173,7 @@ def _check_old_cdi(name: str, layout: Layout, text: str) -> None:
 def _check_no_table_repeats(name: str, template: Template, text: str, edits: list[Edit]) -> None:
     for edit in edits:
         try:
-            tomllib.loads(f"{text}\n{tables.plain([edit])}")
+            tomllib.loads(f"{text}\n{rendering.plain([edit])}")
         except tomllib.TOMLDecodeError as error:
             raise GpunodeError(
                 f"{template.path} has a table that needs another value, and TOML allows a table only once. "

@@ -1,16 +1,47 @@
-"""Predicts the config that the next start renders, leaving out our own tables."""
+"""Renders our tables, and predicts the rest of the config that the next start renders."""
 
 from __future__ import annotations
+
+import re
+from collections.abc import Iterable
 
 import tomllib
 
 from ....module_utils.base.errors import GpunodeError
 from ....module_utils.runtime.containerd.live import essentials
-from ..containerd.config_file import ConfigFile
-from ..containerd.effective import CRI_V2, CRI_V3, DEFAULT_NAME, RUNC_SHIM, RUNTIMES, Config
-from ..containerd.release import Release
+from ..containerd.config_file import ConfigFile, ContainerdRelease, Edit
+from ..containerd.effective import CRI_V2, CRI_V3, DEFAULT_NAME, RUNC_SHIM, RUNTIMES, ContainerdConfig
 from ..toml_document import Document
 from .template import Template, without_block
+
+NOTICE = "# Written by gpunode.k8s, format 1. Each play writes it anew.\n"
+# Without it, a toolkit that arrives later would make the base repeat the table, and containerd fail.
+_UNLESS_FOUND = '{{ if not (index .ExtraRuntimes "nvidia").BinaryName }}\n'
+
+
+def plain(edits: Iterable[Edit]) -> str:
+    document = Document("")
+    for edit in edits:
+        document.set(edit.key, edit.value)
+    return document.text
+
+
+def for_drop_in(edits: list[Edit], version: int | None) -> str | None:
+    """A drop-in of another version than the root's changes how containerd reads the root."""
+    return NOTICE + (f"version = {version}\n" if version else "") + f"\n{plain(edits)}" if edits else None
+
+
+def for_template(edits: list[Edit], template: Template) -> str:
+    handler = plain(edit for edit in edits if "nvidia" in edit.key)
+    if template.renders("SystemdCgroup") and handler:
+        # The distribution picks the cgroup driver at each start.
+        handler = re.sub(r"(?m)^ *SystemdCgroup = .*\n", "", handler)
+        if ".options]" not in handler:
+            handler += f"\n{handler.splitlines()[0].removesuffix(']')}.options]\n"
+        handler = handler.replace(".options]\n", ".options]\n  SystemdCgroup = {{ .SystemdCgroup }}\n")
+    if template.renders("ExtraRuntimes") and handler:
+        handler = _UNLESS_FOUND + handler + "{{ end }}\n"
+    return plain(edit for edit in edits if "nvidia" not in edit.key) + handler
 
 
 def _outline_of_base(template: Template) -> str:
@@ -40,10 +71,12 @@ def starting_point(template: Template, path: str, generated: str | None) -> str:
     return text
 
 
-def predict(text: str, template: Template, release: Release, toolkit: str | None, default: str | None) -> str:
+def predict(
+    text: str, template: Template, release: ContainerdRelease, toolkit: str | None, default: str | None
+) -> str:
     """`toolkit` is the NVIDIA runtime that the start will find, and `default` its option default-runtime."""
     document, file = Document(text), ConfigFile(template.path, text, release)
-    config = Config([file], release)
+    config = ContainerdConfig([file], release)
     cri = ("plugins", config.cri_names(file)[0])
     runtimes = config.settings().runtimes
     if template.renders("ExtraRuntimes") and not template.names_nvidia():

@@ -11,9 +11,9 @@ from ....host import processes
 from ... import discovery
 from ...discovery import Kubelet, Runtime
 from . import service as services
-from .service import Service
+from .service import RancherService
 
-# RKE2 uses k3s's folder.
+# RKE2 uses k3s's directory.
 SOCKET = "/run/k3s/containerd/containerd.sock"
 _DOCKER_SOCKET = "/run/k3s/cri-dockerd/cri-dockerd.sock"
 
@@ -38,7 +38,7 @@ def find(program: str, forced: bool) -> tuple[Kubelet, Runtime | None] | None:
     return kubelet, _bundled(service, kubelet)
 
 
-def _kubelet(service: Service, joined: bool) -> Kubelet:
+def _kubelet(service: RancherService, joined: bool) -> Kubelet:
     # k3s runs the kubelet inside its own process. RKE2's is a child, whose flags have the last word.
     child = processes.named("kubelet") if service.running else None
     if child and child.unit != service.unit:
@@ -59,24 +59,27 @@ def _kubelet(service: Service, joined: bool) -> Kubelet:
     )
 
 
-def _node_name(service: Service) -> str | None:
+def _node_name(service: RancherService) -> str | None:
     name = service.option("node-name")
     if service.switch("with-node-id") and (node_id := read_text(services.CONFIG_ROOT / "node/id")):
         return f"{name or socket.gethostname()}-{node_id.strip()}"
     return name
 
 
-def _admin_kubeconfig(service: Service) -> str | None:
+def _admin_kubeconfig(service: RancherService) -> str | None:
     usual = services.CONFIG_ROOT / service.program / f"{service.program}.yaml"
     path = Path("/", service.option("write-kubeconfig") or usual)
     return str(path) if service.is_server and path.exists() else None
 
 
-def _bundled(service: Service, kubelet: Kubelet) -> Runtime:
+def _bundled(service: RancherService, kubelet: Kubelet) -> Runtime:
     data = service.data_dir
-    # k3s unpacks nothing into a data-dir if the usual folder has its programs already.
-    folders = [data / "data/current/bin", Path("/var/lib/rancher/k3s/data/current/bin")]
-    binaries = [folder / "containerd" for folder in (folders if service.program == "k3s" else [data / "bin"])]
+    # k3s unpacks nothing into a data-dir if the usual directory has its programs already.
+    directories = [data / "data/current/bin", Path("/var/lib/rancher/k3s/data/current/bin")]
+    binaries = [
+        directory / "containerd"
+        for directory in (directories if service.program == "k3s" else [data / "bin"])
+    ]
     binary = next((path for path in binaries if path.exists()), binaries[0])
     return Runtime(
         name="containerd",

@@ -28,7 +28,7 @@ class Setting(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Service:
+class RancherService:
     program: str
     unit: str
     executable: str
@@ -52,7 +52,7 @@ class Service:
         return Path("/", named) if named else CONFIG_ROOT / self.program / "config.yaml"
 
     @property
-    def drop_in_folder(self) -> Path:
+    def drop_in_directory(self) -> Path:
         return Path(f"{self.config_file}.d")
 
     @property
@@ -63,7 +63,7 @@ class Service:
     def files(self) -> list[Path]:
         """The config files, in the order in which they are read."""
         drop_ins = [
-            path for path in self.drop_in_folder.glob("*") if path.suffix.lower() in (".yaml", ".yml")
+            path for path in self.drop_in_directory.glob("*") if path.suffix.lower() in (".yaml", ".yml")
         ]
         return [path for path in (self.config_file, *sorted(drop_ins)) if path.is_file()]
 
@@ -94,14 +94,14 @@ class Service:
                 yield value if equals else "true" if name in _SWITCHES else following
 
 
-def installed(program: str) -> list[Service]:
+def installed(program: str) -> list[RancherService]:
     """k3s's installer can give a unit any name that starts with k3s."""
-    units = {path.name for folder in UNIT_FOLDERS for path in folder.glob(f"{program}*.service")}
+    units = {path.name for directory in UNIT_FOLDERS for path in directory.glob(f"{program}*.service")}
     services = (load(program, unit) for unit in sorted(units) if not unit.endswith("@.service"))
     return [service for service in services if service]
 
 
-def load(program: str, unit: str) -> Service | None:
+def load(program: str, unit: str) -> RancherService | None:
     """None unless the unit runs a server or an agent whose binary is still there."""
     command = unit_command.read(unit, "ActiveState", "UnitFileState")
     values = command.properties
@@ -109,7 +109,7 @@ def load(program: str, unit: str) -> Service | None:
         return None
     if not {"server", "agent"} & set(command.argv[1:2]):
         return None
-    return Service(
+    return RancherService(
         program,
         unit,
         command.executable,

@@ -45,7 +45,7 @@ class Startup:
         service = services.load(program, unit)
         if service is None:
             raise GpunodeError(f"{unit} no longer runs {program}. Run the play again.")
-        ours = service.drop_in_folder / _OPTIONS_FILE
+        ours = service.drop_in_directory / _OPTIONS_FILE
         default, overruled_by = None, None
         for default, file in service.settings("default-runtime", without=ours)[-1:]:
             if file is None:
