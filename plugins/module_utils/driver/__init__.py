@@ -1,1 +1,1 @@
-"""Choosing, installing and loading the NVIDIA driver."""
+"""Installs, changes and loads the NVIDIA driver on a node. `install.ensure` is the way in."""

@@ -1,4 +1,4 @@
-"""A node and a request, side by side: what both the preview and the real run start from."""
+"""Reads a node and sets it beside the request. Both the dry run and the real one start from that."""
 
 from __future__ import annotations
 

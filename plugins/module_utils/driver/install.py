@@ -1,4 +1,4 @@
-"""One run of the role: refuse or stage, then switch, load and prove, or else go back."""
+"""Runs the role on the node: refuse or stage, then switch, load and prove, or else roll back."""
 
 from __future__ import annotations
 

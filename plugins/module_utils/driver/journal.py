@@ -1,4 +1,4 @@
-"""What the next run has to know if this one is killed, or ends in a reboot."""
+"""Stores what the next run has to know if this one is killed, or ends in a reboot."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Getting the modules out of the kernel and into it, never under a running job."""
+"""Gets the modules out of the kernel and into it, never under a running job."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Makes the dry run: every problem at once, the diff, and what a real run needs of the disks and the bundle."""
+"""Makes the dry run: every problem at once, the diff, and what a real run needs of disks and bundle."""
 
 from __future__ import annotations
 

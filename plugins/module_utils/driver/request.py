@@ -1,4 +1,4 @@
-"""What the user asks of the driver, checked. The controller has folded the aliases in."""
+"""Checks what the user asks of the driver. The controller has folded the aliases in."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Putting the driver back as it last worked."""
+"""Puts the driver back as it last worked."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from .selection import PackageSelection
 
 
 def roll_back(context: InstallContext) -> str:
-    """Returns how that went."""
+    """Undo a change that has failed, and return how that went, for the error."""
     changes, journal, current = context.changes, context.journal, context.plan.current
     installing = context.packages if journal.installing else None
     try:

@@ -1,4 +1,4 @@
-"""Setting up the driver's daemons."""
+"""Sets up the driver's daemons."""
 
 from __future__ import annotations
 

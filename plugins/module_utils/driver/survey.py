@@ -1,4 +1,4 @@
-"""Everything about a node that bears on its driver, read in one pass."""
+"""Reads everything about a node that bears on its driver, in one pass."""
 
 from __future__ import annotations
 

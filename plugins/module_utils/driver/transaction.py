@@ -16,7 +16,7 @@ from .selection import PackageSelection
 
 
 def stage(packages: PackageSelection, may_reboot: bool, switching: bool, *, trial: bool) -> None:
-    """All that can fail while the old driver, if one is to be replaced, goes on working."""
+    """Do all that can fail while the old driver, if one is to be replaced, goes on working."""
     incomplete = packages.unbuilt() or infiniband.kernels_without(packages.node, packages.kernels)
     if incomplete and not family.missing(packages.settled, packages.node.packages, packages.version):
         packages.manager.refresh()
@@ -65,7 +65,7 @@ def hold(packages: PackageSelection) -> None:
 
 
 def remove_half_installed(packages: PackageSelection) -> None:
-    """Those that this run added, as they would fail every later install."""
+    """Remove those that this run added, as they would fail every later install."""
     present = packages.manager.installed()
     if names := [name for name in packages.unconfigured(present) if name not in packages.node.packages]:
         packages.manager.remove(packages.changes, names)
@@ -134,7 +134,7 @@ def _add_fallbacks(packages: PackageSelection) -> None:
 
 
 def _remove_stale(packages: PackageSelection, before: Mapping[str, Package]) -> None:
-    """What we installed for another version or kind, and no conflict has removed."""
+    """Remove what we installed for another version or kind, and no conflict has removed."""
     present = packages.manager.installed()
     ours = set(packages.installed_members(before)).intersection(present, packages.changes.record.packages)
     stale = members.stale(packages.choice, packages.module.version, {name: present[name] for name in ours})

@@ -1,1 +1,1 @@
-"""Pinned and held packages from a signed repository, whatever the package manager."""
+"""Installs, pins and holds packages from a signed repository, whatever the package manager."""

@@ -13,6 +13,7 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.host.system import Sys
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.components import nvidia_driver
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.framework.batch import Batch
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.framework.host_state import Operation
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.framework.task import Task
 
 SYSTEM = System("debian", "13", "x86_64", "6.12", True, "python3", "3.13")
 BUS = Bus((PciGpu("0000:18:00.0", 0x2330, None),), nvswitches=4)
@@ -34,9 +35,7 @@ def role(monkeypatch):
             return next(answers)
 
         facts = SimpleNamespace(system=SYSTEM, bus=BUS, runtime=None, plugin_in_pod=in_pod)
-        task = make_task(variables, facts=facts, check_mode=check_mode, stand_ins={install.ensure: ensure})
-        task.say = role.events.append
-        return task
+        return make_task(variables, facts=facts, check_mode=check_mode, stand_ins={install.ensure: ensure})
 
     @contextmanager
     def paused(task):
@@ -50,6 +49,7 @@ def role(monkeypatch):
 
     monkeypatch.setattr(nvidia_driver.plugin_pod, "paused", paused)
     monkeypatch.setattr(nvidia_driver, "reboot", reboot)
+    monkeypatch.setattr(Task, "say", lambda task, text: role.events.append(text))
     role.task = make
     return role
 

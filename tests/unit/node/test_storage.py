@@ -4,8 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.driver import preview as driver_space
-from ansible_collections.gpunode.k8s.plugins.module_utils.driver import rollback
+from ansible_collections.gpunode.k8s.plugins.module_utils.driver import preview, rollback
 from ansible_collections.gpunode.k8s.plugins.module_utils.host import space
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.space import MIB
 
@@ -59,7 +58,7 @@ def driver_change(installs=True, pending=True, enterprise=False):
         plan=SimpleNamespace(switching=installs),
         node=SimpleNamespace(system=SimpleNamespace(enterprise=enterprise)),
     )
-    return "\n".join(driver_space.space_problems(case, rebuilds_initramfs=False))
+    return "\n".join(preview.space_problems(case, rebuilds_initramfs=False))
 
 
 @pytest.mark.parametrize(

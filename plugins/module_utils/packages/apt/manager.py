@@ -14,6 +14,7 @@ from ..model import Family, Order, Package, upstream
 from ..repository import Repository
 from . import commands, kernels, sources
 from . import repository as flat
+from .kernels import lacking_build_tools
 
 
 class Apt:
@@ -93,7 +94,7 @@ class Apt:
         commands.mark("hold", names)
 
     def build_tools(self, changes: Changes, kernels: Sequence[str], *, fresh: bool) -> list[str]:
-        return kernels.lacking_build_tools(changes, kernels, fresh=fresh)
+        return lacking_build_tools(changes, kernels, fresh=fresh)
 
     def _recover(self, changes: Changes, removable: frozenset[str]) -> None:
         """Get past a dpkg that was killed at our packages. What goes here, the install brings again."""

@@ -19,7 +19,7 @@ from ....module_utils.driver.request import (
     OPEN,
     PRECOMPILED,
     PROPRIETARY,
-    Request,
+    DriverRequest,
 )
 from ....module_utils.gpu.pci import Bus
 from ....module_utils.host.system import ARCHITECTURES, CODENAMES, EL, INSTALLABLE, UBUNTU, System
@@ -80,7 +80,7 @@ class PackageSource:
 class BundleTarget:
     system: System
     kernels: Sequence[str]
-    request: Request
+    request: DriverRequest
     toolkit: str | None
     packages: Sequence[str]
     sources: Sequence[PackageSource]
@@ -89,7 +89,7 @@ class BundleTarget:
     def os(self) -> str:
         return self.system.package_os
 
-    def driver(self, bus: Bus, request: Request | None = None) -> Choice:
+    def driver(self, bus: Bus, request: DriverRequest | None = None) -> Choice:
         return choose(bus, self.system, request or self.request, kernels=self.kernels)
 
 
@@ -124,7 +124,7 @@ def _target(fields: Any, mirror: Mirror | None) -> BundleTarget:
     if system.enterprise and values["source"] == DISTRIBUTION:
         raise GpunodeError(f"A bundle for {values['os']} takes only NVIDIA's driver. Set source: nvidia.")
     kind = {name: values[name] for name in ("source", "modules", "build")}
-    request = Request(version=versions.requested(values["driver"], "driver"), mirror=mirror, **kind)
+    request = DriverRequest(version=versions.requested(values["driver"], "driver"), mirror=mirror, **kind)
     toolkit = wanted_version(values["toolkit"])
     target = BundleTarget(system, kernels, request, toolkit, values["packages"], sources or _archive(system))
     if problems := target.driver(Bus()).problems:
