@@ -123,7 +123,7 @@ def _ensure_unit(changes: Changes, spec: PluginSpec) -> Installed:
         return Installed(False, replaced)
     try:
         changes.own("files", [str(PLUGIN_STATE)])
-        systemd.ensure_unit(changes, PLUGIN_UNIT, spec.unit, [spec.code_version])
+        systemd.ensure_unit(changes, PLUGIN_UNIT, spec.unit, [spec.code_version], found=before)
         # A plugin that has just started has read the file. One that refuses it does not start.
         if not before.active or changes.record.started.get(PLUGIN_UNIT) != last_start:
             changes.did(f"device plugin {'restarted' if before.active else 'started'}")

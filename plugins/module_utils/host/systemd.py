@@ -122,14 +122,16 @@ def ensure_unit(
     *,
     triggered: bool = False,
     overridden: Sequence[str] = (),
+    found: UnitStatus | None = None,
 ) -> None:
     """Install one of our units and have it run with this content. If it cannot, put the old one back.
 
     The restart follows from the node's record and not from this run's write, so a run that was
     killed in between is finished by the next. A triggered unit is left for another to start.
-    `overridden` are the units that have a drop-in which goes with this one.
+    `overridden` are the units that have a drop-in which goes with this one. `found` is its status, if the
+    caller has just read that.
     """
-    found = status(unit)
+    found = found or status(unit)
     if found.enablement.startswith("masked"):
         raise GpunodeError(f"{unit} is masked. Run `systemctl unmask {unit}`, or skip the role.")
     digest = hashlib.sha256("\0".join([content, *restart_on]).encode()).hexdigest()
@@ -141,7 +143,7 @@ def ensure_unit(
     if rewritten or (outdated and any(map(_is_stale, (unit, *overridden)))):
         reload(changes)
     try:
-        if not triggered:
+        if not triggered and (outdated or not found.active or found.enablement != "enabled"):
             ensure_running(changes, unit, outdated=outdated)
     except GpunodeError as error:
         if not rewritten:
