@@ -1,9 +1,11 @@
 import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.containerd.snapshot import Snapshot
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd.config_file import (
+    ContainerdRelease,
+)
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd.planner import plan
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd.release import Release
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.options import Wanted
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.contract import DesiredConfig
 
 
 class Folder:
@@ -24,7 +26,9 @@ class Folder:
         return {path: path.read_bytes() for path in self.path.rglob("*") if path.is_file()}
 
     def run(self, release, **wanted):
-        result = plan(Snapshot.take(str(self.root)), Release.parse(release), Wanted(**wanted))
+        result = plan(
+            Snapshot.take(str(self.root)), ContainerdRelease.parse(release), DesiredConfig(**wanted)
+        )
         for change in result.changes:
             change.make()
         return result

@@ -3,51 +3,38 @@
 from dataclasses import replace
 
 import pytest
+from unit.runtimes import FakeContainerd
+from unit.tasks import make_task
 
 from ansible_collections.gpunode.k8s.plugins.action.containerd_config import ActionModule
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.containerd.node import (
-    Order,
-    survey,
+    ContainerdInstallation,
     uses_cgroupfs,
 )
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.discovery import Runtime
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.live import Live
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd import backend
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd.remote import Remote
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.contract import Wanted
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.options import wanted_from
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd.backend import Containerd
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.contract import (
+    DesiredConfig,
+    from_options,
+    from_variables,
+)
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.settings import variables
 
 HANDLER = {"BinaryName": "", "SystemdCgroup": False}
 LIVE = Live(True, ["/var/run/cdi"], "nvidia", {"runc": HANDLER, "nvidia": HANDLER}, ["/run/nri/nri.sock"])
-EVERYTHING = Wanted(cdi=True, nri=True, handler=True, handler_binary=None, default=True)
+EVERYTHING = DesiredConfig(
+    cdi=True, nri=True, nvidia_runtime=True, nvidia_binary=None, nvidia_default=True, nri_validator=True
+)
 
 pytestmark = pytest.mark.usefixtures("no_turns")
 
 
-class Node:
-    """Stands in for the action: real files, and a daemon that says `live`."""
-
-    check_mode = False
-
+class Node(FakeContainerd):
     def __init__(self, etc, live, **found):
-        self.found = {"version": "1.7.24", "live": vars(live), **found}
-        self.runtime = {"config": str(etc.root), "executable": "containerd", "unit": "containerd"}
-
-    def on_node_unlogged(self, module, path, imports=(), order=None, **_):
-        if order is None:
-            return {**survey(path, imports, None, None), **self.found}
-        if self.found.get("rejection") and Order.unpack(order).trial:
-            raise GpunodeError(self.found["rejection"])
-        for change in Order.unpack(order).changes:
-            change.make()
-        return {"restarted": Order.unpack(order).restart}
-
-    def ensure(self, wanted):
-        return backend.ensure(self, self.runtime, wanted)
-
-    def observe(self):
-        return backend.observe(self, self.runtime)
+        runtime = Runtime("containerd", None, "containerd", "containerd", str(etc.root))
+        super().__init__(runtime, **{"version": "1.7.24", "live": live, **found})
 
 
 @pytest.mark.parametrize(
@@ -89,13 +76,13 @@ def test_a_handler_that_cannot_start_a_pod_is_observed_in_the_config_and_in_the_
 
 @pytest.mark.parametrize(("folder", "found"), [("/usr/local/nvidia/toolkit", ["nvidia"]), ("/usr/bin", [])])
 def test_a_handler_of_the_operators_toolkit_is_observed(etc, folder, found):
-    Node(etc, LIVE).ensure(replace(EVERYTHING, handler_binary=f"{folder}/nvidia-container-runtime"))
+    Node(etc, LIVE).ensure(replace(EVERYTHING, nvidia_binary=f"{folder}/nvidia-container-runtime"))
     assert Node(etc, LIVE).observe().operator_handlers == found
 
 
 def test_a_missing_program_is_refused_unless_a_dry_run_expects_the_toolkit(etc):
     toolkit = "/usr/bin/nvidia-container-runtime"
-    wanted = replace(EVERYTHING, handler_binary=toolkit)
+    wanted = replace(EVERYTHING, nvidia_binary=toolkit)
     Node(etc, LIVE).ensure(wanted)
     node = Node(etc, LIVE, missing=[toolkit])
     assert "is not a program on the node" in node.observe().problems[0]
@@ -116,7 +103,7 @@ options.SystemdCgroup = true
 
 def test_systemd_cgroups_for_nvidia_alone_are_refused_only_where_the_kubelet_uses_cgroupfs(etc):
     etc.write(SYSTEMD_NVIDIA)
-    wanted = replace(EVERYTHING, default=False)
+    wanted = replace(EVERYTHING, nvidia_default=False)
     node = Node(etc, LIVE, version="2.1.9")
     assert "differ in SystemdCgroup" in node.ensure(wanted).warnings[0]
     assert node.observe().problems == []
@@ -145,14 +132,14 @@ def test_the_pods_cgroups_tell_the_kubelets_driver(tmp_path, cgroups, expected):
 def test_a_version_without_a_patch_level_takes_the_binarys(etc):
     etc.write('version = 2\nimports = ["new.toml"]\n')
     etc.write("version = 4\n", "new.toml")
-    remote = Remote(Node(etc, LIVE, version="2.3.5"), str(etc.root), version="2.3")
-    assert remote.survey().release == (2, 3, 5)
+    reading = Node(etc, LIVE, version="2.3.5").read(ContainerdInstallation(str(etc.root), version="2.3"))
+    assert Containerd.parse(make_task(), reading).release == (2, 3, 5)
 
 
 def test_the_legacy_mode_leaves_cdi_on(etc):
     node = Node(etc, LIVE)
     node.ensure(EVERYTHING)
-    outcome = node.ensure(replace(EVERYTHING, cdi=False))
+    outcome = node.ensure(replace(EVERYTHING, cdi=None))
     assert (outcome.cdi, outcome.changed) == (True, False)
 
 
@@ -179,18 +166,23 @@ def test_only_what_both_the_config_and_the_daemon_have_is_observed(etc):
     ],
 )
 def test_the_handler_is_added_unless_nri_takes_its_place(given, handler):
-    assert Wanted.of(variables.check_values(given, variables.declared()), None).handler is handler
+    assert from_variables(variables.check_values(given, variables.declared()), None).nvidia_runtime is handler
 
 
-def from_options(**given):
-    return wanted_from(
+def test_no_variable_takes_cdi_back():
+    values = variables.check_values({"gpunode_cdi_enabled": False}, variables.declared())
+    assert from_variables(values, None).cdi is None
+
+
+def with_options(**given):
+    return from_options(
         {name: spec.get("default") for name, spec in ActionModule.argument_spec.items()} | given
     )
 
 
 @pytest.mark.parametrize(("given", "cdi"), [(True, True), ("yes", True), ("false", False), ("keep", None)])
 def test_the_forms_of_the_option_cdi(given, cdi):
-    assert from_options(cdi=given).cdi is cdi
+    assert with_options(cdi=given).cdi is cdi
 
 
 @pytest.mark.parametrize(
@@ -198,4 +190,4 @@ def test_the_forms_of_the_option_cdi(given, cdi):
 )
 def test_a_wrong_option_is_refused_by_name(given):
     with pytest.raises(GpunodeError, match=next(iter(given))):
-        from_options(**given)
+        with_options(**given)

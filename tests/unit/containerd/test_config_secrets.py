@@ -1,22 +1,18 @@
 """No diff or message shows a credential from a runtime's config."""
 
 import json
-from types import SimpleNamespace
 
 import pytest
+from unit.tasks import make_task
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.base.packing import pack
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.change import Change
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.live import Features
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.config_secrets import scrub
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd.remote import (
-    Remote,
-    diffs,
-)
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.crio import planner as crio_planner
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.crio import remote as crio
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.options import Wanted
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.containerd import node as containerd
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.crio import node as crio
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.config_secrets import diffs, scrub
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd.backend import Containerd
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.contract import DesiredConfig
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.crio.backend import Crio
 
 SECRETS = [
     '[registry.configs."a.test".auth]\nusername = "hunter2"\npassword = \'hunter2\'\n',
@@ -70,40 +66,29 @@ def test_a_credential_is_found_in_a_message_however_it_is_escaped(quoted):
     assert message.endswith("(string) to []string")
 
 
+def assert_scrubbed(backend, reading, apply):
+    def refuse(*_):
+        raise GpunodeError(reading.rejection)
+
+    runtime = backend.parse(make_task(stand_ins={apply: refuse}), reading)
+    with pytest.raises(GpunodeError) as caught:
+        runtime.converge(DesiredConfig())
+    assert {runtime.rejection, str(caught.value)} == {reading.rejection.replace("hunter2", "********")}
+
+
 def test_what_containerd_says_of_its_config_is_scrubbed():
     text = 'version = 2\n[plugins."io.containerd.grpc.v1.cri".registry.headers]\nX-Site = "hunter2"\n'
     said = "(3, 1): Can't convert hunter2(string) to []string"
-
-    def node(module, order=None, **arguments):
-        if order:
-            raise GpunodeError(said)
-        snapshot = pack({"root": "/c.toml", "texts": {"/c.toml": text}, "matches": {}})
-        flags = dict.fromkeys(("live", "stopped", "restart_owed", "leftovers", "missing", "cgroupfs"))
-        return {"version": "1.7.24", "snapshot": snapshot, "rejection": said, **flags}
-
-    remote = Remote(SimpleNamespace(on_node_unlogged=node, check_mode=False), "/c.toml")
-    survey = remote.survey()
-    with pytest.raises(GpunodeError) as caught:
-        remote.apply(survey, [], [], False, Features(), present=True)
-    assert {survey.rejection, str(caught.value)} == {said.replace("hunter2", "********")}
+    at, snapshot = containerd.ContainerdInstallation("/c"), containerd.Snapshot("/c", {"/c": text}, {})
+    reading = containerd.ContainerdReading(at, snapshot, "1.7.24", rejection=said)
+    assert_scrubbed(Containerd, reading, containerd.apply)
 
 
 def test_what_crio_says_of_its_config_is_scrubbed():
-    texts = {"/crio.conf": '[crio.image]\nsite_token = "hunter2"\n'}
+    files = crio.CrioFiles("/c", "/c.d", {"/c": '[crio.image]\nsite_token = "hunter2"\n'}, [])
     said = "unable to decode configuration: near hunter2"
-
-    def node(module, order=None, **arguments):
-        if order:
-            raise GpunodeError(said)
-        files = pack({"root": "/crio.conf", "folder": "/crio.conf.d", "texts": texts, "leftovers": []})
-        found = {"files": files, "flags": {}, "on_path": {"crun": "/bin/crun"}, "rejection": said}
-        return {"version": "1.33.0", **found, **dict.fromkeys(("live", "stopped", "restart_owed", "missing"))}
-
-    remote = crio.Remote(SimpleNamespace(on_node_unlogged=node, check_mode=False))
-    survey = remote.survey()
-    with pytest.raises(GpunodeError) as caught:
-        remote.apply(survey, crio_planner.plan(survey.node, Wanted()), present=True)
-    assert {survey.rejection, str(caught.value)} == {said.replace("hunter2", "********")}
+    reading = crio.CrioReading(crio.CrioInstallation(), files, {}, {}, "1.33.0", rejection=said)
+    assert_scrubbed(Crio, reading, crio.apply)
 
 
 def test_no_error_has_the_password_of_a_url():

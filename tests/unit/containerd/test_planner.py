@@ -3,7 +3,9 @@ import tomllib
 import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd.release import Release
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd.config_file import (
+    ContainerdRelease,
+)
 
 OLD, NEW = "io.containerd.grpc.v1.cri", "io.containerd.cri.v1.runtime"
 CRI, CRI3, NRI = f'plugins."{OLD}"', f"plugins.'{NEW}'", 'plugins."io.containerd.nri.v1.nri"'
@@ -281,13 +283,13 @@ def test_containerd_1_6_gets_the_handler_but_not_cdi(etc):
 
 @pytest.mark.parametrize("text", ["1.7", "1.7.24", "v1.7.24", "1.7.24~ds1", "1.7.27-k3s1", "1:1.7.2-3.1.el9"])
 def test_version_forms(text):
-    assert Release.parse(text)[:2] == (1, 7)
+    assert ContainerdRelease.parse(text)[:2] == (1, 7)
 
 
 @pytest.mark.parametrize("text", ["latest", "2", "1.7x"])
 def test_what_is_no_version_is_refused(text):
     with pytest.raises(GpunodeError, match="not a containerd version"):
-        Release.parse(text)
+        ContainerdRelease.parse(text)
 
 
 def test_the_operators_toolkit_becomes_the_default_only_on_request(etc):

@@ -9,9 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.containerd.snapshot import Snapshot
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd.config_file import (
+    ContainerdRelease,
+)
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd.planner import plan
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd.release import Release
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.options import Wanted
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.contract import DesiredConfig
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.toml_document import leaves
 
 OLD, NEW, NRI = "io.containerd.grpc.v1.cri", "io.containerd.cri.v1.runtime", "io.containerd.nri.v1.nri"
@@ -96,7 +98,7 @@ class Writer:
 
 
 def run(text, release, wanted):
-    result = plan(Snapshot("/c.toml", {"/c.toml": text}, {}), Release.parse(release), wanted)
+    result = plan(Snapshot("/c.toml", {"/c.toml": text}, {}), ContainerdRelease.parse(release), wanted)
     return (result.changes[0].after if result.changes else text), result.after
 
 
@@ -112,7 +114,7 @@ def comments(text):
 
 SWITCH = st.sampled_from([True, False, None])
 WISHES = st.builds(
-    Wanted,
+    DesiredConfig,
     cdi=SWITCH,
     nri=SWITCH,
     nvidia_runtime=SWITCH,
@@ -144,7 +146,7 @@ def check_handlers(wanted, first, before, after):
 def test_only_our_keys_change_and_absent_restores_them(rng, layout, wishes):
     release, *names = layout
     text = original = Writer(rng).text(make_data(rng, *names))
-    text, first = run(text, release, Wanted(cdi=None))
+    text, first = run(text, release, DesiredConfig(cdi=None))
     after = first
     for wanted in wishes:
         before, (text, after) = after, run(text, release, wanted)
@@ -155,7 +157,7 @@ def test_only_our_keys_change_and_absent_restores_them(rng, layout, wishes):
         assert unrelated(text) == unrelated(original)
         assert comments(text) == comments(original)
         assert run(text, release, wanted)[0] == text
-    text, _ = run(text, release, Wanted(present=False))
+    text, _ = run(text, release, DesiredConfig(present=False))
     assert dict(leaves((), tomllib.loads(text))) == dict(leaves((), tomllib.loads(original)))
     assert comments(text) == comments(original)
     assert "gpunode" not in text

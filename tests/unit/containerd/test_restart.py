@@ -13,13 +13,13 @@ import pytest
 from google.protobuf.any_pb2 import Any
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime import rollout, untried
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.change import Change
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.containerd import daemon, node
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.containerd.binary import Binary
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.containerd.snapshot import Snapshot
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.cri import client
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.live import Features, Live
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.live import Features
 
 # The daemon's health follows words in the config that it loaded at its last restart.
 PROGRAMS = {
@@ -41,7 +41,7 @@ PROGRAMS = {
 }
 
 
-UNIT = node.Unit("containerd")
+UNIT = "containerd"
 STATUS = {
     "enableCDI": True,
     "cdiSpecDirs": ["/etc/cdi", "/run/cdi"],
@@ -56,7 +56,7 @@ STATUS = {
 class Node:
     def __init__(self, path, etc):
         self.path, self.etc = path, etc
-        self.binary = Binary(str(path / "bin/containerd"))
+        self.binary = str(path / "bin/containerd")
         self.pending = path / "run/containerd.service.pending.json"
         self.status = STATUS
         self.inputs = []
@@ -74,17 +74,18 @@ class Node:
     def order(self, text, restart=True):
         root, old = str(self.etc.root), self.etc.read()
         changes = [Change(root, old, text)] if text != old else []
-        return node.Order.unpack(
-            node.Order(
-                Snapshot.take(root), changes, [(root, text)], restart, self.needed, (), self.inputs
-            ).pack()
+        return node.ContainerdUpdate(
+            Snapshot.take(root), changes, [(root, text)], restart, self.needed, (), self.inputs
         )
 
+    def at(self, service=UNIT):
+        return node.ContainerdInstallation(str(self.etc.root), self.binary, service)
+
     def apply(self, text, service=UNIT, check_mode=False, restart=True):
-        return node.apply(self.order(text, restart), self.binary, service, check_mode=check_mode)
+        return node.apply(Changes("", check_mode), self.at(service), self.order(text, restart))
 
     def survey(self):
-        return node.survey(str(self.etc.root), [], self.binary, UNIT)
+        return node.read(self.at())
 
     def state(self):
         """The text on disk, the text in the daemon, and the number of restarts."""
@@ -99,7 +100,7 @@ def host(tmp_path, etc, monkeypatch):
         (tmp_path / "bin" / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
     monkeypatch.setenv("HERE", str(tmp_path))
-    monkeypatch.setattr(rollout, "PENDING_FOLDER", tmp_path / "run")
+    monkeypatch.setattr(rollout, "PENDING_DIRECTORY", tmp_path / "run")
     monkeypatch.setattr(daemon, "_ANSWER_SECONDS", 0)
     made = Node(tmp_path, etc)
     server = serve_status(made, tmp_path / "sock")
@@ -129,26 +130,26 @@ def serve_status(host, path):
 
 
 def test_a_change_costs_one_restart(host):
-    assert host.apply("new")["restarted"]
+    assert host.apply("new")
     assert host.state() == ("new", "new", 1)
-    assert not host.survey()["restart_owed"]
+    assert not host.survey().restart_owed
 
 
 @pytest.mark.parametrize("options", [{"service": None}, {"restart": False}])
 def test_no_restart_unless_asked_and_needed(host, options):
     host.unit(KillMode="control-group")
-    assert not host.apply("new", **options)["restarted"]
+    assert not host.apply("new", **options)
     assert host.state() == ("new", "old", 0)
 
 
 def test_a_stopped_unit_stays_stopped(host):
     host.unit(ActiveState="inactive")
-    assert not host.apply("new")["restarted"]
+    assert not host.apply("new")
     assert host.state() == ("new", "old", 0)
 
 
 def test_check_mode_only_predicts(host):
-    assert host.apply("new", check_mode=True)["restarted"]
+    assert host.apply("new", check_mode=True)
     assert host.state() == ("old", "old", 0)
     assert not host.pending.parent.exists()
 
@@ -203,7 +204,7 @@ def test_nri_is_live_only_while_the_daemon_listens_on_its_socket(host):
     path = host.path / "nri.sock"
 
     def lacking():
-        return Features(nri_socket=str(path)).lacking(Live(**host.survey()["live"]))
+        return Features(nri_socket=str(path)).lacking(host.survey().live)
 
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(str(path))
@@ -226,7 +227,7 @@ def test_nri_is_live_only_while_the_daemon_listens_on_its_socket(host):
 )
 def test_cdi_is_on_where_the_daemon_has_no_switch_for_it(host, status, cdi):
     host.status = status
-    assert host.survey()["live"]["cdi"] is cdi
+    assert host.survey().live.cdi is cdi
 
 
 def test_containerd_2_4_is_restarted_once_and_not_rolled_back(host):
@@ -236,7 +237,7 @@ def test_containerd_2_4_is_restarted_once_and_not_rolled_back(host):
 
 
 def test_the_survey_finds_what_the_binary_rejects_and_what_no_pod_can_start_with(host):
-    assert (host.survey()["rejection"], host.survey()["missing"]) == (None, [])
+    assert (host.survey().rejection, host.survey().missing) == (None, [])
     host.etc.write(f'invalid\na = "{host.path}/gone"\nb = "{host.path}"\n')
     handlers = {
         "runc": {"runtimeType": ""},
@@ -245,9 +246,9 @@ def test_the_survey_finds_what_the_binary_rejects_and_what_no_pod_can_start_with
     }
     host.status = {**STATUS, "containerd": {"defaultRuntimeName": "runc", "runtimes": handlers}}
     found = host.survey()
-    assert found["rejection"] == f"containerd: cannot load {host.etc.root}"
-    assert found["missing"] == [f"{host.path}/gone", "no-such-runtime"]
-    assert Live(**found["live"]).faults == [
+    assert found.rejection == f"containerd: cannot load {host.etc.root}"
+    assert found.missing == [f"{host.path}/gone", "no-such-runtime"]
+    assert found.live.faults == [
         "no runtime_type in the handler runc",
         "the missing program no-such-runtime in the handler nvidia",
     ]
@@ -274,7 +275,7 @@ def interrupt(host, text):
         raise KeyboardInterrupt
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(daemon.Daemon, "restart", killed)
+        patch.setattr(daemon.ContainerdDaemon, "restart", killed)
         with pytest.raises(KeyboardInterrupt):
             host.apply(text)
 
@@ -282,7 +283,7 @@ def interrupt(host, text):
 def test_the_next_run_finishes_a_killed_one(host):
     interrupt(host, "new")
     assert host.pending.stat().st_mode & 0o777 == 0o600
-    assert host.survey()["restart_owed"]
+    assert host.survey().restart_owed
     host.apply("new")
     assert host.state() == ("new", "new", 1)
     assert not host.pending.exists()
@@ -299,7 +300,7 @@ def test_the_next_run_rolls_back_a_killed_one(host, then):
 def test_a_rollback_spares_what_the_admin_wrote_meanwhile(host, monkeypatch):
     interrupt(host, "new")
     # A daemon that is down is restarted in spite of the edit.
-    monkeypatch.setattr(daemon.Daemon, "started_at", lambda _: None)
+    monkeypatch.setattr(daemon.ContainerdDaemon, "started_at", lambda _: None)
     host.etc.write("no-cri by hand")
     with pytest.raises(GpunodeError, match="no edit of ours"):
         host.apply("no-cri by hand")
@@ -339,7 +340,7 @@ def running(host, monkeypatch):
         while (host.etc.path / name).stat().st_ctime <= started(None):
             host.etc.write(text, name)
 
-    monkeypatch.setattr(daemon.Daemon, "started_at", started)
+    monkeypatch.setattr(daemon.ContainerdDaemon, "started_at", started)
     host.edit = edit
     return host
 
@@ -365,14 +366,14 @@ def test_our_own_writes_are_no_edits(running):
     running.apply("ours", restart=False)
     running.edit("ours", "config.toml")
     interrupt(running, "killed")
-    assert running.apply("killed")["restarted"]
+    assert running.apply("killed")
 
 
 @pytest.mark.parametrize("text", ["a = 1", "# Why.\r\n\r\n  a = 1\r\n"])
 def test_a_touch_or_a_comment_is_no_edit_once_the_files_are_known(running, text):
     running.apply("new")
     running.edit(text)
-    assert running.apply("newer")["restarted"]
+    assert running.apply("newer")
 
 
 def test_new_permissions_are_no_edit_and_an_old_file_put_back_is_one(running):
@@ -380,7 +381,7 @@ def test_new_permissions_are_no_edit_and_an_old_file_put_back_is_one(running):
     running.edit("a = 1")
     os.utime(site, (1, 1))
     site.chmod(0o640)
-    assert running.apply("new")["restarted"]
+    assert running.apply("new")
     running.edit("a = 0")
     os.utime(site, (1, 1))
     with pytest.raises(GpunodeError, match="has changed since"):
@@ -418,7 +419,7 @@ def test_a_file_that_changed_since_it_was_read_is_not_overwritten(host):
     order = host.order("new")
     host.etc.write("by hand")
     with pytest.raises(GpunodeError, match="changed while this task ran"):
-        node.apply(order, host.binary, UNIT, check_mode=False)
+        node.apply(Changes("", False), host.at(), order)
     assert host.state() == ("by hand", "old", 0)
 
 
@@ -434,17 +435,17 @@ def test_the_temporary_file_of_a_killed_write_is_removed(host):
     host.etc.write("", "conf.d/site")
     kept = host.etc.contents()
     host.etc.write("half a fi", "conf.d/.site.ab12_xyz.tmp")
-    assert host.survey()["leftovers"]
+    assert host.survey().leftovers
     host.apply(host.etc.read(), restart=False)
     assert host.etc.contents() == kept
 
 
 def test_the_live_settings_come_from_the_configured_socket_without_secrets(host):
     host.status = {"pad": "x" * 200_000, **STATUS}
-    live = host.survey()["live"]
-    assert (live["cdi"], live["default_runtime"]) == (True, "runc")
-    assert live["handlers"]["nvidia"] == {"BinaryName": "sh", "SystemdCgroup": False}
-    assert "hunter2" not in json.dumps(live)
+    live = host.survey().live
+    assert (live.cdi, live.default_runtime) == (True, "runc")
+    assert live.handlers["nvidia"] == {"BinaryName": "sh", "SystemdCgroup": False}
+    assert "hunter2" not in repr(live)
 
 
 def test_no_daemon_is_no_answer(tmp_path):

@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.crio.files import DropIn, Files
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.crio.files import CrioFiles, DropIn
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.contract import DesiredConfig
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.crio.effective import release_of
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.crio.planner import Node, plan
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.options import Wanted
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.crio.planner import CrioInputs, plan
 
 
 class Folder:
@@ -26,11 +26,11 @@ class Folder:
         return {path: path.read_bytes() for path in self.path.rglob("*") if path.is_file()}
 
     def files(self):
-        return Files.read(str(self.path / "crio.conf"), str(self.drop_ins))
+        return CrioFiles.read(str(self.path / "crio.conf"), str(self.drop_ins))
 
     def run(self, version="1.34", flags=None, on_path=None, **wanted):
-        node = Node(self.files(), flags or {}, release_of(version), on_path or {})
-        result = plan(node, Wanted(**wanted))
+        node = CrioInputs(self.files(), flags or {}, release_of(version), on_path or {})
+        result = plan(node, DesiredConfig(**wanted))
         if result.text != node.ours:
             DropIn(node.files.ours, node.ours, result.text).make()
         return result

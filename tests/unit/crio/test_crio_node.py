@@ -9,14 +9,10 @@ import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.host import unit_command
+from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime import rollout
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.crio import (
-    flags,
-    node,
-    restart_safety,
-    status,
-)
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.crio.binary import Binary
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.crio import node, restart_safety, status
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.crio.binary import CrioBinary, flags_of
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.live import Features, Live
 
 STAND_IN = Path(__file__).parents[2] / "lab/files/crio/stand_in.py"
@@ -37,7 +33,7 @@ def test_a_units_flags_are_expanded_as_systemd_does(tmp_path):
         f"EnvironmentFiles={tmp_path}/none (ignore_errors=yes)\n"
         f"EnvironmentFiles={tmp_path}/crio (ignore_errors=no)\n"
     )
-    assert flags.of_command(unit_command.parse(shown)) == {
+    assert flags_of(unit_command.parse(shown)) == {
         "enable-nri": ["false"],
         "config-dir": ["/etc/d"],
         "runtimes": ["a:/a:/r", "b:/b:/r"],
@@ -63,7 +59,7 @@ def test_the_live_config_is_read_without_a_toml_parser(tmp_path):
     nri_listen = "/run/n"
 """
     handlers = {"a.b": {"runtime_path": "/bin/a", "runtime_root": ""}}
-    assert status.parse(text) == status.Status(
+    assert status.parse(text) == status.CrioStatus(
         Live(True, ["/etc/cdi", "/x = y"], "a.b", handlers, ["/run/n"], [], {"a.b": "/bin/a"}), "/run/s"
     )
     assert status.parse(f"{text}nri_disable_connections = true").live.sockets == []
@@ -160,11 +156,14 @@ class Daemon:
 
 @pytest.fixture
 def apply(etc, tmp_path, monkeypatch):
-    monkeypatch.setattr(rollout, "PENDING_FOLDER", tmp_path / "run")
+    monkeypatch.setattr(rollout, "PENDING_DIRECTORY", tmp_path / "run")
 
     def apply(daemon, text=TEXT, binary=None, files=None, check_mode=False, **needed):
-        order = node.Order(files or etc.files(), text, True, True, NOW, Features(**needed), "/run/crun")
-        return node.apply(node.Order.unpack(order.pack()), binary, daemon, check_mode=check_mode)
+        monkeypatch.setattr(node, "_find", lambda _: (binary, daemon))
+        update = node.CrioUpdate(files or etc.files(), text, True, True, NOW, Features(**needed), "/run/crun")
+        changes = Changes("container_runtime", check_mode)
+        restarted = node.apply(changes, node.CrioInstallation(), update)
+        return {"changed": changes.pending, "restarted": restarted}
 
     return apply
 
@@ -230,7 +229,7 @@ def test_the_binarys_complaint_names_the_real_file(etc, apply, tmp_path):
     program.chmod(0o755)
     etc.write("20/site", "[crio")
     with pytest.raises(GpunodeError, match=f"(?s)CRI-O rejects.*{etc.drop_ins}/20/site"):
-        apply(None, binary=Binary(str(program)))
+        apply(None, binary=CrioBinary(str(program)))
     assert not etc.ours.exists()
 
 
@@ -238,4 +237,4 @@ def test_the_unit_decides_where_the_config_is(etc):
     daemon = Daemon(etc)
     daemon.flags = {"config": [""], "config-dir": [str(etc.drop_ins)]}
     with pytest.raises(GpunodeError, match="Leave `config_dir` out"):
-        node.survey(None, str(etc.path), None, daemon)
+        node.locate(None, str(etc.path), daemon)

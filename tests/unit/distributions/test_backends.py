@@ -1,79 +1,72 @@
 """What the backends of k0s and MicroK8s have a node write."""
 
 import tomllib
-from dataclasses import asdict, replace
+from dataclasses import replace
 from fnmatch import fnmatch
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
+from unit.runtimes import FakeContainerd
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.base.packing import pack
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.containerd.node import Order
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.containerd.node import ContainerdReading
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.containerd.snapshot import Snapshot
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.distributions.k0s import CONFIG
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.discovery import Runtime
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.distributions import k0s, microk8s
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.distributions.k0s import (
+    CONFIG,
+    DROP_IN,
+    DROP_IN_DIRECTORY,
+)
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.distributions.microk8s import MANIFEST
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config import k0s, microk8s
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd.effective import (
     CRI_V2,
     CRI_V3,
     NRI,
 )
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd.k0s import (
-    DROP_IN,
-    FOLDER,
-    UPGRADE,
-)
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.contract import Wanted
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.contract import DesiredConfig
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.k0s import UPGRADE
 from lab.layout import FILES
 
 BINARY = "/usr/bin/nvidia-container-runtime"
-USUAL = Wanted(cdi=True, nri=False, handler=True, handler_binary=BINARY, default=False)
-SITE = f"{FOLDER}/site.toml"
+USUAL = DesiredConfig(cdi=True, nri=False, nvidia_runtime=True, nvidia_binary=BINARY, nvidia_default=False)
+SITE = f"{DROP_IN_DIRECTORY}/site.toml"
 SYSTEMD = f'[plugins."{CRI_V2}".containerd.runtimes.runc.options]\nSystemdCgroup = true\n'
 TEMPLATE = (FILES / "microk8s/containerd-template.toml").read_text()
 
 pytestmark = pytest.mark.usefixtures("no_turns")
 
 
-class Node:
-    """In place of the action, with a node's files in memory."""
+class Node(FakeContainerd):
+    """With its files in memory."""
 
-    check_mode = False
+    def __init__(self, distribution, files, containerd="1.7.30", kubernetes="1.34.1"):
+        config, name = "/var/snap/microk8s/current/args/containerd.toml", distribution.__name__.split(".")[-1]
+        super().__init__(Runtime("containerd", containerd, "x", "x", config, distribution=name))
+        self.files, self.restarts = files, []
+        self.facts = SimpleNamespace(kubelet=SimpleNamespace(version=kubernetes))
 
-    def __init__(self, backend, files, containerd="1.7.30", kubernetes="1.34.1"):
-        self.backend, self.files, self.restarts = backend, files, []
-        self.runtime = {
-            "version": containerd,
-            "running": True,
-            "config": "/var/snap/microk8s/current/args/containerd.toml",
-            **dict.fromkeys(("executable", "unit", "socket", "program"), "x"),
-        }
-        self.task_vars = {"ansible_facts": {"gpunode": {"kubelet": {"version": kubernetes}}}}
+    def run(self, work):
+        with patch.object(k0s, "read_config", lambda path: self.files.get(str(path))):
+            return super().run(work)
 
-    def on_node_unlogged(self, _, path, imports=(), order=None, **options):
-        if order:
-            order = Order.unpack(order)
-            self.files.update({change.path: change.after for change in order.changes})
-            self.files = {name: text for name, text in self.files.items() if text is not None}
-            self.restarts += [options.get("watched", "unit")] * order.restart
-            return {"restarted": order.restart}
+    def read(self, at):
         matches = {
             each: sorted(name for name in self.files if fnmatch(name, each)) if "*" in each else [each]
-            for each in (path, *imports)
+            for each in (at.path, *at.patterns)
         }
         texts = {name: self.files.get(name) for names in matches.values() for name in names}
-        flags = dict.fromkeys(("live", "stopped", "restart_owed", "leftovers", "cgroupfs"), False)
-        snapshot = pack(asdict(Snapshot(path, texts, matches)))
-        return {
-            "snapshot": snapshot,
-            "version": self.runtime["version"],
-            "rejection": None,
-            "missing": [],
-            **flags,
-        }
+        return ContainerdReading(at, Snapshot(at.path, texts, matches), self.runtime.version)
+
+    def write(self, at, update):
+        self.files.update({edit.path: edit.after for edit in update.edits})
+        self.files = {name: text for name, text in self.files.items() if text is not None}
+        if update.restart:
+            self.restarts.append(at.watched or "unit")
 
     def ensure(self, **changes):
-        return self.backend.ensure(self, self.runtime, replace(USUAL, **changes))
+        return super().ensure(replace(USUAL, **changes))
 
     def plugins(self, path):
         return tomllib.loads(self.files[path])["plugins"]
@@ -89,8 +82,8 @@ def test_k0s_gets_one_drop_in_and_the_handler_follows_the_admins():
     assert node.files[SITE] == SYSTEMD
 
     again = node.ensure(nri=True)
-    assert (again.changed, UPGRADE in again.warnings, node.restarts) == (False, False, [FOLDER])
-    assert k0s.observe(node, node.runtime).runtimes == ["nvidia", "runc"]
+    assert (again.changed, UPGRADE in again.warnings, node.restarts) == (False, False, [DROP_IN_DIRECTORY])
+    assert node.observe().runtimes == ["nvidia", "runc"]
 
 
 def test_k0s_1_35_is_warned_of_the_upgrade_in_every_run():
@@ -102,22 +95,22 @@ def test_k0s_1_35_is_warned_of_the_upgrade_in_every_run():
 def test_k0s_keeps_cdi_in_legacy_mode_and_loses_an_empty_drop_in():
     node = Node(k0s, {})
     node.ensure()
-    assert node.ensure(cdi=False, handler=False).cdi
+    assert node.ensure(cdi=None, nvidia_runtime=False).cdi
 
     node = Node(k0s, {})
-    node.ensure(cdi=False, default=True)
-    outcome = node.ensure(cdi=False, handler=False)
+    node.ensure(cdi=None, nvidia_default=True)
+    outcome = node.ensure(cdi=None, nvidia_runtime=False)
     assert (node.files, outcome.files, outcome.default_runtime) == ({}, [], "runc")
 
 
 def test_k0s_is_not_touched_where_all_is_on():
     node = Node(k0s, {}, "2.3.4", "1.36.1")
-    outcome = node.ensure(nri=True, handler=None)
+    outcome = node.ensure(nri=True, nvidia_runtime=None)
     assert (outcome.changed, outcome.cdi, outcome.nri, node.files) == (False, True, True, {})
 
 
 def test_k0s_edits_an_admins_file_where_ours_would_lose_or_replace_it():
-    late = f"{FOLDER}/zzz.toml"
+    late = f"{DROP_IN_DIRECTORY}/zzz.toml"
     nri = f'[plugins."{NRI}"]\nsocket_path = "/run/my.sock"\n'
     node = Node(k0s, {SITE: nri, late: f'[plugins."{CRI_V2}"]\nenable_cdi = false\n'})
     outcome = node.ensure(nri=True)
@@ -130,9 +123,9 @@ def test_k0s_edits_an_admins_file_where_ours_would_lose_or_replace_it():
 @pytest.mark.parametrize("had_handler", [True, False])
 def test_the_drop_in_follows_k0s_to_1_36(had_handler):
     old = Node(k0s, {})
-    old.ensure(handler=had_handler)
+    old.ensure(nvidia_runtime=had_handler)
     new = Node(k0s, old.files, "2.3.4", "1.36.1")
-    outcome = new.ensure(handler=None)
+    outcome = new.ensure(nvidia_runtime=None)
     assert outcome.changed
     assert UPGRADE not in outcome.warnings
     if had_handler:
@@ -141,7 +134,7 @@ def test_the_drop_in_follows_k0s_to_1_36(had_handler):
         assert CRI_V2 not in new.files[DROP_IN]
     else:
         assert new.files == {}
-    assert not new.ensure(handler=None).changed
+    assert not new.ensure(nvidia_runtime=None).changed
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
@@ -178,11 +171,11 @@ def test_refusals_change_nothing(node, message):
 def test_microk8s_gets_its_template_back_to_the_byte(containerd, newline):
     original = TEMPLATE.replace("\n", newline)
     node = Node(microk8s, {microk8s.TEMPLATE: original}, containerd)
-    outcome = node.ensure(cdi=False, default=True)
+    outcome = node.ensure(cdi=None, nvidia_default=True)
     assert outcome.default_runtime == "nvidia"
     assert outcome.runtimes == ["builder", "nvidia", "nvidia-container-runtime", "runc"]
-    assert not node.ensure(cdi=False, default=True).changed
-    assert node.ensure(cdi=False, handler=False).default_runtime == "runc"
+    assert not node.ensure(cdi=None, nvidia_default=True).changed
+    assert node.ensure(cdi=None, nvidia_runtime=False).default_runtime == "runc"
     assert (node.files, node.restarts) == ({microk8s.TEMPLATE: original}, ["unit", "unit"])
 
 

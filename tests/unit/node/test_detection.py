@@ -38,7 +38,7 @@ def test_the_kubelets_endpoint_decides_between_two_running_runtimes(detect):
 
 
 def test_a_joined_kubelet_is_never_given_another_runtime(detect, monkeypatch, tmp_path):
-    monkeypatch.setattr(detection.rollout, "PENDING_FOLDER", tmp_path)
+    monkeypatch.setattr(detection.rollout, "PENDING_DIRECTORY", tmp_path)
     assert detect(kubelet=KUBELET, runtimes=[CRIO]).runtime is None
     down = replace(CONTAINERD, running=False)
     found = detect(kubelet=KUBELET, runtimes=[down, CRIO])

@@ -1,27 +1,27 @@
 """When k3s is restarted, refused or reported, given what its containerd runs with."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
+from unit.runtimes import FakeContainerd
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.containerd.node import Order, survey
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.discovery import Runtime
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.distributions.rancher import startup
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.live import Live
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config import rancher
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.contract import Wanted
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.contract import DesiredConfig
 from lab.flavours.rancher import program
 
 OURS, OPERATORS = "/usr/bin/nvidia-container-runtime", "/usr/local/nvidia/toolkit/nvidia-container-runtime"
-USUAL = Wanted(cdi=True, nri=False, handler=True, handler_binary=OURS, default=False)
+USUAL = DesiredConfig(cdi=True, nri=False, nvidia_runtime=True, nvidia_binary=OURS, nvidia_default=False)
 
 pytestmark = pytest.mark.usefixtures("no_turns")
 
 
-class Node:
-    """Stands in for the action. k3s `found` one toolkit when it started, and `finds` one now."""
-
-    check_mode = False
+class Node(FakeContainerd):
+    """k3s `found` one toolkit when it started, and `finds` one now."""
 
     def __init__(self, folder, found, finds, ours=OURS):
         config = folder / "config.toml"
@@ -30,24 +30,19 @@ class Node:
         gone = {} if found in (finds, ours) else {"nvidia": found}
         handlers = {"runc": {"BinaryName": ""}, "nvidia": {"BinaryName": found}}
         live = Live(True, ["/run/cdi"], "runc", handlers, [], missing_programs=gone)
-        self.found = {"version": "2.4.0", "live": asdict(live), "missing": list(gone.values())}
-        self.task_vars = {"ansible_facts": {"gpunode": {"toolkit_runtime": ours}}}
-        names = dict.fromkeys(("unit", "executable", "socket", "data_dir"), "x")
-        self.runtime = {"distribution": "k3s", "config": str(config), "running": True, **names}
+        runtime = Runtime("containerd", None, "x", "k3s.service", str(config), distribution="k3s")
+        super().__init__(runtime, version="2.4.0", live=live, missing=list(gone.values()))
+        self.facts = SimpleNamespace(toolkit_runtime=ours)
 
-    def on_node(self, _, **__):
-        return {"startup": asdict(self.startup), "unpacked": True}
-
-    def on_node_unlogged(self, _, path, imports=(), order=None, **__):
-        if order:
-            return {"restarted": Order.unpack(order).restart}
-        return {**survey(path, imports, None, None), **self.found}
+    def run(self, work):
+        with patch.object(startup.Startup, "read", lambda *_: self.startup):
+            return super().run(work)
 
     def ensure(self, **changes):
-        return rancher.ensure(self, self.runtime, replace(USUAL, **changes))
+        return super().ensure(replace(USUAL, **changes))
 
     def problems(self):
-        return rancher.observe(self, self.runtime).problems
+        return self.observe().problems
 
 
 def test_the_product_searches_where_the_stand_in_does():
@@ -64,12 +59,12 @@ def test_the_operators_toolkit_is_refused_where_it_would_hide_ours(tmp_path):
     with pytest.raises(GpunodeError, match="k3s prefers the GPU Operator's toolkit") as raised:
         node.ensure()
     assert node.problems() == [str(raised.value)]
-    assert not node.ensure(present=False, cdi=False, handler=False).changed
+    assert not node.ensure(present=False, cdi=False, nvidia_runtime=False).changed
 
 
 def test_without_ours_the_operators_toolkit_is_used_with_no_restart(tmp_path):
     node = Node(tmp_path, OPERATORS, OPERATORS, ours=None)
-    outcome = node.ensure(handler_binary=None)
+    outcome = node.ensure(nvidia_binary=None)
     assert (outcome.changed, node.problems()) == (False, [])
     assert "the GPU Operator's toolkit" in outcome.warnings[0]
 

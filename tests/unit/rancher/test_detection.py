@@ -6,7 +6,7 @@ import time
 import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.host import systemd
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.distributions import k3s, rke2
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.distributions.detection import DISTRIBUTIONS
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.distributions.rancher import (
     detection,
     service,
@@ -58,13 +58,13 @@ def test_a_server(host):
     host.program("data/data/current/bin/containerd", "containerd github.com/k3s-io/containerd/v2 v2.0.5-k3s2")
     admin = host.write("etc/k3s/k3s.yaml")
 
-    kubelet, runtime = k3s.find(False)
+    kubelet, runtime = DISTRIBUTIONS["k3s"](False)
 
     assert (kubelet.version, kubelet.running, kubelet.joined) == ("1.33.4", True, True)
     assert (kubelet.admin_kubeconfig, kubelet.node_name) == (str(admin), None)
     assert (runtime.version, runtime.unit, runtime.distribution) == ("2.0.5", "k3s.service", "k3s")
     assert runtime.config == f"{host.data}/agent/etc/containerd/config.toml"
-    assert rke2.find(False) is None
+    assert DISTRIBUTIONS["rke2"](False) is None
 
 
 def test_flags_beat_drop_ins_which_beat_the_file_which_beats_the_environment(host):
@@ -79,7 +79,7 @@ def test_flags_beat_drop_ins_which_beat_the_file_which_beats_the_environment(hos
         ("etc/node/id", "0a1b2c3d\n"),
     ]:
         host.write(path, text)
-        names.append(k3s.find(False)[0].node_name)
+        names.append(DISTRIBUTIONS["k3s"](False)[0].node_name)
     assert names == ["env", "file", "drop-in", "drop-in", "flag", "flag-0a1b2c3d"]
 
 
@@ -89,7 +89,7 @@ def test_a_drop_in_appends_to_a_list_or_replaces_it(host, key, root):
     host.write("own.yaml", "kubelet-arg: [root-dir=/k]")
     host.write("own.yaml.d/a.yml", f"{key}: hostname-override=other")
 
-    kubelet, runtime = k3s.find(False)
+    kubelet, runtime = DISTRIBUTIONS["k3s"](False)
 
     assert (kubelet.root, kubelet.node_name, runtime.data_dir) == (root, "other", "/srv/k3s")
 
@@ -97,10 +97,10 @@ def test_a_drop_in_appends_to_a_list_or_replaces_it(host, key, root):
 def test_of_two_roles_the_one_in_use_counts(host):
     host.install("rke2-agent", "agent", "inactive", "disabled")
     host.install("rke2-server", "server", "inactive")
-    assert rke2.find(False)[0].unit == "rke2-server.service"
+    assert DISTRIBUTIONS["rke2"](False)[0].unit == "rke2-server.service"
     host.install("rke2-agent", "agent", "activating", "disabled")
     host.write("etc/rke2/rke2.yaml")
-    kubelet, _ = rke2.find(False)
+    kubelet, _ = DISTRIBUTIONS["rke2"](False)
     assert (kubelet.unit, kubelet.admin_kubeconfig) == ("rke2-agent.service", None)
 
 
@@ -110,7 +110,7 @@ def test_of_two_roles_the_one_in_use_counts(host):
 def test_a_machine_image_has_the_containerd_of_its_release(host, release, containerd):
     host.install("rke2-agent", "agent", "inactive", "disabled", release)
 
-    kubelet, runtime = rke2.find(False)
+    kubelet, runtime = DISTRIBUTIONS["rke2"](False)
 
     assert (kubelet.joined, kubelet.running, runtime.running) == (False, False, False)
     assert runtime.version == containerd
@@ -119,20 +119,20 @@ def test_a_machine_image_has_the_containerd_of_its_release(host, release, contai
 def test_one_that_was_given_up_counts_only_when_named(host):
     host.install("k3s", "server", "inactive", "disabled")
     host.write("data/agent/kubelet.kubeconfig")
-    assert k3s.find(False) is None
-    assert k3s.find(True)[0].joined
+    assert DISTRIBUTIONS["k3s"](False) is None
+    assert DISTRIBUTIONS["k3s"](True)[0].joined
     (host.root / "k3s").unlink()
-    assert k3s.find(True) is None
+    assert DISTRIBUTIONS["k3s"](True) is None
 
 
 def test_other_runtimes(host):
     host.install("k3s", f"server --container-runtime-endpoint=unix://{host.root}/crio.sock")
-    kubelet, runtime = k3s.find(False)
+    kubelet, runtime = DISTRIBUTIONS["k3s"](False)
     assert (kubelet.runtime_socket, runtime) == (f"{host.root}/crio.sock", None)
     host.install("k3s", "server --docker")
-    assert k3s.find(False)[1].name == "docker"
+    assert DISTRIBUTIONS["k3s"](False)[1].name == "docker"
     host.install("k3s", "server --docker=false --disable-agent")
-    kubelet, runtime = k3s.find(False)
+    kubelet, runtime = DISTRIBUTIONS["k3s"](False)
     assert (kubelet.running, runtime) == (False, None)
 
 
@@ -170,7 +170,7 @@ def test_a_list_item_that_pyyaml_wrapped_is_one_item(host):
     )
     values = [setting.value for setting in service.load("k3s", "k3s.service").settings("kubelet-arg")]
     assert values == [f"{eviction} pid.available<10%", "root-dir=/data/k"]
-    assert k3s.find(False)[0].root == "/data/k"
+    assert DISTRIBUTIONS["k3s"](False)[0].root == "/data/k"
 
 
 def test_the_admins_files_that_are_newer_than_the_start_are_untried(host):

@@ -7,11 +7,19 @@ import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.containerd.snapshot import Snapshot
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.distributions.rancher.startup import Startup
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd.effective import Config
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd.loader import load
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd.release import Release
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.contract import Wanted
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.distributions.rancher.startup import (
+    Startup,
+    drop_ins,
+    templates,
+)
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd.config_file import (
+    ContainerdRelease,
+)
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd.effective import (
+    ContainerdConfig,
+    load,
+)
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.contract import DesiredConfig
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.rancher import layout, planner
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.rancher.template import Template
 from lab.flavours.rancher import program
@@ -22,14 +30,14 @@ CRI2, CRI3 = 'plugins."io.containerd.grpc.v1.cri"', 'plugins."io.containerd.cri.
 BASE = '{{ template "base" . }}\n'
 KATA = f'{BASE}[{CRI2}.containerd.runtimes.kata]\nruntime_type = "io.containerd.kata.v2"\n'
 WHOLE = f"version = 2\n[{CRI2}]\nenable_cdi = true\n"
-USUAL = Wanted(cdi=True, nri=False, handler=True, handler_binary=TOOLKIT, default=False)
-NO_TOOLKIT = replace(USUAL, handler_binary=None)
-NOTHING = Wanted(cdi=False, nri=False, handler=False, handler_binary=None, default=False)
+USUAL = DesiredConfig(cdi=True, nri=False, nvidia_runtime=True, nvidia_binary=TOOLKIT, nvidia_default=False)
+NO_TOOLKIT = replace(USUAL, nvidia_binary=None)
+NOTHING = DesiredConfig(cdi=None, nri=False, nvidia_runtime=False, nvidia_binary=None, nvidia_default=False)
 
 
 class Node:
     def __init__(self, folder, release, imports, files):
-        self.folder, self.release, self.imports = folder, Release.parse(release), imports
+        self.folder, self.release, self.imports = folder, ContainerdRelease.parse(release), imports
         self.config, self.options = folder / "config.toml", folder / "99-gpunode.yaml"
         for name, text in files.items():
             self.write(name, text)
@@ -43,16 +51,18 @@ class Node:
         return {str(path.relative_to(self.folder)): path.read_bytes().decode() for path in found}
 
     def snapshot(self):
-        return Snapshot.take(str(self.config), [*layout.paths(str(self.config)), str(self.options)])
+        return Snapshot.take(
+            str(self.config), [*templates(str(self.config)), *drop_ins(str(self.config)), str(self.options)]
+        )
 
     def start(self, toolkit=None):
         found, default = {"nvidia": toolkit} if toolkit else {}, "nvidia" if self.options.exists() else None
         self.config.write_text(program.render(self.folder, self.release.major, self.imports, found, default))
-        return Config(load(self.snapshot(), self.release), self.release).settings()
+        return ContainerdConfig(load(self.snapshot(), self.release), self.release).settings()
 
     def play(self, wanted, **startup):
         usual = Startup(["/usr/bin"], None, str(self.options), None, None)
-        files = layout.Layout(self.snapshot(), self.release)
+        files = layout.RancherLayout(self.snapshot(), self.release)
         plan = planner.plan("k3s", files, replace(usual, **startup), wanted)
         for change in plan.changes:
             change.make()
@@ -108,7 +118,7 @@ def test_a_handler_without_the_toolkit(node, release, imports, files, place, sta
     assert not k3s.play(wanted).changes
     assert k3s.start() == plan.result.after or not started
     assert k3s.start().runtimes["nvidia"] == k3s.start().runtimes["runc"]
-    assert not k3s.play(replace(wanted, handler=None)).changes
+    assert not k3s.play(replace(wanted, nvidia_runtime=None)).changes
     # A toolkit that someone installs by hand must not stop the next start.
     assert k3s.start(TOOLKIT).runtimes["nvidia"]["options"]["BinaryName"] == TOOLKIT
     k3s.play(NOTHING)
@@ -153,11 +163,11 @@ def test_our_drop_in_turns_cdi_on_and_the_legacy_mode_leaves_it_on(node):
     now = k3s.start(TOOLKIT)
     assert (now.cdi, now.spec_dirs) == (True, ["/x", "/var/run/cdi"])
     assert tomllib.loads(k3s.files()[DROP_IN])["version"] == 3
-    assert not k3s.play(replace(USUAL, cdi=False)).changes
+    assert not k3s.play(replace(USUAL, cdi=None)).changes
 
 
 def test_the_default_is_an_option_and_is_taken_back(node):
-    k3s, wanted = node(), replace(USUAL, default=True)
+    k3s, wanted = node(), replace(USUAL, nvidia_default=True)
     assert not k3s.play(wanted, default_runtime="nvidia").changes
 
     assert k3s.play(wanted).files == [str(k3s.options)]
@@ -180,8 +190,13 @@ LATER = {"config-v3.toml.d/zz.toml": f"version = 3\n[{CRI3}]\nenable_cdi = false
         (("1.7", {V2: f"version = 2\n[{CRI2}]\n"}), USUAL, {}, f"Set enable_cdi = true under [{CRI2}] there"),
         (("2.1", {V3: OWN_HANDLER}), USUAL, {}, "Delete yours from the template"),
         (("2.1", LATER, True), USUAL, {}, "zz.toml overrides what k3s needs for GPUs. Set enable_cdi = true"),
-        (("2.1",), replace(NO_TOOLKIT, default=True), {}, "does not start with nvidia as its default"),
-        (("2.1",), replace(USUAL, default=True), {"overruled_by": "the flag"}, "the flag would overrule"),
+        (("2.1",), replace(NO_TOOLKIT, nvidia_default=True), {}, "does not start with nvidia as its default"),
+        (
+            ("2.1",),
+            replace(USUAL, nvidia_default=True),
+            {"overruled_by": "the flag"},
+            "the flag would overrule",
+        ),
         (("2.1", {V3: f"{BASE}# BEGIN gpunode.k8s, format 1\n"}), USUAL, {}, "are not one pair"),
         (("2.1", {V3: f"{BASE}# BEGIN gpunode.k8s, format 2\n# END gpunode.k8s"}), USUAL, {}, "a newer"),
         (("2.1", {V3: f"{BASE}\n[debug\n"}, False, False), USUAL, {}, "valid TOML at line 3"),
@@ -215,11 +230,11 @@ def test_a_machine_image_shows_the_handler_that_its_first_start_brings(node, too
     startup = Startup(["/usr/bin"], toolkit, str(image.options), None, None)
 
     def handlers():
-        files = layout.Layout(image.snapshot(), image.release)
+        files = layout.RancherLayout(image.snapshot(), image.release)
         return sorted(planner.as_it_stands("k3s", files, startup).runtimes)
 
     assert ("nvidia" in handlers()) == bool(toolkit)
-    image.play(replace(USUAL, cdi=False, handler_binary=toolkit), toolkit_runtime=toolkit)
+    image.play(replace(USUAL, cdi=None, nvidia_binary=toolkit), toolkit_runtime=toolkit)
     assert handlers() == sorted(image.start(toolkit).runtimes) == ["nvidia", "runc"]
 
 
