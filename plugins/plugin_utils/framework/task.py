@@ -145,6 +145,15 @@ class Task:
         return self.state.trials.get(role_of(apply))
 
     @contextmanager
+    def during(self, operation: Operation) -> Iterator[None]:
+        """Make this the host's operation for the block."""
+        before, self.state.operation = self.state.operation, operation
+        try:
+            yield
+        finally:
+            self.state.operation = before
+
+    @contextmanager
     def tentative(self) -> Iterator[None]:
         """For work that an earlier role may yet make possible, so that its error must not fail preflight."""
         try:

@@ -33,8 +33,8 @@ def join(task: Task) -> Round | None:
     # A retry and a loop's next item follow this host's own work. A trial does no work.
     again = task.id in _JOINED and not task.is_trial
     _JOINED.add(task.id)
-    # Past its plan, an upgrade or a migration changes the node and reads about it in one task.
-    in_one_task = task.operation.kind != "site" and not task.operation.will_drain
+    # Past its plan, an upgrade changes the node and reads about it in one task.
+    in_one_task = task.operation.kind == "upgrade" and not task.operation.will_drain
     if again or in_one_task or len(batch) < 2 or not task.runner.in_step:
         return None
     # A host that fails leaves the batch, but the last cannot do so before all have begun.

@@ -46,7 +46,7 @@ class Handover:
 
 def prepare(task: Task) -> None:
     """Compare the two plugins' devices, and install what ours needs while NVIDIA's still serves."""
-    with _during(task, _PREPARING):
+    with task.during(_PREPARING):
         preflight.check(task)
         run_memory.write(_lay_ground(task) if task.facts.gpu_node else None, "handover", task.host)
 
@@ -58,7 +58,7 @@ def switch(task: Task) -> None:
         reason = task.facts.skip_reason or "it does not run NVIDIA's plugin, and is left to site.yml"
         reports.keep(task, Row(task.host, task.host, f"skipped: {reason}"))
         return
-    with _during(task, _SWITCHING):
+    with task.during(_SWITCHING):
         # The kubelet fails a GPU pod for good that arrives between the two plugins.
         held = cordon.held(task, needed=handover.nvidia_serves, left_over=True, noted=False)
         with held, _or_else_back(task, handover):
@@ -70,15 +70,6 @@ def switch(task: Task) -> None:
             roles.apply(task, "container_toolkit")
         with _or_else_back(task, handover):
             verify.require(task)
-
-
-@contextmanager
-def _during(task: Task, operation: Operation) -> Iterator[None]:
-    before, task.state.operation = task.state.operation, operation
-    try:
-        yield
-    finally:
-        task.state.operation = before
 
 
 def _lay_ground(task: Task) -> Handover | None:
@@ -157,7 +148,7 @@ def _go_back(task: Task, handover: Handover) -> str:
     with cordon.held(task, noted=False):
         task.node.change("device_plugin", migration.withdraw_plugin)
         if handover.toolkit_was_open:
-            with _during(task, replace(_PREPARING, toolkit="reopen")):
+            with task.during(replace(_PREPARING, toolkit="reopen")):
                 roles.apply(task, "container_toolkit")
         cluster, node = host.locate(task)
         predecessor.give_back(cluster, node, dry_run=False)

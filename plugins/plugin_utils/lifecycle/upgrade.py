@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Callable, TypeVar
 
@@ -41,7 +40,7 @@ class _Due:
 def make_plan(task: Task) -> bool:
     """Run preflight as if the GPUs were idle, print the host's plan, and return whether it has changes."""
     run_memory.write(None, "upgrade", task.host)
-    with _operating(task, replace(UPGRADE, will_drain=True)):
+    with task.during(replace(UPGRADE, will_drain=True)):
         preflight.check(task)
         if not task.facts.gpu_node:
             return False
@@ -70,7 +69,7 @@ def _checked_plan(task: Task) -> UpgradePlan:
     if plan.reboots and not variables.of(task)["gpunode_allow_reboot"]:
         raise GpunodeError("The MIG layout needs a reboot. Set gpunode_allow_reboot: true.")
     if PLUGIN_CONFIG in plan.earlier:
-        with _operating(task, replace(UPGRADE, overrides=plan.overrides)):
+        with task.during(replace(UPGRADE, overrides=plan.overrides)):
             if problem := _failure(lambda: device_plugin.compose(task.dry_run())):
                 raise GpunodeError(
                     "The plugin could not go back to its present config under these variables. Make that "
@@ -138,7 +137,7 @@ def apply(task: Task) -> None:
     A node that cannot be reached, or whose rollback fails too, stays cordoned and keeps its note.
     """
     plan: UpgradePlan = run_memory.read("upgrade", task.host).plan
-    with _operating(task, replace(UPGRADE, drained=plan.drains)):
+    with task.during(replace(UPGRADE, drained=plan.drains)):
         if plan.drains and plan.changes_driver:
             nvidia_driver.stage(task)
         task.node.change("upgrade", note.begin, plan.earlier)
@@ -157,7 +156,7 @@ def apply(task: Task) -> None:
 
 def settle(task: Task) -> None:
     """Do what has to wait until the batch's other hosts are upgraded."""
-    with _operating(task, UPGRADE):
+    with task.during(UPGRADE):
         if "device_plugin" in task.roles:
             device_plugin.settle_pod(task)
 
@@ -189,9 +188,7 @@ def _roll_back(task: Task, plan: UpgradePlan, failure: str) -> tuple[list[str], 
     try:
         if obstacle := _toolkit_obstacle(task, plan.earlier.get(TOOLKIT_VERSION)):
             overrides[TOOLKIT_VERSION], exception = None, f", apart from the toolkit ({obstacle})"
-        with _operating(
-            task, replace(task.operation, overrides=overrides, release=plan.earlier.get(RELEASE))
-        ):
+        with task.during(replace(task.operation, overrides=overrides, release=plan.earlier.get(RELEASE))):
             again = _failure(lambda: _apply_roles(task, "Going back"))
     except AnsibleConnectionFailure:
         task.say(f"The upgrade had failed before the connection did. {failure}")
@@ -211,7 +208,7 @@ def _toolkit_obstacle(task: Task, version: str | None) -> str | None:
     """Why the earlier toolkit is not safe, or can no longer be had."""
     if version is None:
         return None
-    with _operating(task, replace(task.operation, overrides={TOOLKIT_VERSION: version})):
+    with task.during(replace(task.operation, overrides={TOOLKIT_VERSION: version})):
         return _failure(lambda: container_toolkit.apply(task.dry_run()))
 
 
@@ -236,12 +233,3 @@ def _failure(work: Callable[[], object]) -> str | None:
         # Such as a template that Ansible cannot render. It must not leave the node half upgraded either.
         return f"{type(error).__name__}: {error}"
     return None
-
-
-@contextmanager
-def _operating(task: Task, operation: Operation) -> Iterator[None]:
-    before, task.state.operation = task.state.operation, operation
-    try:
-        yield
-    finally:
-        task.state.operation = before
