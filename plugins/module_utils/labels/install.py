@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ..base.files import HEADER, read_text
 from ..base.paths import PLUGIN_CONFIG
+from ..gpu.inventory import Inventory
 from ..gpu.nvml import read_inventory
 from ..host.changes import Changes
 from ..plugin_config.load import from_text, installed_config
@@ -26,10 +27,12 @@ class Published:
     """The keys that NFD is no longer given."""
 
 
-def read_labels(config_text: str | None) -> tuple[dict[str, str], list[str]]:
+def read_labels(
+    config_text: str | None, inventory: Inventory | None = None
+) -> tuple[dict[str, str], list[str]]:
     """The labels, and warnings. There is no timestamp, which would make every run a change."""
     config = from_text(config_text, str(PLUGIN_CONFIG)) if config_text else installed_config()
-    inventory = read_inventory(config.library_roots)
+    inventory = inventory or read_inventory(config.library_roots)
     labels = discovery.labels(inventory, config, read_machine(config.machine_type_file))
     # A GPU that does not answer is still there, and what would fix it may select on this label.
     if usable_gpus(inventory, config) or inventory.unreadable:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -107,9 +108,11 @@ def examine(
 ) -> tuple[Inspection, reading.RuntimeReading | GpunodeError | None]:
     """The controller's one call. It also reads the runtime's config, which may hold secrets."""
     facts = gather(expected_gpus, runtime)
-    found = inspect(facts, nri_wanted=nri_wanted, timeout=timeout, audit=audit)
+    with ThreadPoolExecutor() as pool:
+        config = pool.submit(reading.read, facts.runtime) if facts.gpu_node and facts.runtime else None
+        found = inspect(facts, nri_wanted=nri_wanted, timeout=timeout, audit=audit)
     try:
-        return found, reading.read(facts.runtime) if facts.gpu_node and facts.runtime else None
+        return found, config.result() if config else None
     except (GpunodeError, OSError) as error:
         return found, GpunodeError(str(error))
 
@@ -132,7 +135,7 @@ def _note_plugin(found: Inspection, inventory: Inventory, offer: PluginCheck) ->
             "shared by two pods (see `gpunode status`)": expected.shared,
         }
         found.remarks = [f"GPU {','.join(indices)} {text}" for text, indices in remarks.items() if indices]
-        found.labels = None if found.broken else install.read_labels(None)[0]
+        found.labels = None if found.broken else install.read_labels(None, inventory)[0]
 
 
 def _other_daemons(found: Inspection) -> None:
