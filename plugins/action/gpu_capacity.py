@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from ..module_utils.base.errors import GpunodeError
 from ..module_utils.lifecycle.facts import Facts, gather
-from ..module_utils.sharing.devices import GPU_RESOURCE
+from ..module_utils.plugin_config.model import GPU_RESOURCE
 from ..plugin_utils.framework.action import Action
 from ..plugin_utils.framework.runner import Result
 from ..plugin_utils.framework.task import Task

@@ -5,9 +5,8 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any, ClassVar
 
-from ..module_utils.gpu.inventory import Gpu, MigDevice
+from ..module_utils.gpu.inventory import Device, Gpu, MigDevice
 from ..module_utils.gpu.nvml import read_inventory
-from ..module_utils.sharing.devices import Device
 from ..plugin_utils.framework.action import Action
 from ..plugin_utils.framework.runner import Result
 from ..plugin_utils.framework.task import Task
@@ -42,4 +41,4 @@ def _facts(gpu: Gpu) -> Result:
 
 def _mig_facts(gpu: Gpu, mig: MigDevice) -> Result:
     fields = ("uuid", "profile", "gpu_instance", "compute_instance", "memory_mib", "multiprocessors")
-    return {"index": Device(mig.uuid, gpu, mig).index, **{field: getattr(mig, field) for field in fields}}
+    return {"index": Device(gpu, mig).index, **{field: getattr(mig, field) for field in fields}}

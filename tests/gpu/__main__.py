@@ -22,7 +22,7 @@ _LIBRARIES = {
     "pynvml": "nvidia-ml-py",
     "pytest": "pytest",
     "yaml": "pyyaml",
-    "gpunode.kubelet.deviceplugin_pb2": "protobuf",
+    "gpunode.deviceplugin.deviceplugin_pb2": "protobuf",
 }
 
 

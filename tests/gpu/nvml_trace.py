@@ -13,7 +13,7 @@ from typing import Any
 
 import pynvml
 
-from gpunode.module_utils.gpu.nvml import events, library, mig_geometry, read_inventory, telemetry, vitals
+from gpunode.module_utils.gpu.nvml import events, library, mig_geometry, read_inventory, vitals
 
 # The calls that change nothing. Any other is refused.
 _READS = re.compile(r"nvml(Init|Shutdown|ErrorString|EventSet|\w+?Get[A-Z]|\w+?Is[A-Z]|DeviceRegisterEvents)")
@@ -30,7 +30,7 @@ def _each_gpu(read: Callable[[Any, int], object]) -> Callable[[], None]:
 
 def _gauges(nvml: Any, index: int) -> None:
     handle = nvml.nvmlDeviceGetHandleByIndex(index)
-    telemetry.read_telemetry(nvml, index)
+    vitals.read_telemetry(nvml, index)
     vitals.read_vitals(nvml, handle)
     vitals.read_layout(nvml, handle)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ..base.errors import GpunodeError
-from ..sharing.devices import Device
+from ..gpu.inventory import Device
 from . import registry
 from .device_nodes import gives_a_gpu, nodes_of
 from .names import PLUGIN_VENDOR, plugin_device

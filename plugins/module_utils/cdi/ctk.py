@@ -15,7 +15,7 @@ from typing import Any
 from ..base.errors import GpunodeError
 from ..base.prerequisites import MissingPrerequisiteError
 from ..base.process import last_lines, run
-from ..sharing.devices import Device
+from ..gpu.inventory import Device
 from .coverage import mismatch
 from .encoding import decode
 from .registry import Resolved

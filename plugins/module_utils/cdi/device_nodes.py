@@ -11,8 +11,8 @@ from pathlib import Path
 
 from ..base.errors import GpunodeError
 from ..base.files import link_atomically, make_folder, read_text
+from ..gpu.inventory import Device
 from ..host import selinux
-from ..sharing.devices import Device
 
 CONTROL = "/dev/nvidiactl"
 UVM = "/dev/nvidia-uvm"

@@ -12,11 +12,10 @@ from ..base.errors import GpunodeError
 from ..base.paths import GENERATED_SPECS, PLUGIN_STATE, STATIC_SPECS
 from ..base.prerequisites import MissingPrerequisiteError
 from ..gpu import known_gpus, nvml, pci
-from ..gpu.inventory import Gpu, Inventory
+from ..gpu.inventory import Device, Gpu, Inventory
 from ..gpu.numbering import KnownGpus, number
 from ..host import selinux
 from ..plugin_config.model import Config
-from ..sharing.devices import Device
 from . import ctk, device_nodes, graphics, spec_files, staleness, toolkit
 from .driver_files import driver_mounts
 from .schema import Spec
@@ -194,8 +193,8 @@ def _devices(gpus: Sequence[Gpu], nodes: Sequence[device_nodes.Node], warnings: 
     possible = {node.path for node in nodes}
     devices = []
     for gpu in gpus:
-        devices.append(Device(gpu.uuid, gpu))
-        for device in (Device(mig.uuid, gpu, mig) for mig in gpu.mig_devices):
+        devices.append(Device(gpu))
+        for device in (Device(gpu, mig) for mig in gpu.mig_devices):
             try:
                 if not possible.issuperset(device_nodes.nodes_of(device)):
                     raise GpunodeError(

@@ -6,7 +6,7 @@ import platform
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ..sharing.devices import Device
+from ..gpu.inventory import Device
 from .device_nodes import existing_nodes
 
 # EGL's libraries for GBM and Wayland. They have versions and packages of their own.

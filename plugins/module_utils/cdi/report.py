@@ -9,7 +9,7 @@ from pathlib import Path
 from ..base.errors import GpunodeError
 from ..base.files import read_text
 from ..gpu import nvml, pci
-from ..sharing.devices import Device
+from ..gpu.inventory import Device
 from . import registry, staleness
 from .encoding import decode, is_ours
 from .names import GPU_KINDS
@@ -97,7 +97,7 @@ def _gpus(remarks: list[str]) -> list[Device] | None:
         remarks.append(f"The specs were not compared with the GPUs. {error}")
         return None
     remarks += map(str, inventory.unreadable)
-    return [Device((mig or gpu).uuid, gpu, mig) for gpu in inventory.gpus for mig in (None, *gpu.mig_devices)]
+    return [Device(gpu, mig) for gpu in inventory.gpus for mig in (None, *gpu.mig_devices)]
 
 
 def _texts(paths: Sequence[Path]) -> list[str]:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..gpu.imex import imex_node
+from ..gpu.inventory import Device
+from ..plugin_config.imex import imex_node
 from ..plugin_config.model import Config
-from ..sharing.devices import Device
 from .device_nodes import Node, existing_nodes
 from .driver_files import LIBRARY_DIRECTORY
 from .names import GPU_KIND, MANAGEMENT_KIND, PLUGIN_KIND, PLUGIN_VENDOR

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..base.errors import GpunodeError
-from ..sharing.devices import Device
+from ..gpu.inventory import Device
 from . import registry
 from .coverage import is_gone, mismatch, named_paths
 from .names import FILE_NAMES, GPU_KINDS

@@ -12,12 +12,13 @@ from ..base.files import write_atomically
 from ..base.paths import PLUGIN_CONFIG, PROGRAM_LINK
 from ..base.prerequisites import MissingPrerequisiteError
 from ..base.process import last_lines, run
-from ..gpu.imex import imex_remarks
 from ..gpu.inventory import Inventory
 from ..gpu.nvml import read_inventory
+from ..kubelet.device_list import advertised
+from ..plugin_config.imex import imex_remarks
 from ..plugin_config.load import from_text
 from ..plugin_config.model import Config
-from ..sharing.resources import advertised, remarks, unmatched
+from ..sharing.resources import remarks, unmatched
 
 
 @dataclass(frozen=True)

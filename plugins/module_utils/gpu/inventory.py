@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 MigMode = Literal["enabled", "disabled"]
 
@@ -45,6 +46,30 @@ class Gpu:
     mig_mode: MigMode | None
     mig_devices: tuple[MigDevice, ...] = ()
     clique: str | None = None  # <cluster UUID>.<clique ID>, once it has joined an NVLink fabric.
+
+
+class Device(NamedTuple):
+    """What a pod can be given: a whole GPU, or one of its MIG devices."""
+
+    gpu: Gpu
+    mig: MigDevice | None = None
+
+    @property
+    def uuid(self) -> str:
+        return (self.mig or self.gpu).uuid
+
+    @property
+    def index(self) -> str:  # type: ignore[override]
+        return f"{self.gpu.index}:{self.mig.slot}" if self.mig else str(self.gpu.index)
+
+    def overlaps(self, other: Device) -> bool:
+        """Whether the two share hardware. Two MIG devices of one GPU do not."""
+        return self.uuid == other.uuid or (self.gpu.uuid == other.gpu.uuid and not (self.mig and other.mig))
+
+
+def devices_of(gpus: Iterable[Gpu]) -> dict[str, Device]:
+    """Each GPU and each of its MIG devices, by UUID."""
+    return {(mig or gpu).uuid: Device(gpu, mig) for gpu in gpus for mig in (None, *gpu.mig_devices)}
 
 
 @dataclass(frozen=True)

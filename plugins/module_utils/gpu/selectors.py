@@ -6,8 +6,7 @@ import re
 from collections.abc import Collection, Iterable
 
 from ..base.errors import GpunodeError
-from ..sharing.devices import Device
-from .inventory import Gpu, UnreadableGpu
+from .inventory import Device, Gpu, UnreadableGpu
 
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _NUMBER = r"[0-9]{1,4}"

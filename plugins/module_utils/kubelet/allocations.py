@@ -11,7 +11,7 @@ from typing import Any
 
 from ..base.errors import GpunodeError
 from ..base.files import read_text
-from ..sharing.changeover import Claim
+from .device_list import Claim
 
 CHECKPOINT = "kubelet_internal_checkpoint"
 CGROUPS = Path("/sys/fs/cgroup")

@@ -8,8 +8,8 @@ from pathlib import Path
 from ..base.paths import KUBELET_SOCKET
 from ..base.words import some
 from ..host import processes
-from ..sharing.resources import socket_name
 from . import allocations
+from .device_list import socket_name, uuid_of
 
 CHECKPOINT = KUBELET_SOCKET.with_name(allocations.CHECKPOINT)
 VENDOR = "nvidia.com/"
@@ -50,4 +50,4 @@ def problems(healthy: Mapping[str, Collection[str]], checkpoint: Path = CHECKPOI
 def given_to(pod_uid: str, checkpoint: Path = CHECKPOINT) -> set[str]:
     """The UUIDs of its GPUs and MIG devices."""
     claims = (claim for uid, claim in allocations.checkpoint_entries(checkpoint) if uid == pod_uid)
-    return {id.partition("::")[0] for name, id in claims if name.startswith(VENDOR)}
+    return {uuid_of(id) for name, id in claims if name.startswith(VENDOR)}

@@ -11,7 +11,7 @@ from typing import Any
 from ..base.errors import METRICS_PROBLEM, GpunodeError
 from ..base.paths import PROGRAM_LINK
 from ..base.process import run
-from ..sharing.changeover import Claim
+from .device_list import Claim
 
 _FORMAT_VERSION = 1
 

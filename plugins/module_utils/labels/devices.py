@@ -8,10 +8,9 @@ from dataclasses import dataclass, replace
 
 from ..base.errors import GpunodeError
 from ..gpu.inventory import Gpu, Inventory, MigDevice
-from ..plugin_config.model import Config
-from ..sharing.devices import GPU_RESOURCE
+from ..kubelet.device_list import advertised
+from ..plugin_config.model import GPU_RESOURCE, Config
 from ..sharing.resource_names import check_mig_layout
-from ..sharing.resources import advertised
 from .names import fit
 
 _FAMILIES = {
@@ -74,12 +73,12 @@ def describe(inventory: Inventory, config: Config, gpus: Sequence[Gpu]) -> dict[
 
 def _offers(inventory: Inventory, config: Config) -> list[_Offer]:
     sliced = advertised(inventory, config)
-    replicas = Counter(device.uuid for devices in sliced.values() for device in devices)
-    names = {device.uuid: name for name, devices in sliced.items() for device in devices}
+    replicas = {it.device.uuid: it.count for each in sliced.values() for it in each}
+    names = {it.device.uuid: name for name, each in sliced.items() for it in each}
     offers = [
         _Offer(device.gpu, device.mig, name, replicas[device.uuid], renamed=names[device.uuid] != name)
-        for name, devices in advertised(inventory, replace(config, slicing=())).items()
-        for device in devices
+        for name, each in advertised(inventory, replace(config, slicing=())).items()
+        for device in (it.device for it in each)
         if device.gpu in inventory.gpus
     ]
     return sorted(offers, key=lambda offer: (offer.gpu.index, offer.mig.slot if offer.mig else 0))

@@ -8,8 +8,8 @@ from ..gpu.nvml import read_inventory
 from ..host import systemd
 from ..host.changes import Changes
 from ..kubelet import devices
+from ..kubelet.device_list import advertised, by_id
 from ..plugin_config.load import from_text
-from ..sharing.resources import advertised
 
 
 def devices_before_and_after(config: str) -> tuple[dict[str, set[str]], dict[str, set[str]]]:
@@ -18,7 +18,7 @@ def devices_before_and_after(config: str) -> tuple[dict[str, set[str]], dict[str
     resources = advertised(inventory, from_text(config, "The plugin's config"))
     # The IDs of a missing GPU would only be listed.
     predicted = {
-        name: {it.id for it in each if it.gpu.uuid not in inventory.missing}
+        name: set(by_id(it for it in each if it.device.gpu.uuid not in inventory.missing))
         for name, each in resources.items()
     }
     return devices.offered(), predicted

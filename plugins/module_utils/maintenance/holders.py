@@ -22,9 +22,9 @@ from ..gpu.inventory import Gpu
 from ..host import processes
 from ..kubelet import allocations, plugin_pod
 from ..kubelet import devices as kubelet_devices
+from ..kubelet.device_list import uuid_of
 from ..nri import reservations
 from ..runtime.cri.containers import Container, running
-from ..sharing.devices import uuid_of
 
 _GPU_NODE = re.compile(r"nvidia(\d+)")
 _DRIVER_LIBRARY = re.compile(r"/(libcuda|libnvidia-ml)\.so")

@@ -6,15 +6,13 @@ GPUs out of service, and then closes NVML. A change that is killed loses its loc
 
 from __future__ import annotations
 
-import os
 import time
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..base import folder_locks, stored
-from ..base.files import write_atomically
+from ..base import status_files, stored
 
 FILE = "mig-change.json"  # In the plugin's state directory.
 _PATIENCE_SECONDS = 20  # The plugin's wait for an XID takes up to five.
@@ -22,12 +20,12 @@ _PATIENCE_SECONDS = 20  # The plugin's wait for an XID takes up to five.
 
 def plugin_obeys(state_dir: Path) -> bool:
     """Whether a plugin runs that can be asked. That of an older release cannot."""
-    return folder_locks.is_held(state_dir, folder_locks.PLUGIN_OBEYS)
+    return status_files.is_held(state_dir, status_files.PLUGIN_OBEYS)
 
 
 def answer(uuids: Collection[str]) -> int:
     """The lock that the plugin holds while these GPUs are out of service and NVML is closed."""
-    return folder_locks.ANSWER_RANGE + zlib.crc32(" ".join(sorted(uuids)).encode())
+    return status_files.ANSWER_RANGE + zlib.crc32(" ".join(sorted(uuids)).encode())
 
 
 @contextmanager
@@ -36,22 +34,22 @@ def requested(state_dir: Path, uuids: Collection[str]) -> Iterator[bool]:
     if not plugin_obeys(state_dir):
         yield False
         return
-    lock = folder_locks.hold(state_dir, folder_locks.CHANGE_RUNS)
+    request = status_files.StatusFile(state_dir / FILE, status_files.CHANGE_RUNS)
+    request.announce()
     try:
-        write_atomically(state_dir / FILE, stored.render({"gpus": sorted(uuids)}))
+        request.publish(stored.render({"gpus": sorted(uuids)}))
         deadline = time.monotonic() + _PATIENCE_SECONDS
-        while not (closed := folder_locks.is_held(state_dir, answer(uuids))) and time.monotonic() < deadline:
+        while not (closed := status_files.is_held(state_dir, answer(uuids))) and time.monotonic() < deadline:
             time.sleep(0.05)
         yield closed
     finally:
         (state_dir / FILE).unlink(missing_ok=True)
-        os.close(lock)
+        request.close()
 
 
 def changing(state_dir: Path) -> frozenset[str]:
     """The UUIDs of the GPUs that a running change has asked for."""
-    if not ((state_dir / FILE).exists() and folder_locks.is_held(state_dir, folder_locks.CHANGE_RUNS)):
+    path = state_dir / FILE
+    if not (path.exists() and status_files.read(path, status_files.CHANGE_RUNS)):
         return frozenset()
-    return (
-        stored.read(state_dir / FILE, lambda it: frozenset(map(str, it["gpus"])), "Delete it.") or frozenset()
-    )
+    return stored.read(path, lambda it: frozenset(map(str, it["gpus"])), "Delete it.") or frozenset()

@@ -11,7 +11,7 @@ from ..cdi.device_nodes import gives_a_gpu
 from ..cdi.registry import Registry, Resolved
 from . import keys
 from .identity import is_cap, names_one_gpu
-from .refusal import MalformedError
+from .keys import MalformedError
 
 Item = dict[str, Any]
 

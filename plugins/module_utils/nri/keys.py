@@ -1,4 +1,4 @@
-"""What a pod's annotations ask for."""
+"""Reads what a pod's annotations ask for, and has the refusals that end up in the pod's events."""
 
 from __future__ import annotations
 
@@ -7,8 +7,21 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from ..base.dns import DNS_LABEL
+from ..base.errors import GpunodeError
 from ..plugin_config.values import shown
-from .refusal import MalformedError
+
+
+class MalformedError(GpunodeError):
+    """The annotation cannot be understood."""
+
+
+class DeniedError(GpunodeError):
+    """The pod may not have what it asks for."""
+
+
+class TakenError(DeniedError):
+    """Another pod holds the GPU."""
+
 
 PREFIX = "nvidia.cdi.k8s.io"
 _POD_KEYS = (f"{PREFIX}/pod", PREFIX)

@@ -12,7 +12,7 @@ from ..cdi.registry import Registry, Resolved
 from ..sharing.resources import DISPLAY_ONLY
 from . import identity, keys
 from .identity import Probed, Unit
-from .refusal import DeniedError
+from .keys import DeniedError
 from .settings import Rules
 
 _VENDOR = "nvidia.com"

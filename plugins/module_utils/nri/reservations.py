@@ -14,7 +14,7 @@ from typing import Any
 from ..base import paths, stored
 from ..base.files import read_text
 from ..cdi.device_nodes import gpu_node
-from ..sharing.devices import Device
+from ..gpu.inventory import Device
 
 # In the device plugin's state directory, which its pod mounts. The NRI plugin may write only this part.
 FILE = Path("nri/reservations.json")

@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from ..base.errors import GpunodeError
-from ..sharing.devices import GPU_RESOURCE, MIG_PREFIX
 from . import document, values
 from .document import FileError, Node
 from .keys import refuse_wrappers, section
-from .model import Pattern, Slicing
+from .model import GPU_RESOURCE, MIG_PREFIX, Pattern, Slicing
 from .options import OPTIONS, Setting
 
 _T = TypeVar("_T")

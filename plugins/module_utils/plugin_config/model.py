@@ -6,6 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..base import paths
+from ..base.errors import GpunodeError
+
+GPU_RESOURCE = "nvidia.com/gpu"
+MIG_PREFIX = "nvidia.com/mig-"
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,10 @@ class Config:
 
     # Accepted settings that have no effect here, each with the reason.
     notices: tuple[str, ...] = ()
+
+    def refusal(self, cause: object) -> GpunodeError:
+        """The error for a config that this node cannot serve. It names the file."""
+        return GpunodeError(f"{self.file}: {cause}" if self.file else str(cause))
 
     @property
     def uses_cdi(self) -> bool:

@@ -7,9 +7,8 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from ..base.errors import GpunodeError
-from ..gpu.inventory import Gpu
-from ..plugin_config.model import Config, Pattern
-from .devices import GPU_RESOURCE, MIG_PREFIX, Device
+from ..gpu.inventory import Device, Gpu
+from ..plugin_config.model import GPU_RESOURCE, MIG_PREFIX, Config, Pattern
 
 MIG_MODE_FIX = (
     "Set device_plugin_mig_strategy to mixed or single, or turn MIG off: play once with "
@@ -21,12 +20,12 @@ def named_devices(gpus: Iterable[Gpu], config: Config) -> list[tuple[str, Device
     named = []
     for gpu in gpus:
         if config.mig_strategy == "none" or gpu.mig_mode != "enabled":
-            named.append((_match(config.gpu_patterns, gpu.name) or GPU_RESOURCE, Device(gpu.uuid, gpu)))
+            named.append((_match(config.gpu_patterns, gpu.name) or GPU_RESOURCE, Device(gpu)))
             continue
         for mig in gpu.mig_devices:
             by_profile = MIG_PREFIX + mig.profile.replace("+", ".")
             default = GPU_RESOURCE if config.mig_strategy == "single" else by_profile
-            named.append((_match(config.mig_patterns, mig.profile) or default, Device(mig.uuid, gpu, mig)))
+            named.append((_match(config.mig_patterns, mig.profile) or default, Device(gpu, mig)))
     return named
 
 

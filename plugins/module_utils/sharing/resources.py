@@ -2,44 +2,40 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from ..base.errors import GpunodeError
-from ..gpu.inventory import Gpu, Inventory
+from ..gpu.inventory import Device, Gpu, Inventory
 from ..gpu.selectors import gpu_selector, require_lasting_indices, selectors_of
 from ..plugin_config.model import Config, Slicing
-from .devices import REPLICA_MARK, Device, Resources
-from .list_size import KUBELET_LIMIT, listed_bytes
+from .offers import Exclusive, Offer, Offers, TimeSliced
 from .resource_names import MIG_MODE_FIX, check_mig_layout, named_devices
 from .time_slicing import Assignment, assign, entry_key
 
 # A DGX Station's display adapter, which is not meant for compute.
 DISPLAY_ONLY = ("DGX Display", "NVIDIA DGX Display")
-LONGEST_SOCKET_PATH = 107
-_DEFAULTS = Config()
 
 
-class _Share(NamedTuple):
-    device: Device
-    replicas: int
+def plan_offers(inventory: Inventory, config: Config) -> Offers:
+    """What the config offers on this hardware. Raises GpunodeError if the two do not fit.
 
-
-def advertised(inventory: Inventory, config: Config = _DEFAULTS) -> Resources:
-    """The devices of each resource, in index order. A resource without devices is left out.
-
-    Those of a missing GPU are among them, so that the kubelet can list them as unhealthy.
+    A missing GPU is among them, so that it can be listed as unhealthy.
     """
     try:
         require_lasting_indices(_typed_selectors(config), inventory.numbering_error)
-        plan = _plan(inventory, config)
-        for name, shares in plan.items():
-            _check_servable(name, shares, config)
+        check_mig_layout(usable_gpus(inventory, config), config)
+        named, assignment = _assign(inventory, config, guess_identity=True)
     except GpunodeError as error:
-        raise GpunodeError(f"{config.file}: {error}" if config.file else str(error)) from error
-    return {name: tuple(unit for share in shares for unit in _units(share)) for name, shares in plan.items()}
+        raise config.refusal(error) from error
+    offers: dict[str, list[Offer]] = {}
+    for name, device in named:
+        position = assignment.entries.get(device.uuid)
+        entry = Slicing(name, 1) if position is None else config.slicing[position]
+        offer = Offer(device, TimeSliced(entry.replicas) if entry.replicas > 1 else Exclusive())
+        suffix = ".shared" if config.rename_by_default and offer.shared else ""
+        offers.setdefault(entry.rename or name + suffix, []).append(offer)
+    return {name: tuple(each) for name, each in offers.items()}
 
 
 def unmatched(inventory: Inventory, config: Config) -> list[str]:
@@ -80,22 +76,6 @@ def usable_gpus(inventory: Inventory, config: Config) -> list[Gpu]:
         for gpu in sorted(inventory.gpus, key=lambda gpu: gpu.index)
         if gpu.name not in DISPLAY_ONLY and _selectors([gpu]).isdisjoint(config.excluded)
     ]
-
-
-def socket_name(resource: str) -> str:
-    return f"nvidia-{resource.partition('/')[2]}.sock"
-
-
-def _plan(inventory: Inventory, config: Config) -> dict[str, list[_Share]]:
-    check_mig_layout(usable_gpus(inventory, config), config)
-    named, assignment = _assign(inventory, config, guess_identity=True)
-    plan: dict[str, list[_Share]] = {}
-    for name, device in named:
-        position = assignment.entries.get(device.uuid)
-        entry = Slicing(name, 1) if position is None else config.slicing[position]
-        suffix = ".shared" if config.rename_by_default and entry.replicas > 1 else ""
-        plan.setdefault(entry.rename or name + suffix, []).append(_Share(device, entry.replicas))
-    return plan
 
 
 def _assign(
@@ -147,27 +127,4 @@ def _missing_identities(inventory: Inventory, config: Config) -> list[str]:
 
 
 def _selectors(gpus: Sequence[Gpu]) -> set[str]:
-    return {selector for gpu in gpus for selector in selectors_of(Device(gpu.uuid, gpu))}
-
-
-def _check_servable(name: str, shares: Sequence[_Share], config: Config) -> None:
-    socket = config.socket_folder / socket_name(name)
-    if len(os.fsencode(socket)) > LONGEST_SOCKET_PATH:
-        raise GpunodeError(
-            f"The resource {name} needs the socket {socket}, but a socket's path has at most "
-            f"{LONGEST_SOCKET_PATH} bytes. Shorten the name or the kubelet socket's folder."
-        )
-    size = sum(listed_bytes(*share) for share in shares)
-    if size > KUBELET_LIMIT:
-        count = sum(share.replicas for share in shares)
-        raise GpunodeError(
-            f"The {count} devices of {name} make a list of {size} bytes, and the kubelet takes at most "
-            f"4 MiB ({KUBELET_LIMIT} bytes, or about 64,000 devices). Lower `replicas`."
-        )
-
-
-def _units(share: _Share) -> list[Device]:
-    device = share.device
-    if share.replicas == 1:
-        return [device]
-    return [Device(f"{device.id}{REPLICA_MARK}{n}", device.gpu, device.mig) for n in range(share.replicas)]
+    return {selector for gpu in gpus for selector in selectors_of(Device(gpu))}

@@ -6,9 +6,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from ..base.errors import GpunodeError
+from ..gpu.inventory import Device
 from ..gpu.selectors import selectors_of
 from ..plugin_config.model import Slicing
-from .devices import Device
 
 
 @dataclass

@@ -17,8 +17,7 @@ from ...module_utils.images import names
 from ...module_utils.kubelet.plugin_pod import NAMESPACE
 from ...module_utils.plugin_config import document, values
 from ...module_utils.plugin_config.load import emptied, from_text
-from ...module_utils.plugin_config.model import Config
-from ...module_utils.sharing.devices import GPU_RESOURCE
+from ...module_utils.plugin_config.model import GPU_RESOURCE, Config
 from ...module_utils.toolkit.settings import OPT_OUT
 
 _STRATEGY = "flags.plugin.deviceListStrategy"

@@ -7,12 +7,11 @@ import pytest
 
 from gpunode.module_utils.cdi.coverage import gaps, missing_paths
 from gpunode.module_utils.cdi.registry import resolvable_devices
-from gpunode.module_utils.gpu.inventory import Gpu, MigDevice
-from gpunode.module_utils.sharing.devices import Device
+from gpunode.module_utils.gpu.inventory import Device, Gpu, MigDevice
 
 GPU = Gpu(0, "GPU-a", "A100", 1, "0000:17:00.0", None, None, None, None)
 MIG = MigDevice(0, "MIG-a", "1g.5gb", 7, 0, 4864, 14, 1, 1, cap_minors=(201, 202))
-WHOLE, PART = Device("GPU-a::1", GPU), Device("MIG-a", GPU, MIG)
+WHOLE, PART = Device(GPU), Device(GPU, MIG)
 CAP = "/dev/nvidia-caps/nvidia-cap"
 
 

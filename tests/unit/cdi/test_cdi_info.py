@@ -8,7 +8,7 @@ import pytest
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.cdi import report
 from ansible_collections.gpunode.k8s.plugins.module_utils.kubelet.allocations import allocated_pods
-from gpunode.kubelet import deviceplugin_pb2 as api
+from gpunode.deviceplugin import deviceplugin_pb2 as api
 
 
 def write(path, *names, kind="nvidia.com/gpu", **edits):

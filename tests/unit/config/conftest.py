@@ -3,8 +3,8 @@
 import pytest
 
 from gpunode.module_utils.gpu.inventory import Gpu, Inventory, MigDevice, UnreadableGpu
+from gpunode.module_utils.kubelet.device_list import advertised, by_id
 from gpunode.module_utils.plugin_config.load import from_text
-from gpunode.module_utils.sharing.resources import advertised
 
 A100 = "NVIDIA A100-SXM4-40GB"
 
@@ -57,6 +57,6 @@ def counts(four):
 
     def counts(text, inventory=four):
         resources = advertised(inventory, from_text(text, "my.yaml"))
-        return {name.removeprefix("nvidia.com/"): len(devices) for name, devices in resources.items()}
+        return {name.removeprefix("nvidia.com/"): len(by_id(offers)) for name, offers in resources.items()}
 
     return counts

@@ -8,9 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpunode.module_utils.base.errors import GpunodeError
+from gpunode.module_utils.kubelet.device_list import advertised, by_id
 from gpunode.module_utils.plugin_config.load import from_text
 from gpunode.module_utils.plugin_config.model import Config, Slicing
-from gpunode.module_utils.sharing.resources import advertised, remarks, unmatched
+from gpunode.module_utils.sharing.resources import remarks, unmatched
 
 SEEDED = settings(derandomize=True, max_examples=100, deadline=None, database=None)
 UUIDS = [f"GPU-00000000-0000-4000-8000-{index:012x}" for index in range(4)]
@@ -39,9 +40,9 @@ def offers(inventory, config):
     except GpunodeError:
         return None
     found = defaultdict(list)
-    for name, devices in resources.items():
-        for device in devices:
-            found[device.gpu.index, device.uuid].append((name, device.id))
+    for name, each in resources.items():
+        for id, offer in by_id(each).items():
+            found[offer.device.gpu.index, offer.device.uuid].append((name, id))
     return found
 
 

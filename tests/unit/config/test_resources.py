@@ -6,12 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from gpunode.kubelet import deviceplugin_pb2 as api
+from gpunode.deviceplugin import deviceplugin_pb2 as api
 from gpunode.module_utils.base.errors import GpunodeError
 from gpunode.module_utils.gpu.selectors import find_gpu
+from gpunode.module_utils.kubelet.device_list import advertised, by_id
 from gpunode.module_utils.plugin_config.load import from_text
 from gpunode.module_utils.plugin_config.model import Config, Slicing
-from gpunode.module_utils.sharing.resources import advertised, remarks, unmatched
+from gpunode.module_utils.sharing.resources import remarks, unmatched
 
 A100, T4 = "NVIDIA A100-SXM4-40GB", "Tesla T4"
 SEVEN = ["1g.5gb"] * 7
@@ -29,14 +30,14 @@ def config(*entries, **rest):
 
 def cards(inventory, settings):
     return {
-        name.removeprefix("nvidia.com/"): list(dict.fromkeys(device.index for device in devices))
+        name.removeprefix("nvidia.com/"): [offer.device.index for offer in devices]
         for name, devices in advertised(inventory, settings).items()
     }
 
 
 def test_replicas_have_nvidias_ids_in_index_order(node):
     (devices,) = advertised(node(A100, A100), config({})).values()
-    assert [device.id for device in devices] == [f"{UUID}{card}::{n}" for card in (0, 1) for n in (0, 1)]
+    assert list(by_id(devices)) == [f"{UUID}{card}::{n}" for card in (0, 1) for n in (0, 1)]
 
 
 def test_rename_by_default_and_rename(counts):
@@ -50,7 +51,7 @@ def test_rename_by_default_and_rename(counts):
 def test_one_replica_is_no_sharing(four):
     assert advertised(four, config({"replicas": 1}, renameByDefault=True)) == advertised(four)
     renamed = advertised(four, config({"replicas": 1, "devices": [2], "rename": "mine"}))
-    assert [device.id for device in renamed["nvidia.com/mine"]] == [f"{UUID}2"]
+    assert list(by_id(renamed["nvidia.com/mine"])) == [f"{UUID}2"]
 
 
 def test_entries_pick_cards_and_the_rest_stay_whole(four, counts):
@@ -206,7 +207,7 @@ def test_the_list_limit_is_that_of_the_real_message(numa, node):
     with pytest.raises(GpunodeError, match=f"a list of {total} bytes.* Lower `replicas`"):
         advertised(machine, Config(slicing=(entry,)))
     fits = advertised(machine, Config(slicing=(replace(entry, replicas=replicas - 1),)))
-    assert len(fits["nvidia.com/gpu"]) == replicas
+    assert len(by_id(fits["nvidia.com/gpu"])) == replicas
 
 
 def test_a_list_too_long_to_build_is_refused(counts):

@@ -14,7 +14,7 @@ from gpunode.module_utils.base import paths, prerequisites
 from gpunode.module_utils.base.errors import GpunodeError
 from gpunode.module_utils.gpu.inventory import Telemetry
 from gpunode.module_utils.gpu.nvml.mig_profiles import gigabytes
-from gpunode.module_utils.sharing.resources import advertised
+from gpunode.module_utils.kubelet.device_list import advertised
 from lab.sim import faults, hardware, mig, profile
 
 # A process of its own, because the loader reads LD_LIBRARY_PATH only at the start.
@@ -22,7 +22,7 @@ _READER = """
 import ctypes, os, pathlib, pickle, sys
 from gpunode.module_utils.base import errors
 from gpunode.module_utils.gpu import nvml, pci
-from gpunode.module_utils.gpu.nvml import library, telemetry, topology
+from gpunode.module_utils.gpu.nvml import library, topology, vitals
 pci.DEVICES = pathlib.Path(os.environ["GPUSIM_STATE"], "sys/bus/pci/devices")
 nvml.mig._MIG_MINORS = pathlib.Path(os.environ["GPUSIM_STATE"], "proc/driver/nvidia-caps/mig-minors")
 {prepare}
@@ -70,7 +70,9 @@ def test_a_lost_gpu_does_not_hide_the_others(boot):
 
     assert [(gpu.index, gpu.reason) for gpu in inventory.unreadable] == [(0, "GPU is lost")]
     assert [gpu.mig_mode for gpu in inventory.gpus] == ["enabled", *["disabled"] * 6]
-    assert [d.id for d in advertised(inventory)["nvidia.com/gpu"]] == [gpu.uuid for gpu in machine.gpus[1:]]
+    assert [it.device.uuid for it in advertised(inventory)["nvidia.com/gpu"]] == [
+        gpu.uuid for gpu in machine.gpus[1:]
+    ]
 
 
 def test_a_hung_gpu_does_not_hold_up_the_others_or_the_exit(boot):
@@ -253,7 +255,7 @@ def test_a_gpu_lost_midway_costs_only_its_own_links(boot):
 
 def test_telemetry_has_none_for_a_missing_sensor(boot):
     machine = boot("hgx")
-    gpu, call = machine.gpus[1], "telemetry.read_telemetry(library.start(), 1)"
+    gpu, call = machine.gpus[1], "vitals.read_telemetry(library.start(), 1)"
     gauges = {"utilization": 87, "memory_utilization": 40, "memory_used": 2**30, "temperature": 61}
     faults.set_gauges(machine.state, 1, power=312.5, **gauges)
     whole = Telemetry(**gauges, memory_free=gpu.memory_bytes - gpu.reserved_bytes - 2**30, power=312.5)

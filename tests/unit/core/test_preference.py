@@ -10,8 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpunode.module_utils.gpu.inventory import Gpu, Link, MigDevice
-from gpunode.module_utils.sharing.devices import Device, uuid_of
+from gpunode.module_utils.gpu.inventory import Device, Gpu, Link, MigDevice
+from gpunode.module_utils.kubelet.device_list import by_id, uuid_of
+from gpunode.module_utils.sharing.offers import Exclusive, Offer, TimeSliced
 from gpunode.module_utils.sharing.preference import Chooser, exact
 
 PCIE_SCORES = {None: 0, 50: 10, 40: 20, 30: 30, 20: 40, 10: 50, 0: 60}
@@ -31,7 +32,7 @@ def gpu(index):
 def devices(*replicas):
     """The devices of GPUs with this many replicas each. One replica is a whole GPU."""
     return {
-        name: Device(name, gpu(index))
+        name: Offer(Device(gpu(index)), TimeSliced(count) if count > 1 else Exclusive())
         for index, count in enumerate(replicas)
         for name in ([f"GPU-{index}::{n}" for n in range(count)] if count > 1 else [f"GPU-{index}"])
     }
@@ -220,7 +221,9 @@ def test_a_request_gets_as_many_distinct_cards_as_the_offer_allows(rng, policy):
 def test_slices_of_mig_devices_come_from_distinct_cards_and_then_distinct_devices(policy):
     places = {"MIG-a": 0, "MIG-b": 0, "MIG-c": 1}
     shared = {
-        f"{uuid}::{n}": Device(f"{uuid}::{n}", gpu(index), MigDevice(0, uuid, "1g.5gb", 0, 0, 4864, 14, 1, 1))
+        f"{uuid}::{n}": Offer(
+            Device(gpu(index), MigDevice(0, uuid, "1g.5gb", 0, 0, 4864, 14, 1, 1)), TimeSliced(4)
+        )
         for uuid, index in places.items()
         for n in range(4)
     }
@@ -263,14 +266,14 @@ def test_a_tie_avoids_the_gpu_of_a_required_replica():
 )
 def test_replicas_of_mig_devices_are_counted_by_mig_device(policy, expected):
     migs = [MigDevice(slot, f"MIG-{slot}", "1g.5gb", slot, 0, 4864, 14, 1, 1) for slot in range(3)]
-    shared = [Device(f"{mig.uuid}::{n}", gpu(0), mig) for mig in migs for n in range(2)]
-    available = [device.id for device in shared if device.id != "MIG-1::0"]
-    assert Chooser({device.id: device for device in shared}, (), policy).choose(available, [], 2) == expected
+    shared = by_id(Offer(Device(gpu(0), mig), TimeSliced(2)) for mig in migs)
+    available = [id for id in shared if id != "MIG-1::0"]
+    assert Chooser(shared, (), policy).choose(available, [], 2) == expected
 
 
 def test_mig_devices_go_in_index_order_whatever_the_links():
     migs = {
-        f"MIG-{n}": Device(f"MIG-{n}", gpu(n), MigDevice(0, f"MIG-{n}", "1g.5gb", 0, 0, 4864, 14, 1, 1))
+        f"MIG-{n}": Offer(Device(gpu(n), MigDevice(0, f"MIG-{n}", "1g.5gb", 0, 0, 4864, 14, 1, 1)))
         for n in range(4)
     }
     chooser = Chooser(migs, bridges({(2, 3): 12}), "distributed")

@@ -6,10 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from gpunode.health import quarantine, store
-from gpunode.health.records import Fault, Marks, Record
+from gpunode.health.fault_tracker import FaultRecord, GpuRecord, ResetIndicators
 from gpunode.module_utils.base.errors import GpunodeError
+from gpunode.module_utils.gpu.faults import Fault, FaultKind
 
-RECORDS = {"GPU-0": Record([Fault("MIG-1", "xid", 95, "XID 95.", 12.5)], Marks("boot", energy=9), 1, 3)}
+RECORDS = {
+    "GPU-0": GpuRecord(
+        [FaultRecord("MIG-1", "xid", 95, "XID 95.", 12.5)], ResetIndicators("boot", energy=9), 1, 3
+    )
+}
 DAMAGED = [b"", b"\xff\x00", b"[]", b'{"gpus": {}}', b'{"version": 1}']
 NEWER = b'{"version": 2, "gpus": {}}'
 
@@ -23,7 +28,9 @@ def test_records_come_back_as_they_were_saved(state_dir, eventually):
     assert first.open() == {}
     first.save(RECORDS)
 
-    eventually(lambda: store.read_faults(state_dir) == {"MIG-1": "XID 95."})
+    eventually(
+        lambda: store.read_faults(state_dir) == {"MIG-1": Fault(FaultKind.XID, "MIG-1", "XID 95.", 95)}
+    )
     assert store.Store(state_dir).open() == RECORDS
     assert first.problems == ()
 
@@ -81,12 +88,12 @@ def test_a_folder_that_cannot_be_written_is_a_problem_until_it_can(state_dir, ev
 def test_a_damaged_quarantine_file_releases_nothing_and_is_not_overwritten(tmp_path, content):
     with quarantine.editing(tmp_path) as orders:
         orders.gpus["GPU-0"] = "fan"
-    running = quarantine.Watch(tmp_path)
+    running = quarantine.QuarantineWatch(tmp_path)
     running.look()
     (tmp_path / "quarantine.json").write_bytes(content)
 
     assert running.look()
-    assert running.orders.gpus == {"GPU-0": "fan"}
+    assert running.listed.gpus == {"GPU-0": "fan"}
     assert "quarantine.json" in running.problem
     with (
         pytest.raises(GpunodeError, match="format version 2" if content == NEWER else "delete it"),

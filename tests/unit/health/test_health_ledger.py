@@ -5,8 +5,7 @@ from dataclasses import replace
 import pytest
 
 from gpunode.health.checks import Checks
-from gpunode.health.fault_tracker import FORGET_SECONDS, Ledger
-from gpunode.health.records import Marks
+from gpunode.health.fault_tracker import FORGET_SECONDS, FaultTracker, ResetIndicators
 from gpunode.module_utils.gpu.inventory import Gpu, MigDevice
 from gpunode.module_utils.gpu.nvml.events import Xid
 from gpunode.module_utils.gpu.nvml.vitals import Vitals
@@ -24,25 +23,25 @@ CUT = replace(
 
 class Card:
     def __init__(self, gpu=WHOLE, records=None, **environ):
-        self.ledger = Ledger(Checks(environ), {} if records is None else records)
+        self.tracker = FaultTracker(Checks(environ), {} if records is None else records)
         self.gpu, self.now = gpu, 1000.0
         self.vitals = Vitals(10**12, 0, False, None, 0)
-        self.host = Marks("boot", "595", 7)
+        self.host = ResetIndicators("boot", "595", 7)
         self.read()
 
     def read(self, *xids, after=1, **vitals):
         """Take a reading, and return the unhealthy UUIDs."""
         self.now += after
         self.vitals = replace(self.vitals, **vitals)
-        self.ledger.forget_old(self.now)
-        self.ledger.note_reading(self.gpu, self.vitals, self.host, xids, self.now)
-        return set(self.ledger.reasons("GPU-0"))
+        self.tracker.forget_old(self.now)
+        self.tracker.note_reading(self.gpu, self.vitals, self.host, xids, self.now)
+        return set(self.tracker.faults("GPU-0"))
 
     def reset(self, **vitals):
         return self.read(energy=self.vitals.energy // 2, **vitals)
 
     def release(self):
-        self.ledger.note_released({fault.id for fault in self.ledger.records["GPU-0"].faults}, self.now)
+        self.tracker.note_released({fault.id for fault in self.tracker.records["GPU-0"].faults}, self.now)
 
     def seconds_to_return(self):
         assert self.read(Xid(119))
@@ -72,7 +71,7 @@ def test_an_xid_marks_what_it_affects(gpu, xid, unhealthy):
 def test_time_alone_or_the_end_of_a_hang_brings_nothing_back():
     card = Card()
     card.read(Xid(119))
-    card.ledger.note_silence("GPU-0", "hung", lost=False, now=card.now)
+    card.tracker.note_silence("GPU-0", "hung", lost=False, now=card.now)
 
     assert card.read(after=10 * FORGET_SECONDS, energy=10**13) == {"GPU-0"}
     assert card.read(energy=None, uncorrectable=None, recovery_action=None) == {"GPU-0"}
@@ -81,11 +80,11 @@ def test_time_alone_or_the_end_of_a_hang_brings_nothing_back():
 @pytest.mark.parametrize(
     "sign",
     [
-        lambda card: setattr(card, "host", Marks("another", "595", 7)),
-        lambda card: setattr(card, "host", Marks("boot", "610", 7)),
-        lambda card: setattr(card, "host", Marks("boot", "595", 8)),
-        lambda card: card.ledger.note_driver_unloaded(card.now),
-        lambda card: card.ledger.note_silence("GPU-0", "lost", lost=True, now=card.now),
+        lambda card: setattr(card, "host", ResetIndicators("another", "595", 7)),
+        lambda card: setattr(card, "host", ResetIndicators("boot", "610", 7)),
+        lambda card: setattr(card, "host", ResetIndicators("boot", "595", 8)),
+        lambda card: card.tracker.note_driver_unloaded(card.now),
+        lambda card: card.tracker.note_silence("GPU-0", "lost", lost=True, now=card.now),
         lambda card: card.read(energy=5),
         lambda card: (card.read(uncorrectable=2), card.read(uncorrectable=0)),
         lambda card: (card.read(recovery_action=1), card.read(recovery_action=0)),
@@ -129,7 +128,7 @@ def test_xid_154_follows_the_recovery_action_and_counts_where_there_is_none():
     assert card.read(Xid(154, 1, 0), recovery_action=4) == {"GPU-0"}
     assert card.read(Xid(154), recovery_action=0) == set()
 
-    card.ledger.records.clear()
+    card.tracker.records.clear()
     assert card.read(Xid(154), recovery_action=None) == {"GPU-0"}
 
 
@@ -195,12 +194,12 @@ def test_release_skips_the_back_off_and_a_clock_set_back_does_not_stretch_it():
 def test_a_check_that_is_off_hides_its_stored_fault_but_keeps_it():
     card = Card()
     card.read(Xid(119), uncorrectable=1)
-    records = card.ledger.records
-    card.ledger = Ledger(Checks({"DP_DISABLE_HEALTHCHECKS": "all"}), records)
+    records = card.tracker.records
+    card.tracker = FaultTracker(Checks({"DP_DISABLE_HEALTHCHECKS": "all"}), records)
     assert card.read(Xid(79), remapping_failed=True) == set()
-    assert card.ledger.fabric_trouble(WHOLE, Vitals(fabric="failed")) is None
+    assert card.tracker.fabric_fault(WHOLE, Vitals(fabric="failed")) is None
 
-    assert "XID 119" in Ledger(Checks({}), records).reasons("GPU-0")["GPU-0"]
+    assert FaultTracker(Checks({}), records).faults("GPU-0")["GPU-0"].xid == 119
 
 
 def test_a_release_that_fails_its_probe_is_no_new_failure():
@@ -216,14 +215,14 @@ def test_a_release_that_fails_its_probe_is_no_new_failure():
 def test_stalls_cost_a_minute_at_most():
     card = Card()
     for _ in range(10):
-        card.ledger.note_silence("GPU-0", "No answer.", lost=False, now=card.now)
+        card.tracker.note_silence("GPU-0", "No answer.", lost=False, now=card.now)
         held_back = card.read()
         assert card.read(after=60) == set()
     assert held_back == {"GPU-0"}
 
 
 def test_the_fabric_does_not_matter_in_mig_mode():
-    ledger = Card().ledger
+    tracker = Card().tracker
 
-    assert ledger.fabric_trouble(WHOLE, Vitals(fabric="joining"))
-    assert ledger.fabric_trouble(CUT, Vitals(fabric="joining")) is None
+    assert tracker.fabric_fault(WHOLE, Vitals(fabric="joining"))
+    assert tracker.fabric_fault(CUT, Vitals(fabric="joining")) is None

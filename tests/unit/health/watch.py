@@ -5,21 +5,22 @@ import os
 import sys
 import threading
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pynvml
 
-from gpunode.health import listener, session, watcher
+from gpunode.health import session, watcher
 from gpunode.health.monitor import Monitor
 from gpunode.module_utils.base.errors import GpunodeError
+from gpunode.module_utils.gpu.faults import describe
 from gpunode.module_utils.plugin_config.model import Config
 
 settings = json.loads(sys.argv[1])
 watcher.POLL_SECONDS = settings.pop("poll", 0.05)
 watcher.HUNG_SECONDS = settings.pop("hung", 60)
 session.RETRY_SECONDS = 0.05
-listener.WAIT_SECONDS = watcher.RESUBSCRIBE_SECONDS = 0.2
+watcher.WAIT_SECONDS = watcher.RESUBSCRIBE_SECONDS = 0.2
 printing = threading.Lock()
 
 
@@ -40,7 +41,9 @@ def show():
     with printing:
         telemetry = {uuid: asdict(gauges) for uuid, gauges in monitor.telemetry.items()}
         extras = {"telemetry": telemetry, "nvml_starts": pynvml._nvmlLib_refcount}
-        print(json.dumps({**asdict(monitor.observation), **extras}, default=sorted), flush=True)
+        seen = monitor.observation
+        extras["unhealthy"] = {uuid: describe(fault) for uuid, fault in seen.faults.items()}
+        print(json.dumps({**asdict(replace(seen, faults={})), **extras}, default=sorted), flush=True)
 
 
 monitor = Monitor(Config(state_dir=Path(settings.pop("state_dir")), **settings), os.environ, show)

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.base import folder_locks
+from ansible_collections.gpunode.k8s.plugins.module_utils.base import status_files
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.maintenance import holders
 from ansible_collections.gpunode.k8s.plugins.module_utils.mig import apply, change, pause, store, unit
@@ -381,8 +381,8 @@ def test_a_plugin_that_lets_go_is_not_stopped_and_resumes_after_the_specs(a100):
     a100.run_units(PLUGIN, DCGM, "gpunode-cdi.service")
     a100.script("usr/local/bin/gpunode", f'#!/bin/sh\necho "$* $(ls {state})" >>{a100.units}/log')
     layout = [{"gpus": [1, 2], "enabled": True}]
-    lock = folder_locks.hold(
-        state, folder_locks.PLUGIN_OBEYS, pause.answer([it.uuid for it in a100.gpus[1:3]])
+    lock = status_files.hold(
+        state, status_files.PLUGIN_OBEYS, pause.answer([it.uuid for it in a100.gpus[1:3]])
     )
 
     assert [a100.apply(layout, check)["restarted"] for check in (True, False)] == [[DCGM]] * 2
@@ -397,7 +397,7 @@ def test_a_plugin_that_does_not_let_go_is_stopped(a100, monkeypatch):
     state.mkdir(parents=True)
     a100.run_units(PLUGIN)
     monkeypatch.setattr(pause, "_PATIENCE_SECONDS", 0)
-    lock = folder_locks.hold(state, folder_locks.PLUGIN_OBEYS)
+    lock = status_files.hold(state, status_files.PLUGIN_OBEYS)
     assert a100.apply("all-enabled")["restarted"] == [PLUGIN]
     os.close(lock)
 

@@ -30,7 +30,7 @@ READERS = {
     "var/lib/gpunode/driver.json": driver,
     "var/lib/gpunode/toolkit-config.json": lambda path: json.loads(settings.ConfigRecord.read(path).text),
     "var/lib/gpunode/plugin/health.json": lambda path: {"gpus": as_json(store.read_records(path.parent))},
-    "var/lib/gpunode/plugin/quarantine.json": lambda path: as_json(quarantine.read_orders(path.parent)),
+    "var/lib/gpunode/plugin/quarantine.json": lambda path: as_json(quarantine.read_list(path.parent)),
     "etc/gpunode/mig.json": lambda path: json.loads(layout.text_of(layout.load(path))),
 }
 

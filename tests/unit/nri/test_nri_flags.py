@@ -1,12 +1,15 @@
 """The command's settings, and the status file's format."""
 
 import argparse
+import fcntl
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from gpunode import cli
 from gpunode.module_utils.base.errors import GpunodeError
+from gpunode.module_utils.base.status_files import PLUGIN_RUNS, StatusFile
 from gpunode.module_utils.nri import status
 from gpunode.module_utils.nri.settings import Rules
 from gpunode.nri import flags
@@ -88,9 +91,22 @@ def test_a_plugin_that_is_off_says_so_and_ends(caplog):
 @pytest.mark.parametrize(("text", "reason"), [('{"version": 2}', "has version 2"), ("[", "is damaged")])
 def test_an_unusable_status_file_is_named(tmp_path, text, reason):
     path = tmp_path / "status.json"
-    with status.publish(status.Status(), path):
+    with closing(StatusFile(path, PLUGIN_RUNS)) as file:
+        file.publish(status.render(status.Status()))
         assert status.read(path) == status.Status()
-        path.write_text(text)
+        file.publish(text)
         with pytest.raises(GpunodeError, match=reason):
             status.read(path)
+        path.write_text(status.render(status.Status(connected=True)))
+        with pytest.raises(GpunodeError, match="is damaged"):
+            status.read(path)
+    assert status.read(path) is None
+
+
+def test_a_running_plugin_of_the_last_release_is_believed(tmp_path):
+    path = tmp_path / "status.json"
+    path.write_text('{"version": 1, "connected": true}')
+    with path.open() as stream:
+        fcntl.flock(stream, fcntl.LOCK_EX)
+        assert status.read(path) == status.Status(connected=True)
     assert status.read(path) is None

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import grpc
 
-from gpunode.kubelet import deviceplugin_pb2 as api
+from gpunode.deviceplugin import deviceplugin_pb2 as api
 
 PATIENCE = 20  # Seconds before a test gives up.
 

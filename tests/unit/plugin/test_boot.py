@@ -20,6 +20,7 @@ from gpunode.agent.planner import Planner
 from gpunode.boot import head_start
 from gpunode.boot import wait as waiter
 from gpunode.deviceplugin.endpoint import Endpoint
+from gpunode.deviceplugin.holders import DeviceManager
 from gpunode.module_utils.plugin_config.model import Config
 from lab.sim import faults
 from lab.wait import wait_until
@@ -196,7 +197,9 @@ def test_the_device_manager_is_held_until_the_sync_loop_begins_a_long_sleep(
 
 
 def test_a_kubelet_that_does_not_listen_yet_is_asked_again_without_a_pause(folder, kubelet):
-    endpoint = Endpoint(GPU, Planner(Config(kubelet_socket=kubelet.socket)), lambda: None)
+    config = Config(kubelet_socket=kubelet.socket)
+    manager = DeviceManager(config)
+    endpoint = Endpoint(GPU, Planner(config, manager), manager, lambda: None)
     endpoint.open()
     try:
         with socket.socket(socket.AF_UNIX) as starting:

@@ -18,7 +18,7 @@ def test_the_version_is_shown_without_loading_grpc():
 
 def test_a_deferred_library_still_works_for_whoever_needs_it():
     program = """
-from gpunode.footprint import lean_imports
+from gpunode.daemon.footprint import lean_imports
 import sys
 with lean_imports():
     import asyncio, grpc

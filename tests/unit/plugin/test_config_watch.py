@@ -2,17 +2,17 @@
 
 import pytest
 
-from gpunode.agent import config_watch
+from gpunode.agent import watches
 from gpunode.module_utils.base.errors import GpunodeError
 from gpunode.module_utils.plugin_config.load import from_file
 
 
 @pytest.mark.parametrize("text", ["", "# gone\n", "null\n", "~\n", "--- # gone\n", "---\n...\n"])
 def test_a_file_that_loses_its_content_lifts_no_exclusion(text, tmp_path, monkeypatch):
-    monkeypatch.setattr(config_watch, "_SETTLE_SECONDS", 0)
+    monkeypatch.setattr(watches, "_SETTLE_SECONDS", 0)
     path = tmp_path / "config.yaml"
     path.write_text("flags: {excludeGPUs: [0]}\n")
-    watch = config_watch.ConfigWatch(lambda: from_file(path))
+    watch = watches.ConfigWatch(lambda: from_file(path))
     path.write_text(text)
     with pytest.raises(GpunodeError, match="is empty, as if its writing failed"):
         watch.look()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gpunode.agent import confinement
+from gpunode.daemon import confinement
 from gpunode.module_utils.base.errors import GpunodeError
 from gpunode.module_utils.cdi import device_nodes
 

@@ -16,7 +16,7 @@ from unit.plugin.views import MIG, SHARED, busy_view, eventually, fill
 from ansible_collections.gpunode.k8s.plugins.module_utils.host import systemd
 from ansible_collections.gpunode.k8s.plugins.module_utils.kubelet import plugin_status
 from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify import plugin as plugin_link
-from gpunode.agent.view import View
+from gpunode.agent.state import NodeState
 from gpunode.module_utils.base.errors import GpunodeError
 from gpunode.module_utils.gpu.inventory import Telemetry
 from gpunode.module_utils.kubelet.obstacles import CDI, Obstacle
@@ -175,7 +175,7 @@ def test_silent_clients_do_not_lock_a_scraper_out(start, view, pods, monkeypatch
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "::1"])
 def test_serves_before_the_driver_is_there_and_refuses_a_port_in_use(start, view, pods, host):
-    address = start(View(view.config), host)
+    address = start(NodeState(view.config), host)
 
     assert values(scrape(address), "gpunode_nvml_up") == {(): 0}
     with pytest.raises(GpunodeError, match=rf"{host}\]?:{address[1]}: Address already in use.*another port"):

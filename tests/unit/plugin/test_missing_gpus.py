@@ -9,7 +9,7 @@ import grpc
 import pytest
 from unit.plugin.serving import GPU, failure, refusal, replicas, write_config
 
-from gpunode.kubelet import deviceplugin_pb2 as api
+from gpunode.deviceplugin import deviceplugin_pb2 as api
 from lab.sim import faults, hardware, mig, profile
 from lab.wait import wait_until
 

@@ -6,14 +6,15 @@ import pytest
 from unit.plugin.serving import GPU
 
 from gpunode.agent import planner as planning
-from gpunode.agent.summary import summarize
 from gpunode.cdi_watch.runtime_watch import RuntimeWatch, WatchedRuntime, judge
 from gpunode.commands.cdi_watch import ObstacleReport
-from gpunode.health.observation import Observation
+from gpunode.deviceplugin.holders import DeviceManager
+from gpunode.health.reports import Observation
 from gpunode.module_utils.gpu.inventory import Gpu, Inventory
 from gpunode.module_utils.lifecycle.verify.plugin import obstructed
 from gpunode.module_utils.plugin_config.model import Config
 from gpunode.module_utils.runtime.live import Live
+from gpunode.observability.snapshot import summarize
 
 RUNC, TOOLKIT = {"BinaryName": ""}, {"BinaryName": "/usr/bin/nvidia-container-runtime"}
 GOOD = Live(True, ["/etc/cdi", "/run/cdi/"], "nvidia", {"runc": RUNC, "nvidia": TOOLKIT}, [])
@@ -108,14 +109,13 @@ def plugin(file, tmp_path):
         gpus = tuple(Gpu(i, f"GPU-{i}", "A100", i, f"0000:0{i}:00.0", None, None, None, None) for i in (0, 1))
         seen = Observation(Inventory("595", None, gpus))
         sockets = {"kubelet_socket": tmp_path / "k.sock", "pod_resources_socket": tmp_path / "p.sock"}
-        planner = planning.Planner(
-            Config(list_strategies=(strategy,), state_dir=tmp_path, cdi_spec_dirs=(), **sockets)
-        )
+        config = Config(list_strategies=(strategy,), state_dir=tmp_path, cdi_spec_dirs=(), **sockets)
+        planner = planning.Planner(config, DeviceManager(config))
         planner.start(seen)
 
         def summary():
             planner.update(seen)
-            return summarize(planner.view)
+            return summarize(planner.state)
 
         return summary
 

@@ -5,20 +5,24 @@ from pathlib import Path
 import pytest
 from grpc_tools import protoc
 
-from gpunode.kubelet import deviceplugin_pb2 as api
+from gpunode.deviceplugin import deviceplugin_pb2 as api
 from gpunode.kubelet import podresources_pb2 as pods_api
 
-PACKAGE = Path(api.__file__).parent
+ROOT = Path(api.__file__).parents[2]
 
 
-@pytest.mark.parametrize("proto", ["deviceplugin", "podresources"])
-def test_the_generated_files_match_the_proto(tmp_path, proto):
+@pytest.mark.parametrize(
+    ("package", "proto"), [("deviceplugin", "deviceplugin"), ("kubelet", "podresources")]
+)
+def test_the_generated_files_match_the_proto(tmp_path, package, proto):
     outputs = [f"--python_out={tmp_path}", f"--pyi_out={tmp_path}"]
 
-    assert protoc.main(["protoc", f"-I{PACKAGE.parents[1]}", *outputs, f"{PACKAGE}/{proto}.proto"]) == 0
+    assert protoc.main(["protoc", f"-I{ROOT}", *outputs, f"{ROOT}/gpunode/{package}/{proto}.proto"]) == 0
 
     for name in (f"{proto}_pb2.py", f"{proto}_pb2.pyi"):
-        assert (PACKAGE / name).read_text() == (tmp_path / "gpunode/kubelet" / name).read_text()
+        assert (ROOT / "gpunode" / package / name).read_text() == (
+            tmp_path / "gpunode" / package / name
+        ).read_text()
 
 
 # The fake kubelet shares our definitions, so it would not notice a wrong number.

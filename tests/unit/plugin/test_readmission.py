@@ -7,12 +7,14 @@ import pytest
 from unit.plugin.serving import GPU, refusal, replicas, write_config
 
 from gpunode.agent.planner import Planner
-from gpunode.health.observation import Observation
-from gpunode.kubelet import readmission
-from gpunode.module_utils.gpu.inventory import Gpu, Inventory
+from gpunode.deviceplugin import holders
+from gpunode.health.reports import Observation
+from gpunode.module_utils.gpu.faults import Fault, FaultKind
+from gpunode.module_utils.gpu.inventory import Device, Gpu, Inventory
 from gpunode.module_utils.kubelet.allocations import CHECKPOINT
+from gpunode.module_utils.kubelet.device_list import by_id
 from gpunode.module_utils.plugin_config.model import Config
-from gpunode.module_utils.sharing.devices import Device
+from gpunode.module_utils.sharing.offers import Offer
 
 TRAINER, OTHER = "1f0c2a7e-0000-4000-8000-000000000001", "2b9d4c11-0000-4000-8000-000000000002"
 STATIC = "5e8a" * 8
@@ -30,8 +32,8 @@ def book(kubelet, *ids):
 def node(monkeypatch):
     """The clock, and the UIDs of the pods that have a cgroup."""
     state = SimpleNamespace(now=0, pods=[])
-    monkeypatch.setattr(readmission, "time", SimpleNamespace(monotonic=lambda: state.now))
-    monkeypatch.setattr(readmission, "pod_cgroups", lambda: " ".join(f"/pod{uid}" for uid in state.pods))
+    monkeypatch.setattr(holders, "time", SimpleNamespace(monotonic=lambda: state.now))
+    monkeypatch.setattr(holders, "pod_cgroups", lambda: " ".join(f"/pod{uid}" for uid in state.pods))
     return state
 
 
@@ -39,14 +41,18 @@ def node(monkeypatch):
 def planner(kubelet, node, tmp_path):
     """It has started before the kubelet, with GPU 1 excluded and held."""
     book(kubelet, "GPU-0", "GPU-1")
-    made = Planner(Config(kubelet_socket=kubelet.socket, state_dir=tmp_path, excluded=("1",)))
+    config = Config(kubelet_socket=kubelet.socket, state_dir=tmp_path, excluded=("1",))
+    made = Planner(config, holders.DeviceManager(config))
     made.start(SEEN)
     return made
 
 
 def healthy(planner, seen=SEEN):
     planner.update(seen)
-    return [id for id, device in planner.view.listed(GPU).items() if not planner.view.fault(device)]
+    state = planner.state
+    return list(
+        by_id(it for it in (*state.offers[GPU], *state.returning.get(GPU, ())) if not state.fault(it))
+    )
 
 
 @pytest.mark.parametrize("change", ["fewer replicas", "unsliced", "sliced", "excluded", "all excluded"])
@@ -72,7 +78,7 @@ def test_the_kubelet_finds_a_pods_ids_healthy_at_boot(boot, kubelet, pods, serve
 
 
 def test_they_are_withdrawn_once_the_pod_has_started(planner, node):
-    assert planner.view.returning == ((GPU, Device("GPU-1", GPUS[1])),)
+    assert planner.state.returning == {GPU: (Offer(Device(GPUS[1]), held_ids=("GPU-1",)),)}
     node.pods.append(TRAINER)
     assert healthy(planner) == ["GPU-0"]
 
@@ -93,10 +99,12 @@ def test_the_wait_ends_on_a_node_that_gets_no_pod(planner, node):
 
 
 def test_a_faulted_gpu_is_not_made_healthy_for_its_pod(planner):
-    assert healthy(planner, Observation(SEEN.inventory, {"GPU-1": "Xid 79"})) == ["GPU-0"]
+    assert healthy(
+        planner, Observation(SEEN.inventory, {"GPU-1": Fault(FaultKind.XID, "GPU-1", xid=79)})
+    ) == ["GPU-0"]
 
 
 def test_nothing_is_awaited_under_a_running_kubelet(kubelet, node):
     kubelet.start()
     book(kubelet, "GPU-1")
-    assert not readmission.Readmission(Config(kubelet_socket=kubelet.socket)).awaited()
+    assert not holders.DeviceManager(Config(kubelet_socket=kubelet.socket)).awaited({})

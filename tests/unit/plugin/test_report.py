@@ -11,8 +11,8 @@ from dataclasses import replace
 import pytest
 from unit.plugin.views import busy_view, eventually
 
-from gpunode.agent import report
 from gpunode.module_utils.base.errors import GpunodeError
+from gpunode.observability import snapshot as report
 
 
 @pytest.fixture
@@ -54,10 +54,11 @@ def test_the_snapshot_is_small_and_counts_only_while_its_plugin_runs(state, publ
 def test_a_plugin_that_replaces_itself_leaves_no_lock_behind(state):
     script = """
 import os, pathlib, sys
-from gpunode import report, view
+from gpunode.agent.state import Config, NodeState
+from gpunode.observability import snapshot as report
 state = pathlib.Path(sys.argv[1])
 print(report.read(state))
-report.Publisher(state).publish(view.View(view.Config(), problems=(str(len(sys.argv)),)))
+report.Publisher(state).publish(NodeState(Config(), problems=(str(len(sys.argv)),)))
 print(report.read(state)["problems"], flush=True)
 if len(sys.argv) == 2:
     os.execv(sys.executable, [*pathlib.Path("/proc/self/cmdline").read_text().split(chr(0))[:-1], "again"])

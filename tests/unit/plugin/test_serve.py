@@ -7,7 +7,7 @@ import socket
 from unit.plugin.fake_kubelet import PATIENCE
 from unit.plugin.serving import GPU, failure, refusal, write_config
 
-from gpunode.kubelet import deviceplugin_pb2 as api
+from gpunode.deviceplugin import deviceplugin_pb2 as api
 from lab.sim import hardware, nvml
 from lab.wait import wait_until
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from unit.plugin.serving import GPU, failure, refusal, replicas, write_config, write_gpu_spec, write_spec
 
-from gpunode.kubelet import deviceplugin_pb2 as api
+from gpunode.deviceplugin import deviceplugin_pb2 as api
 from lab.sim import mig
 
 VENDOR = "k8s.device-plugin.nvidia.com"

@@ -8,12 +8,13 @@ from dataclasses import replace
 
 import pytest
 from unit.plugin.serving import GPU, replicas, write_config
-from unit.plugin.views import MIG, SHARED, busy_view, eventually, fill
+from unit.plugin.views import MIG, SHARED, busy_view, eventually, fill, polled
 
 from gpunode import cli
-from gpunode.agent.report import Publisher
 from gpunode.module_utils.base import paths
-from gpunode.module_utils.sharing.devices import Device
+from gpunode.module_utils.gpu.inventory import Device
+from gpunode.module_utils.sharing.offers import Offer
+from gpunode.observability.snapshot import Publisher
 from gpunode.observability.status import gather
 from lab.sim import faults, hardware, mig
 
@@ -122,7 +123,7 @@ def test_the_json(publish, status, pods):
 
 
 def test_a_gpus_quarantine_covers_its_mig_devices_and_is_said_once(publish, status, pods):
-    publish(replace(busy_view(), unhealthy={"GPU-2": "fan"}, quarantined=frozenset({"GPU-2"})))
+    publish(replace(busy_view(), faults=polled({"GPU-2": "fan"}), quarantined=frozenset({"GPU-2"})))
 
     found = status("--json")
 
@@ -133,7 +134,7 @@ def test_a_gpus_quarantine_covers_its_mig_devices_and_is_said_once(publish, stat
 
 def test_a_mig_devices_fault_shows_on_a_gpu_that_is_offered_whole(publish, status, pods):
     gpu = busy_view().inventory.gpus[2]
-    publish(replace(busy_view(), resources={GPU: {gpu.uuid: Device(gpu.uuid, gpu)}}))
+    publish(replace(busy_view(), offers={GPU: (Offer(Device(gpu)),)}))
 
     found = status("--json")
 
@@ -178,7 +179,7 @@ def test_a_stopped_plugin_still_tells_the_socket(status, pods, folder, monkeypat
 
 def test_control_characters_do_not_reach_the_terminal(publish, status, pods):
     nasty = "é\x1b[2J\r\n\x9b\u202e\udcff"
-    publish(replace(busy_view(), unhealthy={"GPU-3": nasty}, config_error=nasty, problems=(nasty,)))
+    publish(replace(busy_view(), faults=polled({"GPU-3": nasty}), config_error=nasty, problems=(nasty,)))
 
     assert status().count(r"é\x1b[2J\r\n\x9b\u202e\udcff") == 3
     assert status("--json")["gpus"][3]["reason"] == nasty
@@ -189,7 +190,7 @@ def test_a_stuck_driver_and_a_stale_snapshot_are_reported(publish, status, pods,
     monkeypatch.setattr(gather, "read_inventory", lambda *places: driver.wait())
     monkeypatch.setattr(gather, "_NVML_SECONDS", 0.05)
     with monkeypatch.context() as newer:
-        newer.setattr("gpunode.agent.report._VERSION", 2)
+        newer.setattr("gpunode.observability.snapshot._VERSION", 2)
         publish(busy_view())
 
     text = status()

@@ -3,15 +3,21 @@
 import time
 
 from unit.plugin.fake_kubelet import PATIENCE
-from unit.plugin.serving import GPU, replicas
+from unit.plugin.serving import GPU
 
-from gpunode.agent.view import View
-from gpunode.module_utils.gpu.inventory import Gpu, Inventory, MigDevice, UnreadableGpu
+from gpunode.agent.state import NodeState
+from gpunode.module_utils.gpu.faults import FaultKind, faults_of
+from gpunode.module_utils.gpu.inventory import Device, Gpu, Inventory, MigDevice, UnreadableGpu
+from gpunode.module_utils.kubelet.device_list import holds_of
 from gpunode.module_utils.plugin_config.model import Config
-from gpunode.module_utils.sharing.devices import Device
+from gpunode.module_utils.sharing.offers import Offer, TimeSliced
 
 SHARED = "nvidia.com/gpu.shared"
 MIG = "nvidia.com/mig-1g.5gb"
+
+
+def polled(details):
+    return faults_of(FaultKind.POLL, details)
 
 
 def busy_view(**settings):
@@ -23,18 +29,18 @@ def busy_view(**settings):
         return Gpu(index, f"GPU-{index}", "A100", 7 - index, f"0000:{index}a:00.0", **values)
 
     gpus = (gpu(0), gpu(1), gpu(2, mig_mode="enabled", mig_devices=migs), gpu(3), gpu(4))
-    return View(
+    return NodeState(
         config=Config(excluded=("0000:4a:00.0", "9"), **settings),
         inventory=Inventory("580.1", "13.0", gpus, (UnreadableGpu(5, "GPU is lost"),)),
-        resources={
-            GPU: {one.uuid: Device(one.uuid, one) for one in (gpus[0], gpus[3])},
-            SHARED: {id: Device(id, gpus[1]) for id in replicas(["GPU-1"], 1000)},
-            MIG: {mig.uuid: Device(mig.uuid, gpus[2], mig) for mig in migs},
+        offers={
+            GPU: (Offer(Device(gpus[0])), Offer(Device(gpus[3]))),
+            SHARED: (Offer(Device(gpus[1]), TimeSliced(1000)),),
+            MIG: tuple(Offer(Device(gpus[2], mig)) for mig in migs),
         },
-        unhealthy={"MIG-1": "Xid 95", "GPU-3": "fan"},
+        faults=polled({"MIG-1": "Xid 95", "GPU-3": "fan"}),
         quarantined=frozenset({"GPU-3"}),
         waiting=frozenset({"GPU-0"}),
-        held=frozenset({(GPU, "GPU-0")}),
+        held=holds_of({(GPU, "GPU-0")}),
     )
 
 

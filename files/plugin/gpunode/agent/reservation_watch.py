@@ -5,25 +5,22 @@ from __future__ import annotations
 import time
 from collections.abc import Collection, Sequence
 
-from ..kubelet.pod_resources import PodResourcesError, list_pods
 from ..module_utils.base.errors import GpunodeError
 from ..module_utils.base.files import version_of
-from ..module_utils.gpu.inventory import Inventory
-from ..module_utils.kubelet.allocations import CHECKPOINT, checkpoint_entries
+from ..module_utils.gpu.inventory import Inventory, devices_of
 from ..module_utils.nri import reservations
 from ..module_utils.nri.reservations import Reservation
 from ..module_utils.plugin_config.model import Config
-from ..module_utils.sharing.changeover import Claim
-from ..module_utils.sharing.devices import Device, uuid_of
+from ..module_utils.sharing.offers import Hold
+from .state import Allocator
 
 # A kubelet that has just started answers before it has heard from the API server.
 _KUBELET_START_SECONDS = 10
 
 
 class ReservationWatch:
-    def __init__(self, config: Config) -> None:
-        self._state_dir, self._socket = config.state_dir, config.pod_resources_socket
-        self._checkpoint = config.socket_folder / CHECKPOINT
+    def __init__(self, config: Config, allocator: Allocator) -> None:
+        self._state_dir, self._allocator = config.state_dir, allocator
         self._version: object = None
         self._stored: Sequence[Reservation] = ()
         self._cleared: set[str] = set()  # The IDs that had no other owner when they were taken in.
@@ -48,15 +45,12 @@ class ReservationWatch:
         return all(each.id in self._cleared for each in standing)
 
     def contested(
-        self, standing: Sequence[Reservation], held: Collection[Claim], inventory: Inventory | None
+        self, standing: Sequence[Reservation], held: Collection[Hold], inventory: Inventory | None
     ) -> frozenset[str]:
-        """The IDs of those whose hardware the kubelet has given out. Call it under Allocate's lock."""
-        uuids = {uuid_of(id) for _, id in held}
+        """The IDs of those whose hardware the kubelet has given out. Call it under the planner's lock."""
+        uuids = {hold.uuid for hold in held}
         devices = [
-            Device((mig or gpu).uuid, gpu, mig)
-            for gpu in (inventory.gpus if inventory else ())
-            for mig in (None, *gpu.mig_devices)
-            if (mig or gpu).uuid in uuids
+            it for uuid, it in devices_of(inventory.gpus if inventory else ()).items() if uuid in uuids
         ]
         doubtful = (each for each in standing if each.id not in self._cleared)
         found = frozenset(it.id for it in doubtful if it.uuid in uuids or any(map(it.covers, devices)))
@@ -71,12 +65,9 @@ class ReservationWatch:
         if not reservation.predates_boot or now > self._grace_ends:
             return False
         # The kubelet would reject its own pod for good, if that pod's GPU were withheld.
-        allocated = {uuid_of(id) for _, (_, id) in checkpoint_entries(self._checkpoint)}
-        if not allocated.isdisjoint((reservation.uuid, reservation.gpu)):
+        if not {reservation.uuid, reservation.gpu}.isdisjoint(self._allocator.booked()):
             return False
-        try:
-            pods = list_pods(self._socket)
-        except PodResourcesError:
+        if (pods := self._allocator.pods()) is None:
             return True
         self._kubelet_since = self._kubelet_since or now
         starting = now - self._kubelet_since < _KUBELET_START_SECONDS

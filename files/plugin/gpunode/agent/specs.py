@@ -11,9 +11,9 @@ from ..module_utils.base.errors import GpunodeError
 from ..module_utils.base.files import version_of
 from ..module_utils.cdi import coverage, registry
 from ..module_utils.cdi.spec_files import request_refresh
+from ..module_utils.gpu.inventory import Device
 from ..module_utils.gpu.numbering import NO_MINOR
 from ..module_utils.plugin_config.model import Config
-from ..module_utils.sharing.devices import Device
 
 log = logging.getLogger(__name__)
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 import time
 from pathlib import Path
 
-from ..agent import report
-from ..agent.summary import Unit
 from ..daemon import notify
 from ..health.monitor import STILL_STARTING
 from ..kubelet.sockets import listens
@@ -16,7 +14,9 @@ from ..module_utils.base.paths import POD_RESOURCES_SOCKET
 from ..module_utils.base.process import run
 from ..module_utils.host import systemd
 from ..module_utils.kubelet.allocations import CHECKPOINT, checkpoint_entries
-from ..module_utils.sharing.devices import uuid_of
+from ..module_utils.kubelet.device_list import uuid_of
+from ..observability import snapshot
+from ..observability.snapshot import units_of
 from . import head_start
 
 START_SECONDS = 120  # For the whole wait.
@@ -80,12 +80,12 @@ def _held(checkpoint: Path, kubelet_root: Path) -> set[str]:
 def _lacking(state_dir: Path, held: set[str]) -> list[str] | None:
     """Those of the devices that may yet turn healthy, or None while no plugin has looked at the GPUs."""
     try:
-        snapshot = report.read(state_dir)
-    except report.SnapshotError:  # It runs, and its disk is full.
+        published = snapshot.read(state_dir)
+    except snapshot.SnapshotError:  # It runs, and its disk is full.
         return sorted(held)
-    if snapshot is None or STILL_STARTING in snapshot["problems"]:
+    if published is None or STILL_STARTING in published["problems"]:
         return None
-    units: list[Unit] = [unit for gpu in snapshot["gpus"] for unit in (gpu, *gpu["mig_devices"])]
+    units = units_of(published)
     settled = (unit for unit in units if unit["health"] in ("healthy", "quarantined") or unit["excluded"])
     return sorted(held - {unit["uuid"] for unit in settled})
 

@@ -5,16 +5,15 @@ from __future__ import annotations
 import argparse
 import json
 import os
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from ..module_utils.base.errors import GpunodeError
 from ..module_utils.device_plugin import config_check
+from ..module_utils.kubelet.device_list import advertised
 from ..module_utils.plugin_config import options
 from ..module_utils.plugin_config.load import load
-from ..module_utils.sharing.devices import Device
-from ..module_utils.sharing.resources import advertised
+from ..module_utils.sharing.offers import Offer
 
 Json = dict[str, Any]
 
@@ -49,26 +48,23 @@ def _check(arguments: argparse.Namespace) -> Json:
     found, resources = config_check.findings(inventory, config), advertised(inventory, config)
     return {
         "resources": {
-            name: {"count": len(devices), "devices": _hardware(devices)}
-            for name, devices in sorted(resources.items())
+            name: {"count": sum(it.count for it in offers), "devices": list(map(_hardware, offers))}
+            for name, offers in sorted(resources.items())
         },
         "notices": found.notices,
         "errors": found.errors,
     }
 
 
-def _hardware(devices: Sequence[Device]) -> list[Json]:
-    replicas = Counter(device.uuid for device in devices)
-    return [
-        {
-            "index": device.index,
-            "uuid": uuid,
-            "name": device.gpu.name,
-            "profile": device.mig.profile if device.mig else None,
-            "replicas": replicas[uuid],
-        }
-        for uuid, device in {device.uuid: device for device in devices}.items()
-    ]
+def _hardware(offer: Offer) -> Json:
+    device = offer.device
+    return {
+        "index": device.index,
+        "uuid": device.uuid,
+        "name": device.gpu.name,
+        "profile": device.mig.profile if device.mig else None,
+        "replicas": offer.count,
+    }
 
 
 def _lines(result: Json) -> Iterator[str]:

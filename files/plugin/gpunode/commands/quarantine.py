@@ -24,9 +24,9 @@ def run(arguments: argparse.Namespace) -> None:
     uuid, state_dir = naming.uuid(arguments), naming.state_dir(arguments)
     if uuid == gpu_selector(arguments.gpu) and uuid not in quarantine.read(state_dir):
         _refuse_a_typo(arguments, uuid)
-    with quarantine.editing(state_dir) as orders:
-        already = uuid in orders.gpus
-        orders.gpus[uuid] = orders.gpus.get(uuid, "") if reason is None else reason
+    with quarantine.editing(state_dir) as listed:
+        already = uuid in listed.gpus
+        listed.gpus[uuid] = listed.gpus.get(uuid, "") if reason is None else reason
     if already:
         print(f"{uuid} was already quarantined.")
     else:

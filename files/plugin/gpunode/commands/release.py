@@ -13,17 +13,17 @@ add_flags = naming.add_flags
 
 def run(arguments: argparse.Namespace) -> None:
     uuid, state_dir = naming.uuid(arguments), naming.state_dir(arguments)
-    with quarantine.editing(state_dir) as orders:
+    with quarantine.editing(state_dir) as listed:
         try:
             records = store.read_records(state_dir)
         except GpunodeError as error:
             logging.warning("%s No stored fault is cleared.", error)
             records = {}
-        was_quarantined = orders.gpus.pop(uuid, None) is not None
+        was_quarantined = listed.gpus.pop(uuid, None) is not None
         faults = records[uuid].faults if uuid in records else []
         # Only the plugin writes health.json, so this names the faults for it to clear.
         stored = {fault.id for record in records.values() for fault in record.faults}
-        orders.released_faults = sorted(stored & {*orders.released_faults, *(fault.id for fault in faults)})
+        listed.released_faults = sorted(stored & {*listed.released_faults, *(fault.id for fault in faults)})
     if was_quarantined:
         print(f"Released {uuid} from quarantine.")
     for fault in faults:

@@ -1,0 +1,1 @@
+"""Helps a command run as a service: signals, systemd, inotify, its sandbox and its memory."""

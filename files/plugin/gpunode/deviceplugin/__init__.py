@@ -1,0 +1,1 @@
+"""Serves the node's state through the kubelet's device plugin API."""

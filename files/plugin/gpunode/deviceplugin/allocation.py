@@ -6,26 +6,28 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..agent.specs import Defined, gaps
-from ..agent.view import View
-from ..kubelet import deviceplugin_pb2 as api
+from ..agent.state import NodeState
 from ..module_utils.base.errors import GpunodeError
 from ..module_utils.cdi.device_nodes import SHARED_NODES, nodes_of
 from ..module_utils.cdi.names import plugin_device, plugin_extra
-from ..module_utils.gpu.imex import imex_channels, imex_node
+from ..module_utils.gpu.faults import describe
+from ..module_utils.gpu.inventory import Device
+from ..module_utils.plugin_config.imex import imex_channels, imex_node
 from ..module_utils.plugin_config.model import Config
-from ..module_utils.sharing.devices import Device
+from ..module_utils.sharing.offers import Offer
+from . import deviceplugin_pb2 as api
 
 # The toolkit takes the names of the mounts under this folder as the list of devices.
 MOUNT_FOLDER = "/var/run/nvidia-container-devices"
 
 
 def allocate(
-    resource: str, ids: Sequence[str], view: View, defined: Defined
+    known: Mapping[str, Offer], ids: Sequence[str], state: NodeState, defined: Defined
 ) -> api.ContainerAllocateResponse:
     """One container's answer. Raises GpunodeError, naming the device, for one that it may not have."""
-    config = view.config
+    config = state.config
     # Never by index: the kubelet replays this answer after a reboot, when an index may be another card's.
-    devices = {device.uuid: device for device in _checked(resource, ids, view, defined)}
+    devices = {device.uuid: device for device in _checked(known, ids, state, defined)}
     response = api.ContainerAllocateResponse()
     if not devices:
         return response
@@ -41,24 +43,28 @@ def allocate(
     return response
 
 
-def _checked(resource: str, ids: Sequence[str], view: View, defined: Defined) -> list[Device]:
-    known = view.resources.get(resource, {})
-    devices: dict[str, Device] = {}
+def _checked(
+    known: Mapping[str, Offer], ids: Sequence[str], state: NodeState, defined: Defined
+) -> list[Device]:
+    offers: dict[str, Offer] = {}
     for id in ids:
         if id not in known:
             raise GpunodeError(f"unknown device: {id}")
-        if id in devices:
+        if id in offers:
             raise GpunodeError(f"repeated device: {id}")
-        devices[id] = known[id]
-    shared = any(device.is_replica for device in devices.values())
-    if view.config.fail_requests_greater_than_one and shared and len(ids) > 1:
+        offers[id] = known[id]
+    shared = any(offer.shared for offer in offers.values())
+    if state.config.fail_requests_greater_than_one and shared and len(ids) > 1:
         raise GpunodeError(f"maximum request size for shared resources is 1; found {len(ids)}")
-    # Not the view's word on the specs: the kubelet reuses this answer for as long as the pod lives.
-    blocked = gaps(devices.values(), view.config, defined)
-    for id, device in devices.items():
-        if reason := blocked.get(device.uuid) or view.fault(device):
-            raise GpunodeError(f"unhealthy device: {id}: {reason}")
-    return list(devices.values())
+    # Not the state's word on the specs: the kubelet reuses this answer for as long as the pod lives.
+    devices = [offer.device for offer in offers.values()]
+    blocked = gaps(devices, state.config, defined)
+    for id, offer in offers.items():
+        if gap := blocked.get(offer.device.uuid):
+            raise GpunodeError(f"unhealthy device: {id}: {gap}")
+        if fault := state.fault(offer):
+            raise GpunodeError(f"unhealthy device: {id}: {describe(fault)}")
+    return devices
 
 
 def _extras(channels: Sequence[int], features: Sequence[str], config: Config, defined: Defined) -> list[str]:

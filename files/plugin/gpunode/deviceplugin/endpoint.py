@@ -9,10 +9,11 @@ from typing import Callable, NamedTuple
 import grpc
 
 from ..agent.planner import Planner
-from ..kubelet import deviceplugin_pb2 as api
 from ..kubelet.sockets import SocketServer, dial, identity, listens
 from ..module_utils.base.errors import GpunodeError
-from ..module_utils.sharing.resources import socket_name
+from ..module_utils.kubelet.device_list import socket_name
+from . import deviceplugin_pb2 as api
+from .holders import DeviceManager
 from .service import Service
 
 _REGISTER_TIMEOUT_SECONDS = 5
@@ -31,12 +32,14 @@ class _Attempt(NamedTuple):
 
 
 class Endpoint:
-    def __init__(self, resource: str, planner: Planner, on_hang_up: Callable[[], None]) -> None:
-        config = planner.view.config
+    def __init__(
+        self, resource: str, planner: Planner, manager: DeviceManager, on_hang_up: Callable[[], None]
+    ) -> None:
+        config = planner.state.config
         self._resource = resource
         self._kubelet_socket = config.kubelet_socket
         self._path = config.socket_folder / socket_name(resource)
-        self._service = Service(resource, planner, on_hang_up)
+        self._service = Service(resource, planner, manager, on_hang_up)
         self._server: SocketServer | None = None
         self._attempt: _Attempt | None = None
         self._kubelet: tuple[int, int] | None = None  # Its socket, as last seen.

@@ -7,17 +7,18 @@ Device nodes do not, nor the indices that an earlier release or NVIDIA's plugin 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from google.protobuf.message import DecodeError
 
-from ..agent.view import View
-from ..kubelet import deviceplugin_pb2 as api
+from ..agent.state import NodeState
 from ..module_utils.base.errors import GpunodeError
 from ..module_utils.cdi.device_nodes import gives_a_gpu, nodes_of
+from ..module_utils.gpu.inventory import Device
 from ..module_utils.kubelet.allocations import CHECKPOINT, stored_answer
 from ..module_utils.plugin_config.model import Config
-from ..module_utils.sharing.devices import Device
+from ..module_utils.sharing.offers import Offer
+from . import deviceplugin_pb2 as api
 from .allocation import MOUNT_FOLDER
 
 
@@ -26,17 +27,16 @@ def needs_check(config: Config) -> bool:
     return config.uses_toolkit and (config.pass_device_specs or config.id_strategy == "index")
 
 
-def check(resource: str, ids: Sequence[str], view: View) -> None:
+def check(resource: str, known: Mapping[str, Offer], ids: Sequence[str], state: NodeState) -> None:
     """Raises GpunodeError if the stored answer for these devices names other hardware now."""
-    known = view.resources.get(resource, {})
-    stored = stored_answer(view.config.socket_folder / CHECKPOINT, resource, ids)
-    if not (stored and view.inventory and all(id in known for id in ids)):
+    stored = stored_answer(state.config.socket_folder / CHECKPOINT, resource, ids)
+    if not (stored and state.inventory and all(id in known for id in ids)):
         return
     try:
         answer = api.ContainerAllocateResponse.FromString(stored)
     except DecodeError:
         return
-    if name := _foreign_name(answer, [known[id] for id in ids], view.inventory.renumbered):
+    if name := _foreign_name(answer, [known[id].device for id in ids], state.inventory.renumbered):
         raise GpunodeError(
             f"The pod was given {', '.join(ids)} as {name}, which no longer stands for that GPU. "
             "Delete the pod, and create it again."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import logging
 import os
 import signal
@@ -11,16 +12,18 @@ from functools import partial
 from pathlib import Path
 from typing import Callable
 
-from ..agent.config_watch import ConfigWatch
-from ..agent.confinement import BoundDirectories, DeviceRules
-from ..agent.planner import Planner
-from ..agent.reconciler import REST_SECONDS, TICK_SECONDS, Alarm, Follower
-from ..agent.view import View
+from ..agent.reconciler import REST_SECONDS, TICK_SECONDS, Reconciler
+from ..agent.state import NodeState
+from ..agent.watches import ConfigWatch
 from ..daemon import footprint, notify, signals
-from ..kubelet.sockets import claim_folder
+from ..daemon.confinement import BoundDirectories, DeviceRules
+from ..daemon.signals import Wakeup
+from ..kubelet.sockets import require_free
 from ..module_utils.base.errors import GpunodeError
 from ..module_utils.plugin_config.model import Config
+from ..observability import snapshot
 from .endpoint import Endpoint
+from .holders import DeviceManager
 
 log = logging.getLogger(__name__)
 
@@ -29,28 +32,31 @@ _HURRIED_SECONDS = 0.002
 
 def serve(load: Callable[[], Config]) -> None:
     """Keep every resource served and registered until a signal says to stop."""
-    alarm = Alarm()
+    wakeup = Wakeup()
     watch = ConfigWatch(load)
-    claim_folder(watch.first.socket_folder)
+    _claim_directory(watch.first.socket_folder)
     bound = BoundDirectories([watch.first.socket_folder, watch.first.pod_resources_socket.parent])
-    follower = Follower(watch, alarm.ring)
-    stop_signals = signals.catch(alarm.ring, follower.reload)
-    follower.take_first_look()
+    manager = DeviceManager(watch.first)
+    reconciler = Reconciler(watch, manager, wakeup.set)
+    stop_signals = signals.catch(wakeup.set, reconciler.reload)
+    snapshot.note_start(watch.first.state_dir)
+    reconciler.take_first_look()
     footprint.resume_collector()
-    planner, monitor = follower.planner, follower.monitor
-    if address := planner.view.config.metrics_address:
+    planner, monitor = reconciler.planner, reconciler.monitor
+    if address := planner.state.config.metrics_address:
         from ..observability import metrics  # Here, because it would cost every plugin several MiB.
 
-        listen = partial(metrics.start, address, lambda: planner.view, lambda: monitor.telemetry)
-        metrics.keep_trying(listen, follower.note_metrics_problem)
+        listen = partial(metrics.start, address, lambda: planner.state, lambda: monitor.telemetry)
+        metrics.keep_trying(listen, reconciler.note_metrics_problem)
     endpoints: dict[str, Endpoint] = {}
+    new_endpoint = partial(Endpoint, planner=planner, manager=manager, on_hang_up=wakeup.set)
     try:
-        for resource in planner.view.resources:
-            endpoints[resource] = Endpoint(resource, planner, alarm.ring)
+        for resource in planner.state.offers:
+            endpoints[resource] = new_endpoint(resource)
             endpoints[resource].open()
-        follower.start()
+        reconciler.start(snapshot.Publisher(watch.first.state_dir).publish)
         notify.notify_ready()
-        _keep_serving(endpoints, follower, alarm, stop_signals, bound)
+        _keep_serving(endpoints, new_endpoint, reconciler, wakeup, stop_signals, bound)
     finally:
         for endpoint in endpoints.values():
             endpoint.close()
@@ -63,41 +69,42 @@ def serve(load: Callable[[], Config]) -> None:
 
 def _keep_serving(
     endpoints: dict[str, Endpoint],
-    follower: Follower,
-    alarm: Alarm,
+    new_endpoint: Callable[[str], Endpoint],
+    reconciler: Reconciler,
+    wakeup: Wakeup,
     stop_signals: list[signal.Signals],
     bound: BoundDirectories,
 ) -> None:
-    planner, watchdog = follower.planner, notify.Watchdog(follower.responsive)
+    planner, watchdog = reconciler.planner, notify.Watchdog(reconciler.responsive)
     # A restart renews a unit's device rules. A pod's come from the runtime.
-    rules = DeviceRules(planner.view.config.state_dir) if "INVOCATION_ID" in os.environ else None
-    view, summaries, shown = None, {}, None
-    while not (stop_signals or follower.monitor.observation.needs_restart):
-        if follower.failed():
+    rules = DeviceRules(planner.state.config.state_dir) if "INVOCATION_ID" in os.environ else None
+    state, summaries, shown = None, {}, None
+    while not (stop_signals or reconciler.monitor.observation.needs_restart):
+        if reconciler.failed():
             raise GpunodeError("Stopping, because the GPUs' health is no longer followed. See above for why.")
         # A node can have thousands of mounts, so they are not read while the kubelet is connected.
         if not (endpoints and all(endpoint.settled for endpoint in endpoints.values())):
             bound.require_current()
         if rules:
             rules.require_current()
-        if view is not planner.view:
-            view = planner.view
-            summaries = {resource: _summary(resource, view) for resource in view.resources}
-        _match(endpoints, summaries.keys(), planner, alarm)
-        states = []
+        if state is not planner.state:
+            state = planner.state
+            summaries = {resource: _summary(resource, state) for resource in state.offers}
+        _match(endpoints, summaries.keys(), new_endpoint)
+        lines = []
         for resource, summary in summaries.items():
             # Each may wait seconds for a kubelet.
             if stop_signals:
                 return
-            states.append(endpoints[resource].maintain(summary))
+            lines.append(endpoints[resource].maintain(summary))
             watchdog.feed()
-        status = "; ".join(dict.fromkeys([*(states or ["No GPU to advertise"]), *_concerns(view)]))
+        status = "; ".join(dict.fromkeys([*(lines or ["No GPU to advertise"]), *_concerns(state)]))
         if status != shown:
             log.info("%s", status)
             notify.notify_status(status)
             shown = status
         watchdog.feed()
-        alarm.sleep(min(_pause(endpoints.values()), watchdog.interval or REST_SECONDS))
+        wakeup.wait(min(_pause(endpoints.values()), watchdog.interval or REST_SECONDS))
 
 
 def _pause(endpoints: Collection[Endpoint]) -> float:
@@ -106,23 +113,44 @@ def _pause(endpoints: Collection[Endpoint]) -> float:
     return REST_SECONDS if all(endpoint.settled for endpoint in endpoints) else TICK_SECONDS
 
 
-def _match(endpoints: dict[str, Endpoint], resources: Set[str], planner: Planner, alarm: Alarm) -> None:
+def _match(
+    endpoints: dict[str, Endpoint], resources: Set[str], new_endpoint: Callable[[str], Endpoint]
+) -> None:
     """An endpoint outlasts its resource until the kubelet has been told that no device is left."""
     for resource in endpoints.keys() - resources:
         if not endpoints[resource].watched:
             endpoints.pop(resource).close()
     for resource in resources - endpoints.keys():
-        endpoints[resource] = Endpoint(resource, planner, alarm.ring)
+        endpoints[resource] = new_endpoint(resource)
 
 
-def _summary(resource: str, view: View) -> str:
-    devices = view.resources[resource].values()
-    return f"{resource}: {sum(not view.fault(device) for device in devices)} healthy of {len(devices)}"
+def _summary(resource: str, state: NodeState) -> str:
+    return f"{resource}: {state.allocatable(resource)} healthy of {state.capacity(resource)}"
 
 
-def _concerns(view: View) -> Iterator[str]:
-    if view.waiting:
-        yield f"{len(view.waiting)} waiting for pods to end"
-    if view.config_error:
-        yield f"Keeping the last good config. {view.config_error}"
-    yield from view.problems
+def _concerns(state: NodeState) -> Iterator[str]:
+    if state.waiting:
+        yield f"{len(state.waiting)} waiting for pods to end"
+    if state.config_error:
+        yield f"Keeping the last good config. {state.config_error}"
+    yield from state.problems
+
+
+def _claim_directory(directory: Path) -> None:
+    """Be the node's only GPU plugin. Under other resource names, a second would offer each GPU again."""
+    for pattern in ("nvidia-gpu*.sock", "nvidia-mig-*.sock"):
+        for path in sorted(directory.glob(pattern)):
+            require_free(path)
+    try:
+        directory.mkdir(mode=0o750, parents=True, exist_ok=True)
+        # The descriptor stays open, and the lock with it, until the process ends or starts again.
+        fcntl.flock(os.open(directory, os.O_RDONLY | os.O_DIRECTORY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise GpunodeError(
+            f"Another `gpunode serve` uses {directory}. Stop it first: "
+            "`systemctl stop gpunode-device-plugin`."
+        ) from None
+    except OSError as error:
+        raise GpunodeError(
+            f"Cannot use {directory}: {error.strerror}. Run as root, with that folder writable."
+        ) from error

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Callable, Optional
 
 import grpc
 
 from ..agent.planner import Planner
-from ..agent.view import View
-from ..kubelet import deviceplugin_pb2 as api
+from ..agent.state import NodeState
 from ..module_utils.base.errors import GpunodeError
+from ..module_utils.kubelet.device_list import by_id
+from ..module_utils.sharing.offers import Offer, Offers
 from ..module_utils.sharing.preference import Chooser
+from . import deviceplugin_pb2 as api
 from . import replay
 from .allocation import allocate
+from .holders import DeviceManager
 
 log = logging.getLogger(__name__)
 
@@ -24,19 +27,22 @@ _Entry = tuple[str, bool, Optional[int]]
 
 
 class Service:
-    """Answers from the planner's view, never from NVML, and counts its ListAndWatch streams."""
+    """Answers from the planner's state, never from NVML, and counts its ListAndWatch streams."""
 
-    def __init__(self, resource: str, planner: Planner, on_hang_up: Callable[[], None]) -> None:
+    def __init__(
+        self, resource: str, planner: Planner, manager: DeviceManager, on_hang_up: Callable[[], None]
+    ) -> None:
         self._on_hang_up = on_hang_up
         self._resource = resource
-        self._planner = planner
-        self._chooser: tuple[View, Chooser] | None = None
+        self._planner, self._manager = planner, manager
+        self._known: tuple[Offers, Mapping[str, Offer]] = ({}, {})
+        self._chooser: tuple[NodeState, Chooser] | None = None
         self._counting = threading.Lock()
         self.streams_open = 0
         self.streams_ended = 0
 
     def options(self) -> api.DevicePluginOptions:
-        checks = replay.needs_check(self._planner.view.config)
+        checks = replay.needs_check(self._planner.state.config)
         return api.DevicePluginOptions(pre_start_required=checks, get_preferred_allocation_available=True)
 
     def handler(self) -> grpc.GenericRpcHandler:
@@ -68,6 +74,13 @@ class Service:
             },
         )
 
+    def _offers(self, state: NodeState) -> Mapping[str, Offer]:
+        """The resource's offers by device ID. There can be thousands, so the last answer is kept."""
+        known = self._known
+        if known[0] is not state.offers:
+            known = self._known = (state.offers, by_id(state.offers.get(self._resource, ())))
+        return known[1]
+
     def _list_and_watch(
         self, request: api.Empty, context: grpc.ServicerContext
     ) -> Iterator[api.ListAndWatchResponse]:
@@ -75,18 +88,18 @@ class Service:
             self.streams_open += 1
         if not context.add_callback(self._end_stream):
             self._end_stream()
-        planner, view, sent = self._planner, None, None
+        planner, state, sent = self._planner, None, None
         # An empty list is the last: without it, the kubelet would keep the capacity for five minutes.
         while sent != []:
             with planner.changed:
-                while planner.view is view and context.is_active():
+                while planner.state is state and context.is_active():
                     planner.changed.wait()
-                view = planner.view
+                state = planner.state
             if not context.is_active():
                 return
+            listed = {**self._offers(state), **by_id(state.returning.get(self._resource, ()))}
             entries = [
-                (id, not view.fault(device), device.gpu.numa_node)
-                for id, device in view.listed(self._resource).items()
+                (id, not state.fault(offer), offer.device.gpu.numa_node) for id, offer in listed.items()
             ]
             if entries != sent:
                 yield _listing(entries)
@@ -103,11 +116,11 @@ class Service:
     def _prefer(
         self, request: api.PreferredAllocationRequest, context: grpc.ServicerContext
     ) -> api.PreferredAllocationResponse:
-        view, cached = self._planner.view, self._chooser
-        if cached is None or cached[0] is not view:
-            links = view.inventory.links if view.inventory else ()
-            chooser = Chooser(view.resources.get(self._resource, {}), links, view.config.allocation_policy)
-            cached = self._chooser = (view, chooser)
+        state, cached = self._planner.state, self._chooser
+        if cached is None or cached[0] is not state:
+            links = state.inventory.links if state.inventory else ()
+            chooser = Chooser(self._offers(state), links, state.config.allocation_policy)
+            cached = self._chooser = (state, chooser)
         response = api.PreferredAllocationResponse()
         for each in request.container_requests:
             available, required = each.available_deviceIDs[:], each.must_include_deviceIDs[:]
@@ -120,13 +133,12 @@ class Service:
         planner, resource = self._planner, self._resource
         wanted = [container.devices_ids[:] for container in request.container_requests]
         ids = [id for each in wanted for id in each]
-
-        def answer(view: View) -> list[api.ContainerAllocateResponse]:
-            defined = planner.specs.defined() if view.config.uses_cdi else {}
-            return [allocate(resource, each, view, defined) for each in wanted]
-
         try:
-            responses = planner.grant(resource, ids, answer)
+            with planner.changed:
+                state = planner.state
+                defined = planner.specs.defined() if state.config.uses_cdi else {}
+                responses = [allocate(self._offers(state), each, state, defined) for each in wanted]
+                self._manager.grant(resource, ids)
         except GpunodeError as error:
             message = f'invalid allocation request for "{resource}": invalid request: {error}'
             log.error("%s", message)
@@ -137,8 +149,9 @@ class Service:
     def _pre_start(
         self, request: api.PreStartContainerRequest, context: grpc.ServicerContext
     ) -> api.PreStartContainerResponse:
+        state = self._planner.state
         try:
-            replay.check(self._resource, request.devices_ids[:], self._planner.view)
+            replay.check(self._resource, self._offers(state), request.devices_ids[:], state)
         except GpunodeError as error:
             log.error("%s", error)
             context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))

@@ -1,1 +1,1 @@
-"""Which GPUs exist and which may be offered. `monitor` is the way in; `node` and `ledger` decide."""
+"""Finds out which GPUs exist and which have faults. `monitor` is the way in; `fault_tracker` decides."""

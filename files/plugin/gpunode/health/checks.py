@@ -5,14 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-# Each of these also switches the polled check on the same subject.
-DOUBLE_BIT_ECC = 48
-REMAPPING_FAILED = 64
-RECOVERY_ACTION = 154
+from ..module_utils.gpu.faults import DOUBLE_BIT_ECC, NEEDS_REBOOT, RECOVERY_ACTION
 
 CONTAINED_ECC = 94
 MEMORY_ERRORS = frozenset({DOUBLE_BIT_ECC, CONTAINED_ECC, 95, 171, 172})
-NEEDS_REBOOT = frozenset({79, 151})
 # These concern every MIG device, whichever instance they name. 95 is an error that was not contained.
 WHOLE_GPU = NEEDS_REBOOT | {95, RECOVERY_ACTION}
 
@@ -22,24 +18,6 @@ _APPLICATION = frozenset(
 )
 _HARMLESS = frozenset({37, 38, 43, 44, 63, 66, 67, 92, 93, 106, 107, 121, 137, 141, 152, 153, 157, 160, 161})
 _CLEAN_UP = 45  # Killing a process causes it. After a real fault, that fault's own XID decides.
-
-_MEANINGS = {
-    DOUBLE_BIT_ECC: "double-bit ECC error",
-    54: "auxiliary power is not connected",
-    REMAPPING_FAILED: "row remapping failed",
-    79: "the GPU has fallen off the bus",
-    95: "uncontained memory error",
-    109: "context switch timeout",
-    119: "GSP timeout",
-    120: "GSP error",
-    RECOVERY_ACTION: "the driver asks for a recovery action",
-    **dict.fromkeys((74, *range(144, 151)), "NVLink error"),
-}
-
-
-def describe(xid: int) -> str:
-    meaning = f" ({_MEANINGS[xid]})" if xid in _MEANINGS else ""
-    return f"XID {xid}{meaning}. {'Reboot the node' if xid in NEEDS_REBOOT else 'Reset the GPU'}."
 
 
 @dataclass(frozen=True)

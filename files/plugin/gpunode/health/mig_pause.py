@@ -8,14 +8,13 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ..module_utils.base import folder_locks
+from ..module_utils.base import status_files
 from ..module_utils.base.errors import GpunodeError
+from ..module_utils.gpu.faults import Fault, FaultKind
 from ..module_utils.mig import pause
-from .observation import Observation
+from .reports import Observation
 
 log = logging.getLogger(__name__)
-
-REASON = "Its MIG layout is being changed."
 
 
 class MigPause:
@@ -50,23 +49,23 @@ class MigPause:
     def answer(self, *, nvml_is_closed: bool) -> None:
         """Let the change go ahead once nothing is in its way."""
         due = [pause.answer(self.gpus)] if self.closes_nvml and nvml_is_closed else []
-        for offset in self._locks.keys() - {folder_locks.PLUGIN_OBEYS, *due}:
+        for offset in self._locks.keys() - {status_files.PLUGIN_OBEYS, *due}:
             os.close(self._locks.pop(offset))
-        for offset in (folder_locks.PLUGIN_OBEYS, *due):
+        for offset in (status_files.PLUGIN_OBEYS, *due):
             # Without a state directory no change finds the plugin, and so stops it instead.
             with suppress(OSError):
                 if offset not in self._locks:
-                    self._locks[offset] = folder_locks.hold(self._state_dir, offset)
+                    self._locks[offset] = status_files.hold(self._state_dir, offset)
 
     def adjust(self, seen: Observation, *, current: bool) -> Observation:
         """What to publish. `current` is false from the closing of NVML until every GPU has answered again."""
         if self._frozen and not current:
-            quarantine = {uuid: seen.unhealthy[uuid] for uuid in seen.quarantined}
-            unhealthy = {**self._frozen.unhealthy, **quarantine}
-            seen = replace(self._frozen, unhealthy=unhealthy, quarantined=seen.quarantined)
+            quarantine = {uuid: seen.faults[uuid] for uuid in seen.quarantined}
+            faults = {**self._frozen.faults, **quarantine}
+            seen = replace(self._frozen, faults=faults, quarantined=seen.quarantined)
         elif not self.gpus:
             self._frozen = None
             return seen
-        unhealthy = {**dict.fromkeys(self.gpus, REASON), **seen.unhealthy}
-        self._frozen = replace(seen, unhealthy=unhealthy, changing=self.gpus)
+        faults = {**{uuid: Fault(FaultKind.MIG_CHANGE, uuid) for uuid in self.gpus}, **seen.faults}
+        self._frozen = replace(seen, faults=faults, changing=self.gpus)
         return self._frozen

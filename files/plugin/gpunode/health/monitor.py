@@ -9,17 +9,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Callable
 
+from ..module_utils.gpu.faults import missing_faults, with_quarantine
 from ..module_utils.gpu.inventory import Gpu, Telemetry
-from ..module_utils.gpu.nvml.progress import LOOK_SECONDS
+from ..module_utils.gpu.nvml.library import LOOK_SECONDS
 from ..module_utils.plugin_config.model import Config
-from . import host, quarantine
+from . import quarantine, session
 from .checks import Checks
-from .fault_tracker import Ledger
+from .fault_tracker import FaultTracker
 from .memory import GpuMemory
 from .mig_pause import MigPause
-from .node import Node
-from .observation import Observation
-from .reports import Reading, Report, Silence, Started
+from .readings import Readings
+from .reports import Observation, Reading, Report, Silence, Started
 from .session import Session
 from .store import Store
 from .watcher import until_next_round
@@ -42,7 +42,7 @@ class Monitor:
         self._checks = Checks(environ)
         self._store = Store(config.state_dir)
         self._memory = GpuMemory(config.state_dir)
-        self._quarantine = quarantine.Watch(config.state_dir)
+        self._quarantine = quarantine.QuarantineWatch(config.state_dir)
         self._mig = MigPause(config.state_dir)
         self._session = Session(config, self._checks, self._post)
         self._reports: deque[Report] = deque()
@@ -61,8 +61,8 @@ class Monitor:
         self._mig.start()
         self._session.pause(self._mig.closes_nvml)
         self._session.thread.start()
-        self._ledger = Ledger(self._checks, self._store.open())
-        self._node = Node(self._ledger, host.boot_id(), time.time())
+        self._tracker = FaultTracker(self._checks, self._store.open())
+        self._node = Readings(self._tracker, session.boot_id(), time.time())
         self._thread.start()
         self._first_look.wait(START_SECONDS)
         stopped = self._node.stopped
@@ -110,20 +110,20 @@ class Monitor:
     def _step(self) -> None:
         # Hangs first: a reading that ends one has to be taken after it.
         self._reports.extendleft(self._session.hangs())
-        changed = any([self._follow_orders(), self._follow_mig(), self._memory.look(), self._reports])
+        changed = any([self._follow_quarantine(), self._follow_mig(), self._memory.look(), self._reports])
         while self._reports:
             self._take(self._reports.popleft())
         if not (changed or self._stragglers_until):
             return
-        self._ledger.forget_old(time.time())
-        self._store.save(self._ledger.records)
+        self._tracker.forget_old(time.time())
+        self._store.save(self._tracker.records)
         if self._settle():
             self._publish()
 
-    def _follow_orders(self) -> bool:
+    def _follow_quarantine(self) -> bool:
         changed = self._quarantine.look()
-        if changed and (orders := self._quarantine.orders):
-            self._ledger.note_released(frozenset(orders.released_faults), time.time())
+        if changed and (listed := self._quarantine.listed):
+            self._tracker.note_released(frozenset(listed.released_faults), time.time())
             for gpu in self._node.gpus.values():
                 self._session.probe(gpu.index)
         return changed
@@ -157,21 +157,19 @@ class Monitor:
         return node.running or node.stopped is not None
 
     def _publish(self) -> None:
-        node, orders = self._node, self._quarantine.orders
-        unhealthy, inventory = node.unhealthy(), node.inventory()
+        node, listed = self._node, self._quarantine.listed
+        faults, inventory = node.faults(), node.inventory()
         if inventory:
             inventory = self._memory.numbered(inventory, node.gpus.keys() - node.readings().keys())
-            unhealthy.update({uuid: str(gpu) for uuid, gpu in inventory.missing.items()})
-        if orders is None:  # Any of them may be the one that the admin took out.
+            faults.update(missing_faults(inventory))
+        if listed is None:  # Any of them may be the one that the admin took out.
             held = dict.fromkeys(node.gpus, f"{quarantine.FILE} cannot be used")
         else:
-            held = {uuid: reason for uuid, reason in orders.gpus.items() if uuid in node.gpus}
-        for uuid, reason in held.items():
-            fault = unhealthy.get(uuid) if node.running else None
-            unhealthy[uuid] = " ".join(filter(None, (quarantine.describe(reason), fault)))
+            held = {uuid: reason for uuid, reason in listed.gpus.items() if uuid in node.gpus}
+        faults.update(with_quarantine(faults if node.running else {}, held))
         # A reset or rmmod refuses while NVML is open, and NVML cannot close one GPU alone.
         late = node.running and not node.all_have_reported()
-        self._session.keep_closed(bool(orders and node.gpus and len(held) == len(node.gpus) and not late))
+        self._session.keep_closed(bool(listed and node.gpus and len(held) == len(node.gpus) and not late))
         problems = (
             *node.problems(),
             *(str(gpu) for gpu in (inventory.unreadable if inventory else ()) if not gpu.known),
@@ -181,7 +179,7 @@ class Monitor:
             *self._checks.notices,
         )
         needs_restart = bool(node.stopped and node.stopped.needs_restart)
-        observation = Observation(inventory, unhealthy, frozenset(held), problems, needs_restart)
+        observation = Observation(inventory, faults, frozenset(held), problems, needs_restart)
         current = not late if node.running else bool(node.stopped and node.stopped.error)
         observation = self._mig.adjust(observation, current=current)
         self.telemetry = node.telemetry()

@@ -1,4 +1,4 @@
-"""quarantine.json: the admin's orders. The commands write it, and the plugin only reads it."""
+"""Reads and edits quarantine.json. The commands write it, and the plugin only reads it."""
 
 from __future__ import annotations
 
@@ -17,25 +17,21 @@ _FIX = "Mend it, or delete it and quarantine those GPUs again."
 
 
 @dataclass
-class Orders:
+class QuarantineList:
     gpus: dict[str, str] = field(default_factory=dict)  # The reason for each quarantined UUID.
     released_faults: list[str] = field(default_factory=list)  # IDs of faults in health.json.
 
 
 def read(state_dir: Path) -> Mapping[str, str]:
     """Reasons by UUID. Raises GpunodeError if the file cannot be used."""
-    return read_orders(state_dir).gpus
+    return read_list(state_dir).gpus
 
 
-def describe(reason: str) -> str:
-    return f"Quarantined: {reason.rstrip('.')}." if reason else "Quarantined."
+def read_list(state_dir: Path) -> QuarantineList:
+    return stored.read(state_dir / FILE, _checked, _FIX) or QuarantineList()
 
 
-def read_orders(state_dir: Path) -> Orders:
-    return stored.read(state_dir / FILE, _checked, _FIX) or Orders()
-
-
-def _checked(document: dict[str, object]) -> Orders:
+def _checked(document: dict[str, object]) -> QuarantineList:
     gpus, released = document.pop("gpus", None), document.pop("released_faults", [])
     if document:
         raise ValueError(f"the key {min(document)!r} is unknown")
@@ -45,38 +41,38 @@ def _checked(document: dict[str, object]) -> Orders:
         raise ValueError("`gpus` must map GPU UUIDs to reasons")
     if not isinstance(released, list) or not all(isinstance(id, str) for id in released):
         raise ValueError("`released_faults` must be a list of texts")
-    return Orders(gpus, released)
+    return QuarantineList(gpus, released)
 
 
 @contextmanager
-def editing(state_dir: Path) -> Iterator[Orders]:
-    """The orders, under a lock on their folder. They are written back if they were changed."""
+def editing(state_dir: Path) -> Iterator[QuarantineList]:
+    """The list, under a lock on its directory. It is written back if it was changed."""
     with locked_directory(state_dir):
-        orders = read_orders(state_dir)
-        before = asdict(orders)
-        yield orders
-        if asdict(orders) != before:
-            write_atomically(state_dir / FILE, stored.render(asdict(orders)))
+        listed = read_list(state_dir)
+        before = asdict(listed)
+        yield listed
+        if asdict(listed) != before:
+            write_atomically(state_dir / FILE, stored.render(asdict(listed)))
 
 
-class Watch:
+class QuarantineWatch:
     """Follows the file for the plugin."""
 
     def __init__(self, state_dir: Path) -> None:
         self._path = state_dir / FILE
         self._version: object = object()
-        self.orders: Orders | None = None  # The last that could be read.
+        self.listed: QuarantineList | None = None  # The last that could be read.
         self.problem: str | None = None
 
     def look(self) -> bool:
-        """Whether the orders or the problem have changed."""
-        version, before = version_of(self._path), (self.orders, self.problem)
+        """Whether the list or the problem have changed."""
+        version, before = version_of(self._path), (self.listed, self.problem)
         if version == self._version and not self.problem:
             return False
         self._version = version
         try:
-            self.orders, self.problem = read_orders(self._path.parent), None
+            self.listed, self.problem = read_list(self._path.parent), None
         except GpunodeError as error:
-            meanwhile = "no GPU is offered" if self.orders is None else "the quarantine stays as it was"
+            meanwhile = "no GPU is offered" if self.listed is None else "the quarantine stays as it was"
             self.problem = f"{error} Until then, {meanwhile}."
-        return (self.orders, self.problem) != before
+        return (self.listed, self.problem) != before

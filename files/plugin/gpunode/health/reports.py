@@ -1,13 +1,27 @@
-"""What the threads that call NVML tell the one that decides."""
+"""What the threads that call NVML tell the monitor, and what the monitor tells the agent."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
 from typing import Callable, NamedTuple, Union
 
 from ..module_utils.base.errors import GpunodeError
-from ..module_utils.gpu.inventory import Gpu, Link, Telemetry
+from ..module_utils.gpu.faults import Faults
+from ..module_utils.gpu.inventory import Gpu, Inventory, Link, Telemetry
 from ..module_utils.gpu.nvml.events import Xid
 from ..module_utils.gpu.nvml.vitals import Vitals
+
+
+@dataclass(frozen=True)
+class Observation:
+    """What the health monitor knows at one moment."""
+
+    inventory: Inventory | None = None  # None until NVML has started.
+    faults: Faults = field(default_factory=dict)
+    quarantined: frozenset[str] = frozenset()  # Each of these has a fault that says so.
+    problems: tuple[str, ...] = ()
+    needs_restart: bool = False  # Only a new process can load the library that is on disk now.
+    changing: frozenset[str] = frozenset()  # The GPUs whose MIG layout is being changed.
 
 
 class Started(NamedTuple):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -13,13 +15,61 @@ from ..module_utils.base.errors import GpunodeError
 from ..module_utils.base.prerequisites import MissingPrerequisiteError
 from ..module_utils.gpu.inventory import Gpu
 from ..module_utils.gpu.nvml import library
-from ..module_utils.gpu.nvml.gpus import read_versions
+from ..module_utils.gpu.nvml.survey import read_versions
 from ..module_utils.gpu.nvml.topology import read_links
 from ..module_utils.plugin_config.model import Config
-from . import host, listener, restart
+from . import watcher as listener
 from .checks import Checks
 from .reports import Links, Post, Silence, Started, Stopped
 from .watcher import Watcher
+
+_LIBRARY = "libnvidia-ml.so.1"
+_TRIAL = """
+import importlib, pathlib, sys
+package, search_path, *roots = sys.argv[1:]
+sys.path[:] = search_path.split(":")
+importlib.import_module(package).start([pathlib.Path(root) for root in roots]).nvmlShutdown()
+"""
+
+
+def library_is_stale() -> bool:
+    """False in a process that has just started, which rules out a loop of restarts."""
+    if mapped := library.mapped_files():
+        loaded, link = mapped[0], mapped[0].with_name(_LIBRARY)
+        return not loaded.exists() or (link.exists() and not link.samefile(loaded))
+    # None is loaded. The loader never looks again in a folder that was missing the first time.
+    folders = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
+    return any(os.access(Path(folder, _LIBRARY), os.R_OK) for folder in folders)
+
+
+def new_process_would_start(roots: Sequence[Path]) -> bool:
+    from ..module_utils.base import process  # Most plugins never need subprocess.
+
+    command = [sys.executable, "-B", "-c", _TRIAL, library.__name__, ":".join(sys.path), *map(str, roots)]
+    try:
+        return process.run(command, check=False).returncode == 0
+    except GpunodeError:
+        return False
+
+
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+_MODULE = Path("/sys/module/nvidia")
+
+
+def boot_id() -> str | None:
+    try:
+        return _BOOT_ID.read_text().strip() or None
+    except OSError:
+        return None
+
+
+def driver_instance() -> int | None:
+    """Differs each time that the module is loaded, since sysfs numbers new folders afresh."""
+    try:
+        return _MODULE.stat().st_ino
+    except OSError:
+        return None
+
 
 RETRY_SECONDS = 1.0
 _CHECK_SECONDS = 3
@@ -139,7 +189,7 @@ class Session:
         return [*self._link_readers, *(thread for each in self._retired for thread in each.threads())]
 
     def _follow(self, nvml: Any) -> Stopped:
-        started = Started(*read_versions(nvml), host.driver_instance(), nvml.nvmlDeviceGetCount())
+        started = Started(*read_versions(nvml), driver_instance(), nvml.nvmlDeviceGetCount())
         self._post(started, True)
         count = started.gpu_count
         while not self._closed:
@@ -154,7 +204,7 @@ class Session:
                 if error.value != nvml.NVML_ERROR_GPU_IS_LOST:  # Its watcher will say which.
                     time.sleep(_SECOND_TRY_SECONDS)  # A passing error must not cost every GPU its health.
                     count = nvml.nvmlDeviceGetCount()
-            if started.driver_instance not in (None, host.driver_instance()):
+            if started.driver_instance not in (None, driver_instance()):
                 return Stopped(MissingPrerequisiteError("The NVIDIA driver is being reloaded."))
         return Stopped(None)
 
@@ -164,15 +214,15 @@ class Session:
 
     def _restart_would_help(self) -> bool:
         try:
-            if time.monotonic() < self._trial_after or not restart.library_is_stale():
+            if time.monotonic() < self._trial_after or not library_is_stale():
                 return False
         except (GpunodeError, OSError):  # The library is being replaced at this moment.
             return False
-        helps = restart.new_process_would_start(self.roots)
+        helps = new_process_would_start(self.roots)
         self._trial_after = time.monotonic() + _TRIAL_SECONDS
         return helps
 
 
 def _shows_unloading(error: BaseException | None) -> bool:
     """NVML says the same when it merely finds no device nodes, so the kernel has to agree."""
-    return getattr(error, "value", None) == _DRIVER_NOT_LOADED and host.driver_instance() is None
+    return getattr(error, "value", None) == _DRIVER_NOT_LOADED and driver_instance() is None

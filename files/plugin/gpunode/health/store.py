@@ -1,4 +1,4 @@
-"""health.json. Only the plugin writes it."""
+"""Reads and writes health.json. Only the plugin writes it."""
 
 from __future__ import annotations
 
@@ -13,8 +13,9 @@ from typing import Any
 from ..module_utils.base import stored
 from ..module_utils.base.errors import GpunodeError
 from ..module_utils.base.files import write_atomically
+from ..module_utils.gpu.faults import Faults
 from . import fault_tracker
-from .records import Fault, Marks, Record
+from .fault_tracker import FaultRecord, GpuRecord, ResetIndicators
 
 FILE = "health.json"
 
@@ -33,22 +34,24 @@ _TYPES: dict[str, tuple[type, ...]] = {
 }
 
 
-def read_faults(state_dir: Path) -> Mapping[str, str]:
-    """Reasons by the UUID of a GPU or MIG device. Raises GpunodeError if the file cannot be used."""
+def read_faults(state_dir: Path) -> Faults:
+    """The stored faults. Raises GpunodeError if the file cannot be used."""
     records = read_records(state_dir).values()
-    return {uuid: reason for record in records for uuid, reason in fault_tracker.reasons(record).items()}
+    return {uuid: fault for record in records for uuid, fault in fault_tracker.faults_in(record).items()}
 
 
-def read_records(state_dir: Path) -> dict[str, Record]:
+def read_records(state_dir: Path) -> dict[str, GpuRecord]:
     return stored.read(state_dir / FILE, _records, "Earlier faults are not known.") or {}
 
 
-def _records(fields: dict[str, Any]) -> dict[str, Record]:
+def _records(fields: dict[str, Any]) -> dict[str, GpuRecord]:
     return {uuid: _record(**entry) for uuid, entry in fields["gpus"].items()}
 
 
-def _record(faults: list[Any], marks: Any, **rest: Any) -> Record:
-    return Record([Fault(**_typed(fault)) for fault in faults], Marks(**_typed(marks)), **_typed(rest))
+def _record(faults: list[Any], marks: Any, **rest: Any) -> GpuRecord:
+    return GpuRecord(
+        [FaultRecord(**_typed(fault)) for fault in faults], ResetIndicators(**_typed(marks)), **_typed(rest)
+    )
 
 
 def _typed(values: dict[str, Any]) -> dict[str, Any]:
@@ -58,7 +61,7 @@ def _typed(values: dict[str, Any]) -> dict[str, Any]:
     return values
 
 
-def _render(records: Mapping[str, Record]) -> str:
+def _render(records: Mapping[str, GpuRecord]) -> str:
     kept = {}
     for uuid, record in records.items():
         if record.faults or record.contained:
@@ -83,7 +86,7 @@ class Store:
     def problems(self) -> tuple[str, ...]:
         return tuple(filter(None, (self._load_problem, self._write_problem)))
 
-    def open(self) -> dict[str, Record]:
+    def open(self) -> dict[str, GpuRecord]:
         """Raises GpunodeError for a newer file, whose faults are real and must not be lost."""
         records = {}
         try:
@@ -100,7 +103,7 @@ class Store:
         self.save(records)
         return records
 
-    def save(self, records: Mapping[str, Record]) -> None:
+    def save(self, records: Mapping[str, GpuRecord]) -> None:
         """Returns once it is on a disk of ordinary speed."""
         text = _render(records)
         with self._changed:

@@ -1,1 +1,1 @@
-"""The kubelet's device plugin API, over gRPC."""
+"""Reaches the kubelet over gRPC: its sockets and its pod-resources API, whichever API allocates GPUs."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +12,7 @@ from urllib.parse import quote
 import grpc
 
 from ..module_utils.base.errors import GpunodeError
-from ..module_utils.sharing.resources import LONGEST_SOCKET_PATH
+from ..module_utils.kubelet.device_list import LONGEST_SOCKET_PATH
 
 _WORKERS = 16  # Each open stream holds one.
 _CHANNEL_OPTIONS = (
@@ -58,31 +57,12 @@ def listens(path: Path) -> bool:
     return True
 
 
-def claim_folder(folder: Path) -> None:
-    """Be the node's only GPU plugin. Under other resource names, a second would offer each GPU again."""
-    for pattern in ("nvidia-gpu*.sock", "nvidia-mig-*.sock"):
-        for path in sorted(folder.glob(pattern)):
-            _require_free(path)
-    try:
-        folder.mkdir(mode=0o750, parents=True, exist_ok=True)
-        # The descriptor stays open, and the lock with it, until the process ends or starts again.
-        fcntl.flock(os.open(folder, os.O_RDONLY | os.O_DIRECTORY), fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise GpunodeError(
-            f"Another `gpunode serve` uses {folder}. Stop it first: `systemctl stop gpunode-device-plugin`."
-        ) from None
-    except OSError as error:
-        raise GpunodeError(
-            f"Cannot use {folder}: {error.strerror}. Run as root, with that folder writable."
-        ) from error
-
-
 class SocketServer:
     """Serves from its creation. It replaces a dead socket, and never replaces or removes a live one."""
 
     def __init__(self, path: Path, handler: grpc.GenericRpcHandler) -> None:
-        _require_free(path)
-        _require_folder(path.parent)
+        require_free(path)
+        _require_directory(path.parent)
         self._path = path
         self._identity = None
         self._server = grpc.server(ThreadPoolExecutor(_WORKERS), handlers=[handler])
@@ -110,7 +90,7 @@ class SocketServer:
         self._server.stop(grace=None).wait()
 
 
-def _require_folder(folder: Path) -> None:
+def _require_directory(folder: Path) -> None:
     """Create the folder again after `kubeadm reset`, or in a sandbox leave that to the kubelet."""
     try:
         folder.mkdir(mode=0o750, parents=True, exist_ok=True)
@@ -118,7 +98,7 @@ def _require_folder(folder: Path) -> None:
         raise GpunodeError(f"Waiting for the kubelet to create {folder} ({error.strerror})") from error
 
 
-def _require_free(path: Path) -> None:
+def require_free(path: Path) -> None:
     if len(os.fsencode(path)) > LONGEST_SOCKET_PATH:
         raise GpunodeError(
             f"{path} is too long for a socket. Use a path of {LONGEST_SOCKET_PATH} bytes at most."

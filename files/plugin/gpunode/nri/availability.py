@@ -6,14 +6,16 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ..agent import report
 from ..health import quarantine, store
 from ..module_utils.base.errors import GpunodeError
+from ..module_utils.gpu.faults import describe, with_quarantine
 from ..module_utils.kubelet import allocations
+from ..module_utils.kubelet.device_list import uuid_of
 from ..module_utils.nri.identity import Unit
-from ..module_utils.nri.refusal import DeniedError, TakenError
+from ..module_utils.nri.keys import DeniedError, TakenError
 from ..module_utils.nri.reservations import Reservation
-from ..module_utils.sharing.devices import uuid_of
+from ..observability import snapshot
+from ..observability.snapshot import units_of
 from .flags import Settings
 
 _POLL_SECONDS = 0.01
@@ -39,8 +41,8 @@ class Availability:
         """After a reboot only the device plugin can tell whether a pod is yet to start again."""
         if other.is_live():
             return True
-        snapshot = report.read(self._state_dir)
-        return snapshot is None or other.id in snapshot.get("reservations", {other.id: None})
+        published = snapshot.read(self._state_dir)
+        return published is None or other.id in published.get("reservations", {other.id: None})
 
     def was_allocated(self, wanted: Reservation) -> bool:
         """Whether the kubelet gave the pod this device or a slice of it, and so counts it already."""
@@ -66,12 +68,12 @@ class Availability:
     ) -> None:
         """Wait until the kubelet cannot be given the `recorded` devices, and check the health of all."""
         while True:
-            snapshot = report.read(self._state_dir)
-            if snapshot is None and not (recorded and self._has_device_plugin()):
+            published = snapshot.read(self._state_dir)
+            if published is None and not (recorded and self._has_device_plugin()):
                 # One that starts now reads the reservations before it serves.
                 return self._check_without_plugin(wanted, recorded, uuids)
-            if snapshot and all(each.id in snapshot.get("reservations", ()) for each in recorded):
-                return _check_with_plugin(wanted, recorded, snapshot)
+            if published and all(each.id in published.get("reservations", ()) for each in recorded):
+                return _check_with_plugin(wanted, recorded, published)
             if time.monotonic() >= deadline:
                 raise GpunodeError(
                     "The device plugin has not confirmed that it keeps the GPU from other pods. The kubelet "
@@ -87,13 +89,10 @@ class Availability:
             pods = self._allocated_to(each, uuids)
             if any(map(allocations.pod_cgroup, pods)) or (pods and unsettled and not each.containers):
                 raise taken(each)
-        quarantined = {
-            uuid: quarantine.describe(why) for uuid, why in quarantine.read(self._state_dir).items()
-        }
-        faults = {**store.read_faults(self._state_dir), **quarantined}
+        faults = with_quarantine(store.read_faults(self._state_dir), quarantine.read(self._state_dir))
         for each in wanted:
             for uuid in sorted(_hardware(each, uuids) & faults.keys()):
-                raise _unhealthy(each, faults[uuid])
+                raise _unhealthy(each, describe(faults[uuid]))
 
     def _allocated_to(self, wanted: Reservation, uuids: Mapping[Unit, str]) -> set[str]:
         """The UIDs of the other pods that the checkpoint has on this hardware. Some may have ended."""
@@ -102,23 +101,18 @@ class Availability:
 
     def _has_device_plugin(self) -> bool:
         """Ours may be starting, or have crashed and left its sockets. NVIDIA's has the same names."""
-        return report.has_started(self._state_dir) or any(self._kubelet_socket.parent.glob("nvidia-*.sock"))
+        return snapshot.has_started(self._state_dir) or any(self._kubelet_socket.parent.glob("nvidia-*.sock"))
 
 
 def _check_with_plugin(
-    wanted: Sequence[Reservation], recorded: Sequence[Reservation], snapshot: report.Snapshot
+    wanted: Sequence[Reservation], recorded: Sequence[Reservation], published: snapshot.Snapshot
 ) -> None:
     for each in recorded:
-        if snapshot["reservations"][each.id]["contested"]:
+        if published["reservations"][each.id]["contested"]:
             raise taken(each)
     for each in wanted:
         # A MIG device has its GPU's faults too, and the whole GPU those of its MIG devices.
-        units = [
-            unit
-            for gpu in snapshot["gpus"]
-            for unit in (gpu, *gpu["mig_devices"])
-            if each.uuid in (unit["uuid"], gpu["uuid"])
-        ]
+        units = units_of(published, each.uuid)
         if not units:
             raise _unhealthy(each, "The device plugin does not see it. Run `gpunode status` on the node.")
         for unit in units:

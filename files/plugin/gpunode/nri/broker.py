@@ -22,7 +22,7 @@ from ..module_utils.cdi import registry
 from ..module_utils.cdi.registry import Registry
 from ..module_utils.kubelet import allocations
 from ..module_utils.nri import edits, identity, keys, reservations
-from ..module_utils.nri.refusal import DeniedError, TakenError
+from ..module_utils.nri.keys import DeniedError, TakenError
 from ..module_utils.nri.reservations import Reservation
 from . import api_pb2 as api
 from .adjustment import present_in

@@ -22,7 +22,7 @@ class _Pod:
     started: bool = False  # The runtime also lists the sandboxes of pods that have ended.
 
 
-class Roster:
+class PodCache:
     def __init__(self) -> None:
         self._pods: dict[str, _Pod] = {}
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import logging
 import time
 from pathlib import Path
-from typing import IO
 
 from ..daemon import notify, signals
+from ..module_utils.base.errors import GpunodeError
 from ..module_utils.base.files import version_of
+from ..module_utils.base.status_files import PLUGIN_RUNS, StatusFile
 from ..module_utils.nri import status
 from ..module_utils.nri.status import Status
 from .connection import converse
@@ -68,7 +69,8 @@ class _Reporter:
         self._path = path
         self._status: Status | None = None
         self._line = ""
-        self._file: IO[str] | None = None
+        self._file = StatusFile(path, PLUGIN_RUNS)
+        self._written: object = None  # The file's version after the last write, unless that failed.
         self._due = 0.0
 
     def report(self, new: Status) -> None:
@@ -83,20 +85,20 @@ class _Reporter:
 
     def _is_lost(self) -> bool:
         self._due = time.monotonic() + _REWRITE_SECONDS
-        return self._file is None or version_of(self._path) is None
+        return self._written is None or version_of(self._path) != self._written
 
     def _write(self, new: Status) -> None:
-        old, self._file = self._file, None
         try:
-            self._file = status.publish(new, self._path)
-        except OSError as error:
-            if old or self._status is None:
+            self._file.publish(status.render(new))
+            self._written = version_of(self._path)
+        except (GpunodeError, OSError) as error:
+            if self._written or self._status is None:
                 log.warning(
                     "Cannot write %s: %s. Pods are served, but `verify` will take the plugin for stopped. "
                     "Correct --status-file.",
                     self._path,
-                    error.strerror,
+                    getattr(error.__cause__ or error, "strerror", error),
                 )
+            self._file.close()
+            self._written = None
         self._status = new
-        if old:  # After a failed write too, so that the old file is no longer vouched for.
-            old.close()

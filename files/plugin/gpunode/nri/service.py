@@ -12,13 +12,13 @@ from ..module_utils.base.errors import GpunodeError
 from ..module_utils.base.files import version_of
 from ..module_utils.cdi import registry
 from ..module_utils.nri import keys, policy, runtimes
-from ..module_utils.nri.refusal import DeniedError, MalformedError, TakenError
+from ..module_utils.nri.keys import DeniedError, MalformedError, TakenError
 from ..module_utils.nri.status import Status
 from . import adjustment, wire
 from . import api_pb2 as api
 from .broker import Broker
 from .flags import Settings
-from .pod_cache import Roster
+from .pod_cache import PodCache
 from .withholding import Withholding
 from .worker import LateError, Worker
 
@@ -53,7 +53,7 @@ class Service:
         self._settings = settings
         self._withholding = Withholding(settings)
         self._worker = Worker()
-        self._roster = Roster()
+        self._pod_cache = PodCache()
         self._broker = Broker(settings)
         self._listed: list[api.SynchronizeRequest] = []
         self._seconds = _USUAL_TIMEOUT_SECONDS / 2  # What the current call may spend.
@@ -67,10 +67,8 @@ class Service:
         }
 
     def status(self, problem: str = "") -> Status:
-        roster = self._roster
-        return Status(
-            self.synchronized, self._runtime, self._direct, roster.missed, roster.unclaimed, problem
-        )
+        cache = self._pod_cache
+        return Status(self.synchronized, self._runtime, self._direct, cache.missed, cache.unclaimed, problem)
 
     def warm_up(self) -> None:
         """Parse the specs and the config before the first pod waits for that, and name what is wrong."""
@@ -119,7 +117,7 @@ class Service:
             containers = [each for part in parts for each in part.containers if each.pod_sandbox_id in pods]
             # One that is only created may never start, as after a reboot. If it does, it is reviewed then.
             containers = [each for each in containers if each.state != api.Container.CREATED]
-            self._roster.start_over(pods.values())
+            self._pod_cache.start_over(pods.values())
             self._broker.listed(set(pods))
             self._review([(pods[each.pod_sandbox_id], each) for each in containers])
             self.synchronized = True
@@ -133,7 +131,7 @@ class Service:
         request = policy.Request(pod.namespace, keys.ours(pod.annotations), container.name)
         if not request.annotations:
             return b""
-        self._roster.creating(pod, container)
+        self._pod_cache.creating(pod, container)
         who = f"{pod.namespace}/{pod.name}/{container.name}"
         try:
             if not (names := policy.admit(request, self._settings.rules)):
@@ -174,11 +172,11 @@ class Service:
         if method in ("StopPodSandbox", "RemovePodSandbox"):
             self._broker.stopped(event.pod)
         if method == "RemovePodSandbox":
-            self._roster.removed(event.pod)
+            self._pod_cache.removed(event.pod)
         elif method == "StopPodSandbox":
-            self._roster.stopped(event.pod)
+            self._pod_cache.stopped(event.pod)
         elif method in ("StopContainer", "RemoveContainer"):
-            self._roster.ended(event.pod, event.container)
+            self._pod_cache.ended(event.pod, event.container)
         elif method == "PostStartContainer" and keys.ours(event.pod.annotations):
             # One that was created while the plugin connected is in no list.
             self._review([(event.pod, event.container)])
@@ -194,7 +192,7 @@ class Service:
             specs = registry.Registry()
         for pod, container in running:
             try:
-                self._roster.running(pod, container, specs)
+                self._pod_cache.running(pod, container, specs)
             except Exception:
                 log.exception("Cannot tell whether %s/%s has its devices", pod.namespace, pod.name)
 

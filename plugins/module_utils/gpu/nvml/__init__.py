@@ -1,4 +1,4 @@
-"""Reads GPUs from NVML, into the plain values of core.inventory."""
+"""Reads GPUs from NVML, into the plain values of gpu.inventory."""
 
 from .library import library_file
 from .survey import read_inventory

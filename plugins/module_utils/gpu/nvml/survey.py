@@ -1,4 +1,4 @@
-"""One reading of a whole node, for the commands and modules that ask once."""
+"""Describes one GPU, or all of a node's at once for the commands and modules that ask once."""
 
 from __future__ import annotations
 
@@ -6,18 +6,76 @@ import queue
 import threading
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Callable, TypeVar
 
 from ...base import paths
 from ...base.errors import GpunodeError
-from .. import known_gpus
-from ..inventory import Gpu, Inventory, UnreadableGpu
-from . import library
-from .gpus import read_gpu, read_versions
-from .progress import LOOK_SECONDS, Progress
+from ...base.files import read_text
+from .. import known_gpus, pci
+from ..inventory import Gpu, Inventory, MigMode, UnreadableGpu
+from . import library, topology
+from .library import LOOK_SECONDS, Progress, dispensable, optional, pci_address, text
+from .mig import read_mig_devices
 from .topology import read_links
+
+
+def read_versions(nvml: Any) -> tuple[str, str | None]:
+    """The driver's version, and that of the newest CUDA that it runs."""
+    driver = text(nvml.nvmlSystemGetDriverVersion())
+    cuda = dispensable(nvml, "nvmlSystemGetCudaDriverVersion")
+    return driver, f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None
+
+
+def read_gpu(nvml: Any, index: int) -> Gpu:
+    """Raises nvml.NVMLError if the GPU is lost, or cannot say what and where it is."""
+    handle = nvml.nvmlDeviceGetHandleByIndex(index)
+    address = pci_address(nvml.nvmlDeviceGetPciInfo(handle))
+    memory = dispensable(nvml, "nvmlDeviceGetMemoryInfo", handle)
+    gpu = Gpu(
+        index=index,
+        uuid=text(nvml.nvmlDeviceGetUUID(handle)),
+        name=text(nvml.nvmlDeviceGetName(handle)),
+        minor=nvml.nvmlDeviceGetMinorNumber(handle),
+        pci_address=address,
+        numa_node=_numa_node(address),
+        memory=None if memory is None else memory.total,
+        compute_capability=dispensable(nvml, "nvmlDeviceGetCudaComputeCapability", handle),
+        mig_mode=_mig_mode(nvml, handle),
+        clique=_clique(nvml, handle),
+    )
+    return replace(gpu, mig_devices=read_mig_devices(nvml, handle, gpu)) if gpu.mig_mode == "enabled" else gpu
+
+
+def _mig_mode(nvml: Any, handle: Any) -> MigMode | None:
+    # Not dispensable: after a passing error, a GPU that is cut up would be offered whole.
+    modes = optional(nvml, "nvmlDeviceGetMigMode", handle)
+    if modes is None:
+        return None
+    current, _pending = modes
+    return "enabled" if current == nvml.NVML_DEVICE_MIG_ENABLE else "disabled"
+
+
+def _clique(nvml: Any, handle: Any) -> str | None:
+    info = topology.read_fabric_info(nvml, handle)
+    if info is None:
+        return None
+    # From the struct's memory: an old pynvml declares the UUID as text, which ends at a zero byte.
+    field = type(info).clusterUuid
+    cluster = bytes(info)[field.offset : field.offset + field.size]
+    clique = getattr(info, "cliqueId", None)
+    if info.state != topology.FABRIC_COMPLETED or info.status or not any(cluster) or clique is None:
+        return None
+    groups = (cluster[:4], cluster[4:6], cluster[6:8], cluster[8:10], cluster[10:])
+    return f"{'-'.join(group.hex() for group in groups)}.{clique}"
+
+
+def _numa_node(address: str) -> int | None:
+    node = (read_text(pci.DEVICES / address / "numa_node") or "").strip()
+    return int(node) if node.isdigit() else None
+
 
 # Without persistence mode, the driver takes a second or two to start each idle GPU, one by one.
 _PATIENCE_SECONDS = 5.0

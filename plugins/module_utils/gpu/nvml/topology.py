@@ -1,14 +1,31 @@
-"""How GPUs reach each other, over PCIe and NVLink."""
+"""Reads how GPUs reach each other: over PCIe, NVLink and an NVLink fabric."""
 
 from __future__ import annotations
 
+import ctypes
 from collections import Counter
 from collections.abc import Sequence
 from itertools import combinations
 from typing import Any
 
 from ..inventory import Gpu, Link
-from .library import optional, pci_address
+from .library import dispensable, optional, pci_address
+
+FABRIC_ABSENT, FABRIC_COMPLETED = 0, 3
+# Each call with the struct that it fills, the newer first.
+_FABRIC_CALLS = {
+    "nvmlDeviceGetGpuFabricInfoV": "c_nvmlGpuFabricInfoV_t",
+    "nvmlDeviceGetGpuFabricInfo": "c_nvmlGpuFabricInfo_t",
+}
+
+
+def read_fabric_info(nvml: Any, handle: Any) -> Any:
+    """The struct of the first call that answers, or None."""
+    for call, struct in _FABRIC_CALLS.items():
+        info = getattr(nvml, struct)() if hasattr(nvml, struct) else None
+        if info is not None and dispensable(nvml, call, handle, ctypes.byref(info)) is not None:
+            return info
+    return None
 
 
 def read_links(nvml: Any, gpus: Sequence[Gpu]) -> tuple[Link, ...]:

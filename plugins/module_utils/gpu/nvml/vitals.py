@@ -1,12 +1,46 @@
-"""What one GPU says about its own health."""
+"""Reads what one GPU says about its own health, and its gauges."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from . import fabric
+from ..inventory import Telemetry
+from . import topology as fabric
 from .library import dispensable, optional
+
+
+def read_telemetry(nvml: Any, index: int) -> Telemetry:
+    """Raises nvml.NVMLError if the GPU is lost."""
+    handle = nvml.nvmlDeviceGetHandleByIndex(index)
+    rates = dispensable(nvml, "nvmlDeviceGetUtilizationRates", handle)
+    memory = _memory(nvml, handle)
+    milliwatts = dispensable(nvml, "nvmlDeviceGetPowerUsage", handle)
+    return Telemetry(
+        utilization=None if rates is None else rates.gpu,
+        memory_utilization=None if rates is None else rates.memory,
+        memory_used=None if memory is None else memory.used,
+        memory_free=None if memory is None else memory.free,
+        temperature=_temperature(nvml, handle),
+        power=None if milliwatts is None else milliwatts / 1000,
+    )
+
+
+def _memory(nvml: Any, handle: Any) -> Any:
+    """The first version of the call counts the driver's reserve as used, so it is the last resort."""
+    version = getattr(nvml, "nvmlMemory_v2", None)
+    memory = dispensable(nvml, "nvmlDeviceGetMemoryInfo", handle, version) if version else None
+    return dispensable(nvml, "nvmlDeviceGetMemoryInfo", handle) if memory is None else memory
+
+
+def _temperature(nvml: Any, handle: Any) -> int | None:
+    # NVIDIA has deprecated the first call, and old drivers lack the second.
+    for call in ("nvmlDeviceGetTemperature", "nvmlDeviceGetTemperatureV"):
+        degrees: int | None = dispensable(nvml, call, handle, nvml.NVML_TEMPERATURE_GPU)
+        if degrees is not None:
+            return degrees
+    return None
+
 
 Fabric = Literal["joining", "failed", "joined"]
 
@@ -52,10 +86,10 @@ def read_layout(nvml: Any, handle: Any) -> tuple[object, ...]:
 
 
 def _fabric(nvml: Any, handle: Any) -> Fabric | None:
-    info = fabric.read_info(nvml, handle)
-    if info is None or info.state == fabric.ABSENT:
+    info = fabric.read_fabric_info(nvml, handle)
+    if info is None or info.state == fabric.FABRIC_ABSENT:
         return None
-    if info.state != fabric.COMPLETED:
+    if info.state != fabric.FABRIC_COMPLETED:
         return "joining"
     if info.status == nvml.NVML_ERROR_NOT_SUPPORTED:
         return None

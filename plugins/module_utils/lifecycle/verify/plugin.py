@@ -11,19 +11,19 @@ from ...base.errors import GpunodeError
 from ...base.paths import OBSTACLES, PLUGIN_CONFIG, PLUGIN_STATE, POD_RESOURCES_SOCKET
 from ...cdi import coverage, registry
 from ...device_plugin import delivery
-from ...gpu.inventory import Inventory
+from ...gpu.inventory import Device, Inventory
 from ...host import systemd
 from ...kubelet import obstacles, plugin_status
+from ...kubelet.device_list import advertised, by_id, holds_of, uuid_of
 from ...kubelet.plugin_pod import LOGS
 from ...kubelet.plugin_status import Status
 from ...maintenance import conflicts
 from ...nri import reservations
 from ...plugin_config.load import from_file
 from ...plugin_config.model import Config
-from ...sharing.changeover import offer
-from ...sharing.devices import Device, uuid_of
+from ...sharing.changeover import change_over
 from ...sharing.resource_names import MIG_MODE_FIX
-from ...sharing.resources import advertised, unmatched
+from ...sharing.resources import unmatched
 from ..chain import Findings, at
 
 _OBSTACLE_LINKS = {"driver_mismatch": "nvml", "cdi_file_missing": "cdi"}
@@ -71,7 +71,7 @@ def examine(inventory: Inventory, in_pod: bool) -> PluginCheck:
 
 def expect(inventory: Inventory, config: Config, status: Status) -> Expectation:
     """Raises GpunodeError if the config cannot serve these GPUs."""
-    offered = offer(advertised(inventory, config), inventory, status.held)
+    offered = change_over(advertised(inventory, config), inventory, holds_of(status.held))
 
     missing = inventory.missing
 
@@ -79,14 +79,20 @@ def expect(inventory: Inventory, config: Config, status: Status) -> Expectation:
         return device.uuid in status.quarantined or device.gpu.uuid in status.quarantined
 
     healthy = {
-        name: [it.id for it in devices if not (it.closed or quarantined(it) or it.gpu.uuid in missing)]
-        for name, devices in offered.resources.items()
+        name: list(
+            by_id(
+                it
+                for it in each
+                if not (it.closed or quarantined(it.device) or it.device.gpu.uuid in missing)
+            )
+        )
+        for name, each in offered.offers.items()
     }
     counts = {
-        name: {"capacity": len(devices), "allocatable": len(healthy[name])}
-        for name, devices in offered.resources.items()
+        name: {"capacity": sum(it.count for it in each), "allocatable": len(healthy[name])}
+        for name, each in offered.offers.items()
     }
-    by_uuid = {device.uuid: device for devices in offered.resources.values() for device in devices}
+    by_uuid = {it.device.uuid: it.device for each in offered.offers.values() for it in each}
     present = (unit for unit in by_uuid.values() if unit.gpu.uuid not in missing)
     units = tuple(sorted(present, key=lambda unit: unit.gpu.index))
     faulted: dict[str, list[str]] = {}

@@ -2,13 +2,51 @@
 
 from __future__ import annotations
 
+import heapq
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ...gpu.inventory import Link
-from ..devices import Device
+from ..offers import Offer
 from . import exact, heuristic
-from .spread import spread
+
+
+def _spread(
+    totals: Counter[str],
+    busy: Counter[str],
+    held: Counter[str],
+    cards: Mapping[str, str],
+    wanted: int,
+    *,
+    packed: bool,
+) -> list[str]:
+    """The device for each of `wanted` IDs: a new one for the container, then the least used or the most.
+
+    The counters have each device's IDs: all, those that are not free, and those that the container has.
+    `cards` has the GPU of each time-sliced MIG device.
+    """
+    step = -1 if packed else 1
+    picked = Counter[str]()
+    had_cards = {cards.get(uuid, uuid) for uuid in held}
+
+    def rank(uuid: str) -> tuple[int, ...]:
+        # Replicas of one device give it only once, so the policy comes second.
+        repeats = (bool(held[uuid] or picked[uuid]), cards.get(uuid, uuid) in had_cards)
+        return (*repeats, step * (busy[uuid] + picked[uuid]), picked[uuid], held[uuid])
+
+    queue = [(rank(uuid), place, uuid) for place, uuid in enumerate(totals) if busy[uuid] < totals[uuid]]
+    heapq.heapify(queue)
+    order: list[str] = []
+    while len(order) < wanted:
+        queued, place, uuid = heapq.heappop(queue)
+        if queued == rank(uuid):  # Otherwise another device of its card has been picked since.
+            order.append(uuid)
+            picked[uuid] += 1
+            had_cards.add(cards.get(uuid, uuid))
+        if busy[uuid] + picked[uuid] < totals[uuid]:
+            heapq.heappush(queue, (rank(uuid), place, uuid))
+    return order
+
 
 # Upstream's scores divided by ten, which changes no choice and lets each fit a byte.
 _PCIE_SCORES = {50: 1, 40: 2, 30: 3, 20: 4, 10: 5, 0: 6}
@@ -19,12 +57,14 @@ _MOST_NVLINKS = 18
 class Chooser:
     """The preferences for one resource. It never changes, so threads can share it."""
 
-    def __init__(self, devices: Mapping[str, Device], links: Sequence[Link], policy: str) -> None:
-        self._uuids = {name: device.uuid for name, device in devices.items()}
+    def __init__(self, offers: Mapping[str, Offer], links: Sequence[Link], policy: str) -> None:
+        self._uuids = {name: offer.device.uuid for name, offer in offers.items()}
         self._totals = Counter(self._uuids.values())
-        self._names = set(devices)
-        self._parts = {name for name, device in devices.items() if device.is_replica or device.mig}
-        self._cards = {each.uuid: each.gpu.uuid for each in devices.values() if each.mig and each.is_replica}
+        self._names = set(offers)
+        self._parts = {name for name, offer in offers.items() if offer.shared or offer.device.mig}
+        self._cards = {
+            it.device.uuid: it.device.gpu.uuid for it in offers.values() if it.device.mig and it.shared
+        }
         self._packed = policy == "packed"
         self._scores: dict[tuple[str, str], int] = {}
         for link in links:
@@ -52,7 +92,7 @@ class Chooser:
             return list(dict.fromkeys([*chosen, *free, *available]))[:size]
         if self._parts <= busy and self._parts.isdisjoint(held):
             return chosen + self._align(held, list(dict.fromkeys(free)), wanted)
-        order = spread(
+        order = _spread(
             self._totals, self._count(busy), self._count(held), self._cards, wanted, packed=self._packed
         )
         return chosen + self._first_of_each(order, free)

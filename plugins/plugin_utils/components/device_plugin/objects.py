@@ -12,8 +12,8 @@ from ....module_utils.base.components import PLUGIN_DAEMON_SET
 from ....module_utils.base.errors import GpunodeError
 from ....module_utils.base.paths import GENERATED_SPECS, STATIC_SPECS
 from ....module_utils.cdi.names import MANAGEMENT_KIND
-from ....module_utils.gpu.imex import imex_node
 from ....module_utils.kubelet.plugin_pod import CONTAINER, KEY_LABEL, NAMESPACE, VARIABLE
+from ....module_utils.plugin_config.imex import imex_node
 from ....module_utils.plugin_config.model import Config
 from ...artifacts.image.build import REPOSITORY
 from ...artifacts.image.layers import PYTHON

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 
-from ...agent.view import View
+from ...agent.state import NodeState
 from ...module_utils.base.errors import GpunodeError
 from ...module_utils.gpu.inventory import Telemetry
 
@@ -18,13 +18,13 @@ _FIRST_TRY_SECONDS = 1
 
 
 def start(
-    address: tuple[str, int], view: Callable[[], View], telemetry: Callable[[], Mapping[str, Telemetry]]
+    address: tuple[str, int], state: Callable[[], NodeState], telemetry: Callable[[], Mapping[str, Telemetry]]
 ) -> None:
     """Answer scrapes until the process ends. An empty host stands for every address, IPv4 and IPv6."""
     from .collector import GpuCollector
     from .server import listen
 
-    listen(address, GpuCollector(view, telemetry))
+    listen(address, GpuCollector(state, telemetry))
 
 
 def keep_trying(listen: Callable[[], None], report: Callable[[str | None], None]) -> None:

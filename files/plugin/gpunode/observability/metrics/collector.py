@@ -1,4 +1,4 @@
-"""Turns the view, the sampled gauges and the kubelet's list of pods into series. It never calls NVML."""
+"""Turns the state, the sampled gauges and the kubelet's list of pods into series. It never calls NVML."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ from pathlib import Path
 from prometheus_client import Metric
 from prometheus_client.registry import Collector
 
-from ...agent.summary import GpuUnit, Summary, Unit, summarize
-from ...agent.view import View
+from ...agent.state import NodeState
 from ...kubelet.pod_resources import Holding, PodResourcesError, annotated, list_holdings
 from ...module_utils.gpu.inventory import Telemetry
-from ...module_utils.sharing.devices import uuid_of
+from ...module_utils.kubelet.device_list import uuid_of
+from ..snapshot import GpuUnit, Summary, Unit, summarize
 
 log = logging.getLogger(__name__)
 
@@ -41,23 +41,25 @@ _PODS_FRESH_SECONDS = 1
 
 
 class GpuCollector(Collector):
-    def __init__(self, view: Callable[[], View], telemetry: Callable[[], Mapping[str, Telemetry]]) -> None:
-        self._view = view
+    def __init__(
+        self, state: Callable[[], NodeState], telemetry: Callable[[], Mapping[str, Telemetry]]
+    ) -> None:
+        self._state = state
         self._telemetry = telemetry
         self._node = {"Hostname": os.environ.get("NODE_NAME") or socket.gethostname()}
         self._pods = _RecentHoldings()
 
     def collect(self) -> Iterator[Metric]:
-        view = self._view()
-        summary = summarize(view)
-        holdings = self._pods.get(view.config.pod_resources_socket)
+        state = self._state()
+        summary = summarize(state)
+        holdings = self._pods.get(state.config.pod_resources_socket)
         holders: Holders = defaultdict(Counter)
-        for one in (*(holdings or ()), *annotated(view.reservations)):
+        for one in (*(holdings or ()), *annotated(state.reservations)):
             holders[uuid_of(one.device_id)][one.namespace, one.pod, one.container, one.resource] += 1
         yield from self._sensors(summary["gpus"], holders)
         yield from self._devices(summary["gpus"], holders)
         yield from self._resources(summary, holdings)
-        yield from self._plugin(view, pods_known=holdings is not None)
+        yield from self._plugin(state, pods_known=holdings is not None)
 
     def _sensors(self, gpus: Sequence[GpuUnit], holders: Holders) -> Iterator[Metric]:
         telemetry = self._telemetry()
@@ -129,20 +131,20 @@ class GpuCollector(Collector):
                 (({"resource": name}, held[name]) for name in sorted({*resources, *held})),
             )
 
-    def _plugin(self, view: View, *, pods_known: bool) -> Iterator[Metric]:
-        unreadable = view.inventory.unreadable if view.inventory else ()
+    def _plugin(self, state: NodeState, *, pods_known: bool) -> Iterator[Metric]:
+        unreadable = state.inventory.unreadable if state.inventory else ()
         for name, text, value in (
-            ("gpunode_nvml_up", "0 while the plugin waits for the driver.", view.inventory is not None),
+            ("gpunode_nvml_up", "0 while the plugin waits for the driver.", state.inventory is not None),
             ("gpunode_unreadable_gpus", "The GPUs that NVML counts but cannot describe.", len(unreadable)),
-            ("gpunode_config_valid", "0 if the config file on the disk is refused.", not view.config_error),
+            ("gpunode_config_valid", "0 if the config file on the disk is refused.", not state.config_error),
             ("gpunode_pod_resources_up", "0 if the kubelet does not say which pods hold GPUs.", pods_known),
         ):
             yield self._gauge(name, text, [({}, value)])
-        if view.obstacles:
+        if state.obstacles:
             yield self._gauge(
                 "gpunode_delivery_blocked",
                 "1 for each cause that keeps new containers from getting their GPUs.",
-                (({"cause": cause}, 1) for cause in sorted({it.cause for it in view.obstacles})),
+                (({"cause": cause}, 1) for cause in sorted({it.cause for it in state.obstacles})),
             )
 
     def _gauge(self, name: str, text: str, values: Iterable[tuple[Labels, float]]) -> Metric:

@@ -9,19 +9,20 @@ from concurrent.futures import Future
 from concurrent.futures import TimeoutError as NoAnswerError
 from typing import Any, Callable, TypeVar
 
-from ...agent import report
-from ...agent.summary import Summary, Unit, summarize
-from ...agent.view import View
+from ...agent.state import NodeState
 from ...health import quarantine, store
 from ...kubelet.pod_resources import Holding, PodResourcesError, annotated, list_holdings
 from ...module_utils.base import paths
 from ...module_utils.base.errors import GpunodeError
 from ...module_utils.gpu import known_gpus
-from ...module_utils.gpu.inventory import Inventory
+from ...module_utils.gpu.faults import describe, missing_faults, stacked, with_quarantine
+from ...module_utils.gpu.inventory import Inventory, devices_of
 from ...module_utils.gpu.nvml import read_inventory
+from ...module_utils.kubelet.device_list import uuid_of
 from ...module_utils.nri import reservations
 from ...module_utils.plugin_config.model import Config
-from ...module_utils.sharing.devices import uuid_of
+from .. import snapshot
+from ..snapshot import Summary, Unit, summarize
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -35,17 +36,17 @@ def gather(config: Config) -> Json:
     """The document that `--json` prints. A source that fails becomes one of its problems."""
     problems: list[str] = []
     try:
-        snapshot = report.read(config.state_dir)
-        running = snapshot is not None
-    except report.SnapshotError as error:
-        snapshot, running = None, True
+        published = snapshot.read(config.state_dir)
+        running = published is not None
+    except snapshot.SnapshotError as error:
+        published, running = None, True
         problems.append(str(error))
-    summary = snapshot or _without_plugin(config)
+    summary = published or _without_plugin(config)
 
     socket = config.pod_resources_socket
     if socket == paths.POD_RESOURCES_SOCKET:
         # The plugin was told where a kubelet with another root folder keeps it.
-        socket = report.last_socket(config.state_dir) or socket
+        socket = snapshot.last_socket(config.state_dir) or socket
     try:
         holdings = list_holdings(socket, _KUBELET_SECONDS)
     except PodResourcesError as error:
@@ -60,7 +61,7 @@ def gather(config: Config) -> Json:
 
     def with_pods(unit: Unit) -> Json:
         # A plugin that cannot write its snapshot cannot store its faults either.
-        doubtful = running and not snapshot and unit["health"] == "healthy"
+        doubtful = running and not published and unit["health"] == "healthy"
         return {
             **unit,
             "health": "unknown" if doubtful else unit["health"],
@@ -79,7 +80,7 @@ def gather(config: Config) -> Json:
     return {
         "version": _VERSION,
         "running": running,
-        "offer_known": snapshot is not None,
+        "offer_known": published is not None,
         "pods_known": holdings is not None,
         "pod_resources_socket": str(socket),
         "config": _config_entry(**summary["config"]),
@@ -123,26 +124,22 @@ def _without_plugin(config: Config) -> Summary:
             return None
 
     inventory = attempt(lambda: _read_inventory_in_time(config))
-    unhealthy = dict(attempt(lambda: store.read_faults(config.state_dir)) or {})
+    stored = attempt(lambda: store.read_faults(config.state_dir)) or {}
     kept_out = attempt(lambda: quarantine.read(config.state_dir)) or {}
-    for uuid, reason in kept_out.items():
-        unhealthy[uuid] = f"{quarantine.describe(reason)} {unhealthy.get(uuid, '')}".rstrip()
-    for uuid, missing in inventory.missing.items() if inventory else ():
-        unhealthy[uuid] = f"{unhealthy.get(uuid, '')} {missing}".lstrip()
-    gpus = inventory.listed if inventory else []
-    shown = {gpu.uuid for gpu in gpus} | {mig.uuid for gpu in gpus for mig in gpu.mig_devices}
+    faults = with_quarantine(stacked(stored, missing_faults(inventory) if inventory else {}), kept_out)
+    shown = devices_of(inventory.listed if inventory else ())
     if inventory:
         problems.extend(str(gpu) for gpu in inventory.unreadable if not gpu.known)
         problems.extend(filter(None, [inventory.numbering_error]))
     else:
         problems.extend(map(str, known_gpus.off_the_bus(config.state_dir)))
     problems.extend(
-        f"{uuid}, which NVML does not show: {why}" for uuid, why in unhealthy.items() if uuid not in shown
+        f"{uuid}, which NVML does not show: {describe(it)}"
+        for uuid, it in faults.items()
+        if uuid not in shown
     )
     return summarize(
-        View(
-            config, inventory, unhealthy=unhealthy, quarantined=frozenset(kept_out), problems=tuple(problems)
-        )
+        NodeState(config, inventory, faults=faults, quarantined=frozenset(kept_out), problems=tuple(problems))
     )
 
 

@@ -5,20 +5,22 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
+from ..module_utils.gpu.faults import Fault, FaultKind
 from ..module_utils.gpu.inventory import Gpu, Inventory, Link, Telemetry, UnreadableGpu
-from .fault_tracker import Ledger
-from .records import Marks
+from .fault_tracker import FaultTracker, ResetIndicators
 from .reports import Links, LoneXid, Reading, Report, Silence, Started, Stopped
 
 _NOT_YET = "no answer yet"
 _CLOSED = "NVML is closed, because every GPU was quarantined."
 
 
-class Node:
-    def __init__(self, ledger: Ledger, boot_id: str | None, now: float) -> None:
-        self._ledger = ledger
-        self._host = Marks(boot=boot_id)
-        ledger.note_host(self._host, now)
+class Readings:
+    """The latest report of each GPU, and what follows from them."""
+
+    def __init__(self, tracker: FaultTracker, boot_id: str | None, now: float) -> None:
+        self._tracker = tracker
+        self._host = ResetIndicators(boot=boot_id)
+        tracker.note_host(self._host, now)
         self._started: Started | None = None  # The latest start, also after NVML has stopped.
         self.stopped: Stopped | None = None
         self.gpus: dict[str, Gpu] = {}  # The last description of each that was ever read.
@@ -40,15 +42,15 @@ class Node:
                 self.stopped = report
             self._latest, self._answered = {}, {}
             if report.unloaded:
-                self._ledger.note_driver_unloaded(now)
+                self._tracker.note_driver_unloaded(now)
         elif not self.running:
             return
         elif isinstance(report, Reading):
             gpu = self.gpus[report.gpu.uuid] = report.gpu
             self._latest[gpu.index], self._answered[gpu.index] = report, gpu.uuid
-            self._ledger.note_reading(gpu, report.vitals, self._host, report.xids, now)
+            self._tracker.note_reading(gpu, report.vitals, self._host, report.xids, now)
         elif isinstance(report, LoneXid):
-            self._ledger.note_xid(report.gpu, report.xid, now)
+            self._tracker.note_xid(report.gpu, report.xid, now)
         elif isinstance(report, Silence):
             self._fall_silent(report, now)
         elif isinstance(report, Links):
@@ -84,17 +86,18 @@ class Node:
             tuple(self._links.values()),
         )
 
-    def unhealthy(self) -> dict[str, str]:
+    def faults(self) -> dict[str, Fault]:
         answering, found = self.readings(), {}
         for uuid, gpu in self.gpus.items():
             reading = answering.get(uuid)
-            trouble = self._ledger.fabric_trouble(gpu, reading.vitals) if reading else self._absence(gpu)
-            if trouble:
-                found[uuid] = trouble
+            if reading is None:
+                found[uuid] = Fault(FaultKind.UNREAD, uuid, self._absence(gpu))
+            elif fault := self._tracker.fabric_fault(gpu, reading.vitals):
+                found[uuid] = fault
             devices = {uuid, *(device.uuid for device in gpu.mig_devices)}
-            for device, reason in self._ledger.reasons(uuid).items():
+            for device, fault in self._tracker.faults(uuid).items():
                 if device in devices and (self.running or device not in found):
-                    found[device] = reason
+                    found[device] = fault
         return found
 
     def problems(self) -> list[str]:
@@ -117,13 +120,13 @@ class Node:
         self._host = replace(
             self._host, driver_version=report.driver_version, driver_instance=report.driver_instance
         )
-        self._ledger.note_host(self._host, now)
+        self._tracker.note_host(self._host, now)
 
     def _fall_silent(self, report: Silence, now: float) -> None:
         self._latest[report.gpu_index] = report
         uuid = self._answered.get(report.gpu_index)
         if uuid and report.its_own_fault and uuid not in self.readings():
-            self._ledger.note_silence(uuid, _silent(report.reason), lost=report.lost, now=now)
+            self._tracker.note_silence(uuid, _silent(report.reason), lost=report.lost, now=now)
 
     def _absence(self, gpu: Gpu) -> str:
         if self.stopped:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from ..base.errors import GpunodeError
-from ..plugin_config.model import Config
+from .model import Config
 
 
 def imex_node(channel: int) -> str:

@@ -1,0 +1,120 @@
+"""Follows the files that the planner reads: the obstacles, the stored MIG layout and the config."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Callable
+
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.base.files import version_of
+from ..module_utils.gpu.inventory import Device, Gpu, Inventory
+from ..module_utils.kubelet import obstacles
+from ..module_utils.kubelet.obstacles import Obstacle
+from ..module_utils.plugin_config.load import emptied
+from ..module_utils.plugin_config.model import Config
+from ..module_utils.sharing.resource_names import MIG_MODE_FIX
+
+log = logging.getLogger(__name__)
+
+
+class ObstacleWatch:
+    """Follows the reasons why the node could not deliver GPUs to new pods."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._version: object = None
+        self._known: tuple[Obstacle, ...] = ()
+
+    def affecting(self, config: Config) -> tuple[Obstacle, ...]:
+        """The obstacles to this config's strategies. A file that is missing or unreadable names none."""
+        if (version := version_of(self._path)) != self._version:
+            self._version, self._known = version, ()
+            try:
+                self._known = obstacles.read(self._path)
+            except GpunodeError as error:
+                log.error("%s", error)
+        way = obstacles.CDI if config.uses_cdi else obstacles.TOOLKIT
+        return tuple(it for it in self._known if it.affects in (way, obstacles.ANY))
+
+
+class LayoutWatch:
+    """Follows the stored MIG layout, so that a GPU that it partitions is never offered as a full GPU."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._version: object = None
+        self._partitioned: dict[str, str] = {}  # PCI addresses by UUID.
+
+    def partitioned(self, inventory: Inventory | None) -> frozenset[str]:
+        """The UUIDs of the GPUs that the stored layout has MIG on for, or of their replacements."""
+        if (version := version_of(self._path)) != self._version:
+            from ..module_utils.mig import store  # Most nodes have no layout, and start sooner without this.
+
+            self._version = version
+            try:
+                self._partitioned = {
+                    it.uuid: it.pci_address for it in store.load(self._path) if it.spec.enabled
+                }
+            except GpunodeError as error:
+                log.error("%s", error)
+        gpus = (*inventory.listed, *inventory.forgotten) if inventory and self._partitioned else ()
+        known = {gpu.uuid for gpu in gpus}
+        replaced = {address for uuid, address in self._partitioned.items() if uuid not in known}
+        return frozenset(
+            gpu.uuid for gpu in gpus if gpu.uuid in self._partitioned or gpu.pci_address in replaced
+        )
+
+
+def withheld(devices: Iterable[Device], partitioned: frozenset[str]) -> dict[str, str]:
+    """By UUID. A pod on such a GPU would block its layout, or could not use it."""
+    whole = {it.uuid: it.gpu for it in devices if it.mig is None}
+    return {uuid: reason for uuid, gpu in whole.items() if (reason := _reason(gpu, partitioned))}
+
+
+def _reason(gpu: Gpu, partitioned: frozenset[str]) -> str | None:
+    if gpu.mig_mode == "enabled":
+        return f"GPU {gpu.index} is in MIG mode, and is never offered whole. {MIG_MODE_FIX}"
+    if gpu.uuid in partitioned:
+        return (
+            f"GPU {gpu.index} has a MIG layout, and is not given out whole. "
+            "MIG is off: see `journalctl -u gpunode-mig`."
+        )
+    return None
+
+
+# A file that is written in place is half there for a moment, and half a config is often a valid one.
+_SETTLE_SECONDS = 0.2
+
+
+class ConfigWatch:
+    """Notices edits of the config file. It polls the path, so it sees a ConfigMap's swap of a link."""
+
+    def __init__(self, load: Callable[[], Config]) -> None:
+        self._load = load
+        self.first = load()
+        self._text = self.first.text
+        self._seen: object = None  # So the first look reads it again, and an edit in between is not lost.
+
+    def forget(self) -> None:
+        """Have the next look read the file, changed or not."""
+        self._seen = None
+
+    def look(self) -> Config | None:
+        """The config, if the file has changed since the last look. Raises GpunodeError for a bad one."""
+        path = self.first.file
+        if path is None or (version := (version_of(path),)) == self._seen:
+            return None
+        time.sleep(_SETTLE_SECONDS)
+        if (version_of(path),) != version:
+            return None
+        self._seen = version
+        config = self._load()
+        if (version_of(path),) != version:
+            return None
+        if config.empty and config.text != self._text:
+            raise emptied(path)
+        self._text = config.text
+        return config
