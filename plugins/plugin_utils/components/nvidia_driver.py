@@ -45,7 +45,9 @@ def apply(task: Task) -> DriverOutcome:
 
 def stage(task: Task) -> None:
     """Fetch and try the new driver, which the jobs on the old one do not notice."""
-    task.say("Fetching and trying the new driver, while the jobs run. That usually takes 2 to 5 minutes.")
+    trial = task.trial_of(apply)
+    if trial and trial.outcome and trial.outcome.replaces:
+        task.say("Fetching and trying the new driver, while the jobs run. That usually takes 2 to 5 minutes.")
     _ensure(task, staging=True)
 
 

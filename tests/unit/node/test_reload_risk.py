@@ -111,7 +111,7 @@ def changes(tmp_path, monkeypatch):
         lambda changes: systemd.disable(changes, UNIT),
         lambda changes: apt.install(["toolkit"]),
         lambda changes: apt.purge(["toolkit"]),
-        lambda changes: dnf.Session("x86_64").install(["toolkit"]),
+        lambda changes: dnf.DnfSession("x86_64").install(["toolkit"]),
         lambda changes: dnf.erase(["toolkit"]),
     ],
 )
