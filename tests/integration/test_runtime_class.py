@@ -22,14 +22,17 @@ def _clean(lab):
     lab.kubectl("label", "nodes", f"--selector={LABEL}", f"{LABEL}-")
 
 
-def task(nri, **keywords):
-    """NRI is on for these hosts. A task's variables, unlike the inventory's, are not in hostvars."""
-    variables = {"gpunode_nri_enabled": f"{{{{ inventory_hostname in {nri} }}}}"}
-    return {"gpunode.k8s.node_runtime_class": {"name": NAME}, "vars": variables, **keywords}
+def task(nri, step="class"):
+    """NRI is on for these hosts."""
+    return {
+        "runtime_step": {"step": step, "name": NAME, "needed": f"{{{{ inventory_hostname not in {nri} }}}}"}
+    }
 
 
 def run(play, *tasks, hosts=FLEET, flags=(), **values):
-    return play.tasks([{"gpunode.k8s.node_facts": {}}, *tasks], ":".join(hosts), "--diff", *flags, **values)
+    return play.tasks(
+        [{"runtime_step": {"step": "facts"}}, *tasks], ":".join(hosts), "--diff", *flags, **values
+    )
 
 
 def found(lab):
@@ -66,6 +69,17 @@ def test_a_fleet_switches_as_its_dry_run_says(lab, play):
         assert outcome.output.count("-handler: nvidia") == 1
         assert KEPT not in outcome.text
     assert (found(lab), marked(lab)) == (None, [])
+
+
+def test_a_trial_passes_only_a_node_that_has_nothing_to_do(lab, play):
+    def unsettled(nri):
+        return run(play, task(nri, "class_is_settled")).changed
+
+    assert (unsettled([]), unsettled(FLEET)) == (dict.fromkeys(FLEET, 1), dict.fromkeys(FLEET, 0))
+    run(play, task(FLEET[1:]))
+    assert unsettled([]) == {**dict.fromkeys(FLEET, 1), FLEET[0]: 0}
+    lab.kubectl("delete", "runtimeclass", NAME)
+    assert unsettled([]) == dict.fromkeys(FLEET, 1)
 
 
 def test_a_mixed_fleet_keeps_it_and_says_why_once(lab, play):

@@ -157,7 +157,7 @@ def test_a_handler_in_the_template_gives_way_to_a_toolkit_that_comes_later(lab, 
         await_kubelet(lab, k3s)
         assert_has_its_gpu(pod(k3s, 1, spec=WITH_CLASS))
         play.tasks(
-            [{"gpunode.k8s.node_facts": {}}, {"gpunode.k8s.node_runtime": {}}],
+            [{"runtime_step": {"step": step}} for step in ("facts", "configure")],
             "rke2",
             gpunode_cdi_enabled=False,
         )
