@@ -9,7 +9,8 @@ from __future__ import annotations
 import sys
 
 # A module that arrives on standard input would import from the SSH user's home directory, as root.
-sys.path[:] = [entry for entry in sys.path if entry]
+if "" in sys.path:
+    sys.path.remove("")
 
 DOCUMENTATION = r"""
 module: node_call

@@ -1,13 +1,15 @@
 ---
-- name: Run the public modules, an action with no module, and every filter
+- name: Run the public modules, and a role that needs no GPU node
   hosts: node
   gather_facts: false
+  roles:
+    - gpunode.k8s.image_import
   tasks:
     - name: Check the variables
-      gpunode.k8s.node_variables:
+      gpunode.k8s.check_variables:
 
     - name: Have a wrong one refused
-      gpunode.k8s.node_variables:
+      gpunode.k8s.check_variables:
       vars:
         verify_timeout: "{{ 'so' ~ 'on' }}"
       register: refused
@@ -43,19 +45,9 @@
         mode: "0600"
         content: "{{ results | to_json }}"
       vars:
-        facts:
-          gpu_node: false
-          skip_reason: no GPU
-          runtime: {socket: /run/containerd/containerd.sock}
-          kubelet: {root: /var/lib/kubelet}
-        node: {problems: [first], storage: {}, rivals: {operator: [], plugin: []}}
-        row: "{{ inventory_hostname | gpunode.k8s.verify_row(facts, {}, {}, {}, {}, false) }}"
         results:
-          refused: "{{ refused.msg }}"
+          refused: "{{ refused.problems }}"
           gpus: "{{ gpus.result }}"
           mig: "{{ mig.gpus | map(attribute='profiles') }}"
           cdi: "{{ cdi.devices | map(attribute='name') }}"
           edits: "{{ edits.results | map(attribute='changed') }}"
-          problems: "{{ node | gpunode.k8s.preflight_problems([refused], gpus, {}, [], [], {}, {}, {}, {}) }}"
-          table: "{{ [inventory_hostname] | gpunode.k8s.verify_table([row]) }}"
-          sandbox: "{{ facts | gpunode.k8s.unit_sandbox }}"

@@ -4,27 +4,26 @@ import json
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
 
 import pytest
 from bench.fleet import machines
-from bench.fleet.plays import FACTS, LABELLING, NODES, VERIFYING, play, register
-from bench.fleet.server import USER, running
+from bench.fleet.plays import NODES, play, register
+from bench.fleet.server import running
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.kubelet.plugin_pod import KEY_LABEL
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.client.api import Cluster
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.daemonset.objects import DEPLOY_LABEL, MAIN
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.daemonset.variant import Variant
 from lab.kubernetes import binaries
 from lab.shell import LabError
 from lab.wait import wait_until
 
 CAPACITY = {"gpunode.k8s.gpu_capacity": {"expected": 8, "node": "{{ inventory_hostname }}", "timeout": 0}}
-PLUGIN_LABEL = {"gpunode.k8s.node_plugin_label": {}}
+PREFLIGHT, VERIFY = (
+    {"ansible.builtin.import_role": {"name": f"gpunode.k8s.{it}"}} for it in ("preflight", "verify")
+)
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
+    machines.provision_original()
     with running(tmp_path_factory.mktemp("fleet"), ["--etcd-compaction-interval=2s"]) as server:
         yield server
 
@@ -136,41 +135,6 @@ def test_a_node_that_changes_after_the_list_keeps_the_change(server):
     assert (counted["patch nodes 409"], counted["patch nodes"]) == (1, 3)
     taints = server.call("GET", f"{NODES}/{hosts[-1]}")["spec"]["taints"]
     assert taints == [taint, {"key": "gpu", "effect": "NoSchedule"}]
-
-
-@pytest.mark.slow
-def test_daemon_sets_follow_their_nodes_and_settled_hosts_list_no_nodes(server):
-    hosts = register(server, 3)
-    rbac = "/apis/rbac.authorization.k8s.io/v1/namespaces/kube-system/rolebindings"
-    rights = {
-        "subjects": [{"kind": "User", "name": USER}],
-        "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
-    }
-    server.call("POST", rbac, {"metadata": {"name": USER}, **rights})
-    for host in hosts:
-        # There is no kubelet, so no pod may be waited for.
-        server.call("PATCH", f"{NODES}/{host}", {"metadata": {"labels": {DEPLOY_LABEL: "false"}}})
-    old, new = (Variant("version: v1\n", f"gpunode.invalid/gpunode:{tag}") for tag in (1, 2))
-    url = f"https://127.0.0.1:{server.port}"
-
-    def apply(*variants):
-        wishes = {
-            host: {"server": url, "node": host, "digest": it.digest, "wanted": asdict(it), "before": None}
-            for host, it in zip(hosts, variants, strict=True)
-        }
-        wishing = {
-            "ansible.builtin.set_fact": {"__device_plugin_variant": "{{ wishes[inventory_hostname] }}"}
-        }
-        tasks = [wishing, *[{"gpunode.k8s.node_plugin_pod": {"state": "present"}}] * 2]
-        counted = requests(server, hosts, tasks, vars={"wishes": wishes})
-        sets = server.call("GET", "/apis/apps/v1/daemonsets")["items"]
-        keys = [it["metadata"]["labels"][KEY_LABEL] for it in server.call("GET", NODES)["items"]]
-        assert {it["metadata"]["labels"][KEY_LABEL] for it in sets} == set(keys)
-        return keys, counted["list nodes"]
-
-    assert apply(old, old, new)[0] == [MAIN, MAIN, new.digest]
-    assert apply(new, new, new)[0] == [MAIN] * 3
-    assert apply(new, new, new) == ([MAIN] * 3, 0)
 
 
 @pytest.mark.slow

@@ -42,7 +42,7 @@ def _specs() -> Iterator[tuple[str, Mapping[str, Any]]]:
     played = [entry["role"].rpartition(".")[2] for entry in play["roles"]]
     files = {file.parents[1].name: file for file in CHECKOUT.glob("roles/*/meta/argument_specs.yml")}
     for role in dict.fromkeys(["_common", *played, *sorted(files)]):
-        (spec,) = yaml.safe_load(files[role].read_text())["argument_specs"].values()
+        spec, *_ = yaml.safe_load(files[role].read_text())["argument_specs"].values()
         yield role, spec
 
 

@@ -84,7 +84,7 @@ def test_a_bad_login_stops_a_server_too(controller):
 def test_a_play_finds_a_bad_login_and_neither_logs_nor_stores_a_secret(controller):
     controller.user(controller.plugin({"token": REVOKED}))
     ask = {"node": "a", "expected": 1, "timeout": 0}
-    inline = {**ask, "kubeconfig": controller.config(user={"token": "secret-inline"})}
+    inline = {**ask, "kubeconfig": controller.config(user={"token": REVOKED})}
     tasks = [
         {"gpunode.k8s.gpu_capacity": ask, "register": "found", "failed_when": False},
         {"debug": {"msg": "Found: {{ found.msg }}"}},

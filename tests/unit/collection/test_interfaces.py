@@ -1,17 +1,19 @@
 """Documentation, argument specs and defaults say the same."""
 
 import importlib
+import re
 from pathlib import Path
 
 import pytest
 import yaml
 
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.components import BY_ROLE
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.settings import variables
 
 ROOT = Path(__file__).parents[3]
 PLUGINS = "ansible_collections.gpunode.k8s.plugins"
-MODULES = sorted(path.stem for path in (ROOT / "plugins/modules").glob("*.py"))
+MODULES = sorted(path.stem for path in (ROOT / "plugins/modules").glob("*.py") if path.stem != "node_call")
 ROLES = sorted(path.name for path in (ROOT / "roles").iterdir())
 
 
@@ -34,10 +36,7 @@ def essentials(options):
 @pytest.mark.parametrize("name", MODULES)
 def test_a_modules_documentation_equals_its_argument_spec(name):
     module = importlib.import_module(f"{PLUGINS}.modules.{name}")
-    if (ROOT / f"plugins/action/{name}.py").exists():
-        spec = importlib.import_module(f"{PLUGINS}.action.{name}").ActionModule.argument_spec
-    else:
-        spec = module.ARGUMENT_SPEC
+    spec = importlib.import_module(f"{PLUGINS}.action.{name}").ActionModule.argument_spec
     doc = documented(module)
     assert essentials(doc["options"]) == essentials(spec)
     assert doc["module"] == name
@@ -51,12 +50,37 @@ def test_a_roles_defaults_equal_its_argument_spec(role):
     spec = yaml.safe_load((ROOT / f"roles/{role}/meta/argument_specs.yml").read_text())
     file = ROOT / f"roles/{role}/defaults/main.yml"
     defaults = yaml.safe_load(file.read_text()) if file.exists() else {}
-    assert defaults == {
-        name: o.get("default") for name, o in spec["argument_specs"]["main"]["options"].items()
+    entry_point, *_ = spec["argument_specs"].values()
+    assert defaults == {name: o.get("default") for name, o in entry_point["options"].items()}
+
+
+def test_site_yml_applies_the_table_of_components_in_its_order():
+    (play,) = yaml.safe_load((ROOT / "playbooks/site.yml").read_text())
+    assert [it["role"].rpartition(".")[2] for it in play["roles"]] == ["preflight", *BY_ROLE, "verify"]
+
+
+@pytest.mark.parametrize("role", BY_ROLE)
+def test_a_components_task_shows_its_variables_and_its_row_has_its_units(role):
+    first, *_ = yaml.safe_load((ROOT / f"roles/{role}/tasks/main.yml").read_text())
+    own = yaml.safe_load((ROOT / f"roles/{role}/defaults/main.yml").read_text())
+    settings = {name.removeprefix(f"{role}_"): f"{{{{ {name} }}}}" for name in own}
+    assert first["gpunode.k8s.component"] == {"role": role, "settings": settings}
+    assert {it.stem for it in ROOT.glob(f"roles/{role}/templates/gpunode-*")} <= set(BY_ROLE[role].units)
+
+
+def test_no_role_reads_another_roles_private_variables():
+    files = [it for it in ROOT.glob("roles/**/*.*") if it.suffix in (".yml", ".j2")]
+    used = {
+        (it.relative_to(ROOT).parts[1], name)
+        for it in files
+        for name in re.findall(r"\b__\w+", it.read_text())
     }
+    assert len(files) > len(ROLES)
+    assert [name for role, name in used if not name.startswith(f"__{role}_")] == []
 
 
-@pytest.mark.parametrize("role", ROLES)
+# Every scenario runs _common, as every role depends on it.
+@pytest.mark.parametrize("role", [it for it in ROLES if it != "_common"])
 def test_every_role_has_a_scenario_with_tests(role):
     assert list((ROOT / f"molecule/{role}/tests").glob("test_*.py"))
 

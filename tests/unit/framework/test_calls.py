@@ -3,7 +3,6 @@
 import base64
 import json
 import os
-import shutil
 import subprocess
 import sys
 import zlib
@@ -147,9 +146,10 @@ def test_a_bare_node_runs_the_code_from_memory(carry, tmp_path):
 
 def test_the_installed_release_runs_only_while_it_is_whole(carry, tmp_path):
     installed = tmp_path / "lib/gpunode/module_utils"
-    shutil.copytree(
-        node_code.COLLECTION / "plugins/module_utils", installed, ignore=shutil.ignore_patterns("__pycache__")
-    )
+    for name, content in node_code.FILES.items():
+        (tmp_path / "lib" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "lib" / name).write_bytes(content)
+    (tmp_path / "release.json").write_text(json.dumps({"version": 1, "files": {}}))
     assert carry() == (True, ["read"])
     assert not list(installed.rglob("*.pyc"))
 
