@@ -9,12 +9,11 @@ from ..base.components import DRIVER_UNIT
 from ..base.errors import GpunodeError
 from ..base.locks import exclusive
 from ..base.report import Report
-from ..host import systemd
+from ..host import reload_risk, systemd
 from ..host.changes import Changes
 from ..maintenance import clients
 from ..packages.model import BUILD_TIMEOUT
 from ..packages.offline_repository import PackageSupply
-from ..runtime import reload_risk
 from . import fabric, loading, modprobe, modules, secure_boot, services, transaction
 from .context import DriverOutcome, InstallContext, nouveau_reason
 from .preview import preview

@@ -11,7 +11,7 @@ from pathlib import Path
 from ..base.errors import GpunodeError
 from ..base.files import read_text
 from ..base.process import run
-from ..runtime import reload_risk
+from . import reload_risk
 from .changes import Changes
 
 UNIT_FOLDER = Path("/etc/systemd/system")

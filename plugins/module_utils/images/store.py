@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Callable, Protocol
 
 from ..base.errors import GpunodeError
+from ..cri import client, containers, wire
 from ..host.changes import Changes
 from ..host.space import Needs
-from ..runtime.cri import client, containers, wire
 from .model import Archive, Image, StoredImage
 
 _SERVICE = "ImageService"

@@ -22,9 +22,9 @@ from ..host import release, selinux
 from ..host.system import Identity, System, read_identity, read_system
 from ..host.systemd import UNIT_FOLDER
 from ..kubelet import kubeconfig, plugin_pod
-from ..runtime import default_handler
 from ..runtime.discovery import Kubelet, Runtime, link_targets, passes_cdi_devices
 from ..runtime.distributions.detection import Stack, detect
+from ..runtime.record import default_is_relied_on
 from ..toolkit import settings, version
 
 # That of the wheels which the controller fetches.
@@ -126,7 +126,7 @@ def gather(expected_gpus: int | None, runtime: str = "auto") -> Facts:
         outdated_system=_read_age_problems() if system.systemd and not system.installable else (),
         kubelet_link_targets=link_targets(stack.kubelet) if stack.kubelet else (),
         nvidia_default=root and DEFAULT_HANDLER.exists(),
-        nvidia_default_relied_on=root and default_handler.is_relied_on(),
+        nvidia_default_relied_on=root and default_is_relied_on(),
         missing_gpus=known_gpus.off_the_bus(PLUGIN_STATE),
         selinux_enforcing=root and selinux.enforcing(),
     )

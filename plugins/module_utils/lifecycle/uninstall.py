@@ -20,7 +20,7 @@ from ..cdi import install
 from ..cdi.names import FILE_NAMES, GPU_KIND
 from ..device_plugin import selinux
 from ..driver import catalog, journal, kernels, loading, modprobe, modules, services
-from ..host import state, systemd
+from ..host import reload_risk, state, systemd
 from ..host.changes import Changes
 from ..host.system import read_identity, read_system
 from ..images import sync as images
@@ -31,7 +31,7 @@ from ..mig import unit as mig_unit
 from ..packages import managers
 from ..packages.dnf.locks import PLUGIN
 from ..packages.model import PackageManager
-from ..runtime import reload_risk, untried
+from ..runtime import untried
 from ..toolkit import settings
 from . import upgrade
 

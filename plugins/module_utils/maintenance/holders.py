@@ -18,13 +18,13 @@ from ..base.errors import GpunodeError
 from ..base.files import read_text
 from ..base.paths import KUBELET_SOCKET, PLUGIN_STATE, PROGRAM_LINK
 from ..base.process import run
+from ..cri.containers import Container, running
 from ..gpu.inventory import Gpu
 from ..host import processes
 from ..kubelet import allocations, plugin_pod
 from ..kubelet import devices as kubelet_devices
 from ..kubelet.device_list import uuid_of
 from ..nri import reservations
-from ..runtime.cri.containers import Container, running
 
 _GPU_NODE = re.compile(r"nvidia(\d+)")
 _DRIVER_LIBRARY = re.compile(r"/(libcuda|libnvidia-ml)\.so")

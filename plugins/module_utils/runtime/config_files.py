@@ -1,4 +1,4 @@
-"""Reads a runtime's config files on the node, and looks for the programs that they name."""
+"""Reads and changes a runtime's config files on the node, and looks for the programs that they name."""
 
 from __future__ import annotations
 
@@ -6,13 +6,39 @@ import os
 import re
 import shutil
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..base.errors import GpunodeError
-from ..base.files import read_text, version_of
+from ..base.files import read_text, version_of, write_atomically
 
 _LARGEST_FILE = 1 << 20
 _ABSOLUTE_PATH = re.compile(r"""=[ \t]*["'](/[^"'\n$\\{]*)["']""")
+
+
+@dataclass(frozen=True)
+class Change:
+    """One file's text before and after. None stands for no file."""
+
+    path: str
+    before: str | None
+    after: str | None
+
+    def make(self) -> None:
+        self._put(self.after)
+
+    def undo(self) -> bool:
+        """Put the old text back. False if the file does not hold the new one, and so is left alone."""
+        if read_text(Path(self.path)) != self.after:
+            return False
+        self._put(self.before)
+        return True
+
+    def _put(self, text: str | None) -> None:
+        if text is None:
+            Path(self.path).resolve().unlink(missing_ok=True)
+        else:
+            write_atomically(Path(self.path), text)
 
 
 def expanded(path: str) -> str:

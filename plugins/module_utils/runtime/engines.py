@@ -4,25 +4,21 @@ from __future__ import annotations
 
 import base64
 import json
-import pwd
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ..base import paths, versions
-from ..base.errors import GpunodeError
 from ..base.files import read_text
-from ..base.process import run, search_path
+from ..base.process import run
 from ..cdi.names import GPU_KIND
+from ..cri.containers import Container
 from ..host import processes
-from .cri.containers import Container
+from ..host.docker import data_roots, has_program, read_json
 
 VARIABLE = "NVIDIA_VISIBLE_DEVICES"
 _CONTAINERD = "run/containerd/containerd.sock"
-_DOCKER_SNAP = "var/snap/docker/common/var-lib-docker"
 # From this release, `--gpus` is served by CDI if a spec is there.
 _DOCKER_WITH_CDI = "29.2"
 _PODMAN_STATE = ("run/libpod", "var/lib/containers/storage/db.sql", "var/lib/containers/storage/libpod")
@@ -45,25 +41,19 @@ class ToolkitClient:
 def toolkit_clients(containerd_socket: str | None, root: Path = Path("/")) -> Iterator[ToolkitClient]:
     """Raises GpunodeError if Podman or containerd is in use and does not answer."""
     yield from _docker(root)
-    if _has("podman") and any((root / it).exists() for it in _PODMAN_STATE):
+    if has_program("podman") and any((root / it).exists() for it in _PODMAN_STATE):
         yield from _podman(root)
     sockets = {Path(it).resolve() for it in (containerd_socket, root / _CONTAINERD) if it}
-    for socket in sorted(map(str, sockets)) if _has("ctr") else ():
+    for socket in sorted(map(str, sockets)) if has_program("ctr") else ():
         if processes.server_pid(socket) is not None:
             yield from _containerd(socket)
 
 
-def docker_name(container_id: str, root: Path = Path("/")) -> str:
-    """The name of a Docker container, or else the start of its ID."""
-    configs = (_json(it / "containers" / container_id / "config.v2.json") for it in _docker_roots(root))
-    return next((it["Name"].lstrip("/") for it in configs if it.get("Name")), container_id[:12])
-
-
 def _docker(root: Path) -> Iterator[ToolkitClient]:
     """From Docker's own files: a question would wake a stopped daemon, and that would start containers."""
-    runtimes = _json(root / "etc/docker/daemon.json").get("runtimes") or {}
-    for directory in sorted(path for it in _docker_roots(root) for path in it.glob("containers/*")):
-        config, host = _json(directory / "config.v2.json"), _json(directory / "hostconfig.json")
+    runtimes = read_json(root / "etc/docker/daemon.json").get("runtimes") or {}
+    for directory in sorted(path for it in data_roots(root) for path in it.glob("containers/*")):
+        config, host = read_json(directory / "config.v2.json"), read_json(directory / "hostconfig.json")
         if not (config and host):
             continue
         if not (config["State"].get("Running") or _restarts(host)):
@@ -88,19 +78,6 @@ def _docker(root: Path) -> Iterator[ToolkitClient]:
             )
 
 
-def _docker_roots(root: Path) -> list[Path]:
-    """The data directories of the system's daemon, of the snap, and of logged-in users' rootless ones."""
-    directories = [_DOCKER_SNAP] if (root / "snap/docker").exists() else []
-    if _has("dockerd"):
-        daemon = processes.named("dockerd", root / "proc")
-        configured = _json(root / "etc/docker/daemon.json").get("data-root")
-        directories.append((daemon and daemon.flag("--data-root")) or configured or "var/lib/docker")
-    for socket in root.glob("run/user/*/docker.sock"):
-        with suppress(KeyError, ValueError):
-            directories.append(f"{pwd.getpwuid(int(socket.parent.name)).pw_dir}/.local/share/docker")
-    return [root / it.lstrip("/") for it in directories]
-
-
 def _is_gpus_flag(request: Mapping[str, Any]) -> bool:
     driver, capabilities = request.get("Driver") or "", request.get("Capabilities") or ()
     nvidia = driver == "nvidia" or (not driver and any("gpu" in it for it in capabilities))
@@ -108,7 +85,7 @@ def _is_gpus_flag(request: Mapping[str, Any]) -> bool:
 
 
 def _docker_prefers_cdi(root: Path) -> bool:
-    if not (_has("dockerd") and _has("nvidia-cdi-hook")):
+    if not (has_program("dockerd") and has_program("nvidia-cdi-hook")):
         return False
     version = versions.find(run(["dockerd", "--version"], check=False).stdout)
     directories = (root / it.relative_to("/") for it in (paths.STATIC_SPECS, paths.GENERATED_SPECS))
@@ -178,15 +155,3 @@ def _mounts(mounts: Any) -> list[dict[str, Any]]:
 
 def _names_toolkit(setting: object) -> bool:
     return any(program in str(setting) for program in _TOOLKIT_PROGRAMS)
-
-
-def _has(program: str) -> bool:
-    return shutil.which(program, path=search_path()) is not None
-
-
-def _json(path: Path) -> dict[str, Any]:
-    """Empty for a file that is missing or that Docker could not read either."""
-    with suppress(GpunodeError, ValueError):
-        found = json.loads((read_text(path) or "").removeprefix("\ufeff"))
-        return found if isinstance(found, dict) else {}
-    return {}

@@ -7,14 +7,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..base import stored
+from ..base.errors import GpunodeError
 from ..base.files import read_text
 from ..base.paths import DEFAULT_HANDLER, NVIDIA_RUNTIME
 from ..host.changes import Changes
+from ..kubelet import allocations
+from ..kubelet.devices import CHECKPOINT
+from ..plugin_config.load import installed_config
 from . import reading
 from .discovery import Runtime
 from .reading import RuntimeReading
 
 _IS_DEFAULT = stored.render({"handler": "nvidia"})
+_MOUNTS = "/nvidia-container-devices"
 
 
 @dataclass(frozen=True)
@@ -47,3 +52,16 @@ def save(changes: Changes, record: RuntimeRecord) -> None:
         changes.write(DEFAULT_HANDLER, _IS_DEFAULT)
     else:
         changes.remove(DEFAULT_HANDLER)
+
+
+def default_is_relied_on() -> bool:
+    """Whether we made nvidia the default, and pods have or may yet get their GPUs by `volume-mounts`."""
+    if not DEFAULT_HANDLER.exists():
+        return False
+    try:
+        if "volume-mounts" in installed_config().list_strategies:
+            return True
+        pods, existing = allocations.allocated_pods(CHECKPOINT, _MOUNTS), allocations.pod_cgroups()
+    except GpunodeError:
+        return True
+    return any(uid in existing for uid in pods)

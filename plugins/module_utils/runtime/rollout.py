@@ -14,7 +14,7 @@ from typing import Protocol
 from ..base.errors import GpunodeError
 from ..base.files import read_text, write_atomically
 from ..host.changes import Changes
-from .change import Change
+from .config_files import Change
 from .live import Features
 
 # A reboot clears this directory, and is itself the restart that was owed.

@@ -18,7 +18,7 @@ from ..base.errors import GpunodeError
 from ..base.files import read_text, write_atomically
 from ..host.processes import PROC, server_pid
 from . import rollout
-from .change import Change
+from .config_files import Change
 
 _START_TIME_FIELD = 19
 

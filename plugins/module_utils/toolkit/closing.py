@@ -16,9 +16,8 @@ from ..base.errors import GpunodeError
 from ..base.files import HEADER, read_text, write_atomically
 from ..base.paths import PROGRAM_HOME, STATE_FILE
 from ..base.words import some
-from ..host import systemd
+from ..host import reload_risk, systemd
 from ..host.changes import Changes
-from ..runtime import reload_risk
 from . import dependents, settings
 from .dependents import Dependents
 from .settings import CONFIG

@@ -15,13 +15,13 @@ from ..base.components import PLUGIN_UNIT
 from ..base.errors import GpunodeError
 from ..base.paths import KUBELET_SOCKET, PLUGIN_CONFIG
 from ..base.words import some
+from ..cri import client, wire
+from ..cri.containers import Container, running
 from ..host import systemd
 from ..host.processes import PROC, server_pid
 from ..kubelet import allocations, devices, plugin_pod
 from ..plugin_config.load import from_file
 from ..runtime import engines
-from ..runtime.cri import client, wire
-from ..runtime.cri.containers import Container, running
 from ..runtime.engines import VARIABLE
 from . import settings
 from .settings import OPT_OUT

@@ -11,7 +11,7 @@ from ...module_utils.base.errors import GpunodeError, ProblemsError
 from ...module_utils.base.words import some
 from ...module_utils.cdi.ctk import OLDEST
 from ...module_utils.packages.repository import Mirror
-from ...module_utils.runtime.change import Change
+from ...module_utils.runtime.config_files import Change
 from ...module_utils.toolkit import closing, dependents, install
 from ...module_utils.toolkit.closing import Closing
 from ...module_utils.toolkit.dependents import Dependents

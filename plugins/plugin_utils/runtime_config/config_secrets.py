@@ -12,7 +12,7 @@ from difflib import SequenceMatcher
 
 from ...module_utils.base.errors import HIDDEN, GpunodeError, without_url_credentials
 from ...module_utils.base.report import diff_entry
-from ...module_utils.runtime.change import Change
+from ...module_utils.runtime.config_files import Change
 
 _SECRET_NAME = re.compile(r"auth|passw|token|secret|header|credential", re.I)
 _TOKEN = re.compile(

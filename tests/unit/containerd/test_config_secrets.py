@@ -6,7 +6,7 @@ import pytest
 from unit.tasks import make_task
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.change import Change
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.config_files import Change
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.containerd import node as containerd
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.crio import node as crio
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.config_secrets import diffs, scrub

@@ -13,12 +13,12 @@ import pytest
 from google.protobuf.any_pb2 import Any
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.cri import client
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime import rollout, untried
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.change import Change
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.config_files import Change
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.containerd import daemon, node
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.containerd.snapshot import Snapshot
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.cri import client
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.live import Features
 
 # The daemon's health follows words in the config that it loaded at its last restart.

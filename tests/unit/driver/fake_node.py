@@ -14,12 +14,11 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.base import process
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver import install, modules
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver.request import DriverRequest
-from ansible_collections.gpunode.k8s.plugins.module_utils.host import space
+from ansible_collections.gpunode.k8s.plugins.module_utils.host import reload_risk, space
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
 from ansible_collections.gpunode.k8s.plugins.module_utils.maintenance import holders
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages import managers
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.offline_repository import PackageSupply
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime import reload_risk
 
 _PACKAGE = install.__name__.removesuffix("driver.install")
 # These also name paths inside their functions.

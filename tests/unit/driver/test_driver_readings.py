@@ -2,6 +2,7 @@
 
 import pytest
 
+from ansible_collections.gpunode.k8s.plugins.module_utils.cri.containers import Container
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver import (
     dkms,
     fabric,
@@ -9,9 +10,8 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.driver import (
     secure_boot,
 )
 from ansible_collections.gpunode.k8s.plugins.module_utils.gpu import pci
+from ansible_collections.gpunode.k8s.plugins.module_utils.host import reload_risk
 from ansible_collections.gpunode.k8s.plugins.module_utils.maintenance import holders
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime import reload_risk
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.cri.containers import Container
 
 UBUNTU = ["6.8.0-9-generic", "6.8.0-90-generic", "6.8.0-90-generic-64k", "6.11.0-1-generic"]
 EL = ["5.14.0-570.el9.x86_64", "5.14.0-570.12.1.el9_6.x86_64"]

@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.cri.containers import Container
 from ansible_collections.gpunode.k8s.plugins.module_utils.maintenance import holders
 from ansible_collections.gpunode.k8s.plugins.module_utils.mig import store
 from ansible_collections.gpunode.k8s.plugins.module_utils.mig.restore import differences, restore
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.cri.containers import Container
 from lab.sim import hardware, mig
 
 PLUGIN = "gpunode-device-plugin.service"

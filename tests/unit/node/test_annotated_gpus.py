@@ -8,11 +8,11 @@ from unit.node.test_verdict import GPU, SLICE, expected
 from unit.nri import specs
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.cdi import registry
+from ansible_collections.gpunode.k8s.plugins.module_utils.cri.containers import Container
 from ansible_collections.gpunode.k8s.plugins.module_utils.kubelet import plugin_status
 from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify import (
     containers as container_checks,
 )
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.cri.containers import Container
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube import capacity
 
 

@@ -1,7 +1,7 @@
 """Preflight on a node whose NRI plugin is about to begin reserving GPUs."""
 
+from ansible_collections.gpunode.k8s.plugins.module_utils.cri.containers import Container
 from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.preflight import nri_takeover
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.cri.containers import Container
 
 PODS = {
     "monitor": "nvidia.com/gpu=all",

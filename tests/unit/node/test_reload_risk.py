@@ -6,12 +6,11 @@ from pathlib import Path
 import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.host import systemd
+from ansible_collections.gpunode.k8s.plugins.module_utils.host import docker, reload_risk, systemd
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
+from ansible_collections.gpunode.k8s.plugins.module_utils.host.reload_risk import Exposed
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.apt import commands as apt
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf import commands as dnf
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime import engines, reload_risk
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.reload_risk import Exposed
 
 UNIT = "gpunode-test.service"
 ID = "a1" * 32
@@ -34,7 +33,7 @@ def programs(tmp_path, monkeypatch):
     monkeypatch.setenv("HERE", str(tmp_path))
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
     monkeypatch.setattr(systemd, "UNIT_FOLDER", tmp_path / "units")
-    monkeypatch.setattr(engines, "docker_name", {ID: "trainer"}.get)
+    monkeypatch.setattr(docker, "container_name", {ID: "trainer"}.get)
 
 
 def process(proc, pid, cgroup, *, parent=1, argv=("sh",), devices=()):

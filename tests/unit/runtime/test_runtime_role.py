@@ -10,7 +10,7 @@ from unit.tasks import make_task
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
 from ansible_collections.gpunode.k8s.plugins.module_utils.plugin_config.model import Config
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime import default_handler, record
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime import record
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.discovery import Runtime
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.record import RuntimeRecord
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.components import container_runtime
@@ -177,10 +177,10 @@ def test_an_open_toolkit_without_cdi_needs_a_choice():
 def test_pods_from_before_cdi_rely_on_it(tmp_path, monkeypatch, strategy, answer, existing, relied_on):
     entry = {"PodUID": "1-2", "AllocResp": base64.b64encode(answer).decode()}
     (tmp_path / "checkpoint").write_text(json.dumps({"Data": {"PodDeviceEntries": [entry]}}))
-    monkeypatch.setattr(default_handler, "CHECKPOINT", tmp_path / "checkpoint")
-    monkeypatch.setattr(default_handler, "DEFAULT_HANDLER", tmp_path / "record")
-    monkeypatch.setattr(default_handler, "installed_config", lambda: Config(list_strategies=(strategy,)))
-    monkeypatch.setattr(default_handler.allocations, "pod_cgroups", lambda: existing)
-    assert not default_handler.is_relied_on()
+    monkeypatch.setattr(record, "CHECKPOINT", tmp_path / "checkpoint")
+    monkeypatch.setattr(record, "DEFAULT_HANDLER", tmp_path / "record")
+    monkeypatch.setattr(record, "installed_config", lambda: Config(list_strategies=(strategy,)))
+    monkeypatch.setattr(record.allocations, "pod_cgroups", lambda: existing)
+    assert not record.default_is_relied_on()
     (tmp_path / "record").touch()
-    assert default_handler.is_relied_on() == relied_on
+    assert record.default_is_relied_on() == relied_on

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.cri import wire
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.cri.containers import Container
+from ansible_collections.gpunode.k8s.plugins.module_utils.cri import wire
+from ansible_collections.gpunode.k8s.plugins.module_utils.cri.containers import Container
 from gpunode.commands import toolkit
 from gpunode.module_utils.base.errors import GpunodeError
 from gpunode.module_utils.toolkit import closing, dependents, settings

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.cri import wire
+from ansible_collections.gpunode.k8s.plugins.module_utils.cri.containers import Container
 from ansible_collections.gpunode.k8s.plugins.module_utils.device_plugin import delivery
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.cri import wire
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.cri.containers import Container
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.live import Live
 from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit import dependents, packages
 

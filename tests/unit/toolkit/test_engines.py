@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from ansible_collections.gpunode.k8s.plugins.module_utils.host import docker
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime import engines
 from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit import dependents
 
@@ -21,7 +22,7 @@ def write(path, value):
 @pytest.fixture
 def install(tmp_path, monkeypatch):
     """The node has only the programs that a test installs."""
-    monkeypatch.setattr(engines, "search_path", lambda: str(tmp_path / "bin"))
+    monkeypatch.setattr(docker, "search_path", lambda: str(tmp_path / "bin"))
     monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=":")
 
     def install(name, script=""):
@@ -78,7 +79,7 @@ def test_dockers_own_directory_and_runtime_names_are_followed(tmp_path, install)
     write(tmp_path / "etc/docker/daemon.json", {"data-root": "/data/docker", "runtimes": runtimes})
     docker(tmp_path, [ALL], {"Runtime": "gpu"}, data="data/docker")
     assert named(tmp_path) == ["Docker container trainer"]
-    assert engines.docker_name("a1", tmp_path) == "trainer"
+    assert docker.container_name("a1", tmp_path) == "trainer"
 
 
 @pytest.mark.parametrize(

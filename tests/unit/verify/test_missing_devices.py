@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from ansible_collections.gpunode.k8s.plugins.module_utils.cri.containers import Container
 from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify import containers
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.cri.containers import Container
 
 PRIVILEGED = {"process": {"capabilities": {"bounding": ["CAP_SYS_ADMIN"]}}}
 CUDA = "1 2 0:1 / /usr/lib64/libcuda.so.1 ro\n"

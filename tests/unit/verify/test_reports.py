@@ -7,10 +7,10 @@ from xml.etree import ElementTree
 import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.cri.containers import Container
 from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.inventory import Gpu, MigDevice
 from ansible_collections.gpunode.k8s.plugins.module_utils.kubelet import devices
 from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify import audit
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.cri.containers import Container
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.lifecycle.verify import reports
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.lifecycle.verify.verdict import Row
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.settings import query

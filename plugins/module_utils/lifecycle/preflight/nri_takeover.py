@@ -7,8 +7,8 @@ from pathlib import Path
 from ...base import paths
 from ...base.words import some
 from ...cdi.names import GPU_KIND
+from ...cri.containers import pod_annotations, running
 from ...nri import keys, reservations
-from ...runtime.cri.containers import pod_annotations, running
 
 _ALL = f"{GPU_KIND}=all"
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ...host import reload_risk
 from ...maintenance import conflicts
-from ...runtime import reload_risk
 from ..facts import Facts
 from . import nri_takeover, storage, stored_files
 

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from ...base import paths
 from ...base.errors import GpunodeError
+from ...cri.containers import Container, running
 from ...gpu.inventory import Gpu
 from ...host import processes
 from ...kubelet import devices, plugin_pod
 from ...nri import reservations
-from ...runtime.cri.containers import Container, running
 from ...toolkit import closing
 from ...toolkit.settings import OPT_OUT
 from ..facts import Facts

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from ...base.words import some
 from ...cdi import registry
+from ...cri.containers import Container, pod_annotations, running
 from ...host import processes
 from ...kubelet import allocations
 from ...kubelet.device_list import uuid_of
 from ...kubelet.devices import CHECKPOINT, VENDOR
 from ...nri import edits, install, status
-from ...runtime.cri.containers import Container, pod_annotations, running
 
 Given = Mapping[tuple[str, str], Iterable[str]]
 """The UUIDs of GPUs and MIG devices, by pod UID and container name."""

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ...base.errors import GpunodeError
 from ...base.process import last_lines, require_success, run
-from ...runtime import reload_risk
+from ...host import reload_risk
 from ..model import BUILD_TIMEOUT, Family, LockDeadline, Package
 
 # needrestart would otherwise restart services, the container runtime among them.

@@ -11,8 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 from ...base.errors import GpunodeError
 from ...base.process import last_lines, require_success, run
-from ...host import processes
-from ...runtime import reload_risk
+from ...host import processes, reload_risk
 from ..model import BUILD_TIMEOUT, LockDeadline
 from . import config, plan, rpm
 from .plan import DnfPlan

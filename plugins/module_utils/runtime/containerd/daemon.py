@@ -14,10 +14,10 @@ from ...base.files import read_text
 from ...base.paths import CONTAINERD_CONFIG
 from ...base.process import last_lines, run
 from ...base.words import some
+from ...cri import client, wire
 from ...host import systemd
 from ...host.processes import Process, server_pid
 from .. import service, untried
-from ..cri import client, wire
 from ..live import Features, Live
 from .binary import ContainerdBinary
 from .live import ask

@@ -9,9 +9,9 @@ from typing import Any
 
 from ...base.errors import GpunodeError
 from ...base.files import read_text
+from ...cri import client
 from ...host.processes import PROC, server_pid
 from ..config_files import is_missing
-from ..cri import client
 from ..live import Live, handlers_in_use
 
 # The handler's options that decide whether a pod starts, with their defaults.

@@ -11,8 +11,7 @@ from ...host import processes
 from ...host.changes import Changes
 from ...kubelet.allocations import CGROUPS, pod_cgroups
 from .. import rollout
-from ..change import Change
-from ..config_files import absolute, is_missing, missing_paths, program_fault
+from ..config_files import Change, absolute, is_missing, missing_paths, program_fault
 from ..live import Features, Live
 from ..untried import ConfigHistory
 from .binary import ContainerdBinary

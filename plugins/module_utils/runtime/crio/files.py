@@ -10,8 +10,7 @@ from pathlib import Path
 
 from ...base.errors import GpunodeError
 from ...base.files import make_folder, write_atomically
-from ..change import Change
-from ..config_files import read_config
+from ..config_files import Change, read_config
 
 CONFIG = "/etc/crio/crio.conf"
 DROP_IN = "99-gpunode.conf"

@@ -11,8 +11,7 @@ from ...base.errors import GpunodeError
 from ...base.process import search_path
 from ...host.changes import Changes
 from .. import rollout, untried
-from ..change import Change
-from ..config_files import expanded, missing_paths
+from ..config_files import Change, expanded, missing_paths
 from ..live import Features, Live
 from .binary import CrioBinary, Flags
 from .daemon import CrioDaemon

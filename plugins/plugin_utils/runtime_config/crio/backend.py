@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from ....module_utils.base.errors import GpunodeError
-from ....module_utils.runtime.change import Change
+from ....module_utils.runtime.config_files import Change
 from ....module_utils.runtime.crio import node
 from ....module_utils.runtime.crio.node import CrioReading, CrioUpdate
 from ....module_utils.runtime.live import reads_our_specs

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import tomllib
 
 from ....module_utils.base.errors import GpunodeError
-from ....module_utils.runtime.change import Change
+from ....module_utils.runtime.config_files import Change
 from ....module_utils.runtime.distributions.rancher.startup import Startup
 from ..containerd import planner
 from ..containerd.config_file import ConfigFile, Edit

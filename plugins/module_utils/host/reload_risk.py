@@ -16,9 +16,8 @@ from ..base.errors import GpunodeError
 from ..base.files import read_text
 from ..base.process import run
 from ..base.words import some
-from ..host import processes
-from . import engines
-from .cri.containers import running
+from ..cri.containers import running
+from . import docker, processes
 
 _MOST_NAMES = 50
 
@@ -91,7 +90,7 @@ def _scope(directory: Path) -> str | None:
 def _describe(scope: str, directory: Path) -> Exposed:
     engine, _, container_id = scope.removesuffix(".scope").rpartition("-")
     if engine == "docker":
-        return Exposed(f"Docker container {engines.docker_name(container_id)}", in_pod=False)
+        return Exposed(f"Docker container {docker.container_name(container_id)}", in_pod=False)
     name = scope
     with suppress(OSError, GpunodeError):
         name = next(_names_from_monitor(scope, directory), scope)

@@ -1,0 +1,1 @@
+"""Asks any container runtime through CRI, with no gRPC or protobuf library."""

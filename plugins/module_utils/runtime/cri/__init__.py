@@ -1,1 +1,0 @@
-"""Asking any container runtime through CRI, with no gRPC or protobuf library."""
