@@ -36,7 +36,7 @@ def named(root):
     return dependents.outside_users(engines.toolkit_clients(None, root))
 
 
-def docker(root, env, host, running=True, data="var/lib/docker"):
+def in_docker(root, env, host, running=True, data="var/lib/docker"):
     folder = root / data / "containers/a1"
     write(
         folder / "config.v2.json", {"Name": "/trainer", "State": {"Running": running}, "Config": {"Env": env}}
@@ -64,12 +64,12 @@ def test_a_docker_container_is_named_if_the_variable_is_its_way(
     tmp_path, install, env, host, running, cut_off
 ):
     install("dockerd")
-    docker(tmp_path, env, host, running)
+    in_docker(tmp_path, env, host, running)
     assert named(tmp_path) == (["Docker container trainer"] if cut_off else [])
 
 
 def test_what_a_removed_docker_left_does_not_count(tmp_path, install):
-    docker(tmp_path, None, GPUS)
+    in_docker(tmp_path, None, GPUS)
     assert named(tmp_path) == []
 
 
@@ -77,7 +77,7 @@ def test_dockers_own_directory_and_runtime_names_are_followed(tmp_path, install)
     install("dockerd")
     runtimes = {"gpu": {"path": "/usr/bin/nvidia-container-runtime"}}
     write(tmp_path / "etc/docker/daemon.json", {"data-root": "/data/docker", "runtimes": runtimes})
-    docker(tmp_path, [ALL], {"Runtime": "gpu"}, data="data/docker")
+    in_docker(tmp_path, [ALL], {"Runtime": "gpu"}, data="data/docker")
     assert named(tmp_path) == ["Docker container trainer"]
     assert docker.container_name("a1", tmp_path) == "trainer"
 
@@ -89,7 +89,7 @@ def test_a_recent_docker_serves_the_gpus_flag_by_cdi(tmp_path, install, version,
     install("dockerd", f"echo Docker version {version}, build 1234567")
     install("nvidia-cdi-hook")
     write(tmp_path / "var/run/cdi/spec.yaml", "kind: nvidia.com/gpu" if spec else "kind: amd.com/gpu")
-    docker(tmp_path, None, GPUS)
+    in_docker(tmp_path, None, GPUS)
     assert len(named(tmp_path)) == cut_off
 
 
