@@ -12,12 +12,6 @@ from pathlib import Path
 from ..base.errors import GpunodeError
 from . import keys
 
-MIRROR_OPTIONS = {
-    "mirror_url": {"type": "str"},
-    "mirror_fingerprints": {"type": "list", "elements": "str", "default": []},
-    "mirror_ca": {"type": "str"},
-}
-
 
 @dataclass(frozen=True)
 class Mirror:

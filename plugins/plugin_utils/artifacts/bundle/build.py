@@ -98,9 +98,9 @@ def _collect(
             parts[f"{manifest.OWN_IMAGES}/{image.path.name}"] = Part(image.path, "generated", image.name)
     parts.update(controller.collect(*recipe.controller, work))
     release, entries = program.release(), {name: entry_of(part) for name, part in parts.items()}
-    parts[manifest.SBOM] = Part(work / manifest.BILL, "generated")
+    parts[manifest.SBOM] = Part(work / manifest.SBOM, "generated")
     parts[manifest.SBOM].path.write_bytes(manifest.sbom(release, entries))
-    return Manifest(release, platforms, {**entries, manifest.SBOM: entry_of(parts[manifest.BILL])}), parts
+    return Manifest(release, platforms, {**entries, manifest.SBOM: entry_of(parts[manifest.SBOM])}), parts
 
 
 def entry_of(part: Part) -> ManifestEntry:

@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 
 from ....module_utils.base.errors import GpunodeError
+from ...framework.node_code import COLLECTION
 from .. import program
 from ..fetching.parts import Part
-from ..program import COLLECTION
 
 _DIRECTORY = "controller"
 _TREES = ("docs", "files", "inventory", "meta", "playbooks", "plugins", "roles")
