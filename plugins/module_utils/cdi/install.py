@@ -141,7 +141,7 @@ def retire(changes: Changes, ended: frozenset[str]) -> SpecsKept | None:
     try:
         if not changes.check_mode and (objection := plugin_objection()):
             return SpecsKept(objection)
-        checkpoint = installed_config().socket_folder / allocations.CHECKPOINT
+        checkpoint = installed_config().socket_directory / allocations.CHECKPOINT
         pods = frozenset(allocations.allocated_pods(checkpoint, f"{PLUGIN_VENDOR}/"))
     except GpunodeError as error:
         return SpecsKept(str(error))

@@ -13,7 +13,7 @@ from ..base.files import read_text, write_atomically
 from ..base.locks import locked_directory
 from . import pci
 from .inventory import Gpu, Inventory, MigDevice, UnreadableGpu
-from .numbering import NO_MINOR, Host, KnownGpus, number
+from .numbering import NO_MINOR, Chassis, KnownGpus, number
 
 FILE = "gpus.json"
 
@@ -42,11 +42,11 @@ def write(state_dir: Path, known: KnownGpus) -> None:
     write_atomically(state_dir / FILE, stored.render({"machine": known.machine, "gpus": gpus}))
 
 
-def read_host() -> Host:
+def read_host() -> Chassis:
     machine = None
     with suppress(GpunodeError):  # Only root may read it.
         machine = (read_text(_MACHINE_UUID) or "").strip() or None
-    return Host(frozenset(gpu.address for gpu in pci.scan().gpus), machine)
+    return Chassis(frozenset(gpu.address for gpu in pci.scan().gpus), machine)
 
 
 def numbered(found: Inventory, state_dir: Path) -> Inventory:

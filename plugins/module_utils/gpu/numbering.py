@@ -26,7 +26,7 @@ class KnownGpus:
 
 
 @dataclass(frozen=True)
-class Host:
+class Chassis:
     """What the kernel and the firmware show, with or without a driver."""
 
     on_bus: Collection[str] = field(default_factory=frozenset)  # The PCI addresses of the GPUs.
@@ -34,7 +34,7 @@ class Host:
 
 
 def number(
-    found: Inventory, known: KnownGpus, host: Host, silent: Collection[str] = ()
+    found: Inventory, known: KnownGpus, host: Chassis, silent: Collection[str] = ()
 ) -> tuple[Inventory, KnownGpus]:
     """NVML's inventory under the lasting indices, with the missing GPUs, and what to remember from now on.
 
@@ -84,7 +84,7 @@ def number(
     return inventory, KnownGpus(tuple(latest[index] for index in sorted(latest)), forgotten, machine)
 
 
-def _is_other_hardware(found: Inventory, known: KnownGpus, host: Host) -> bool:
+def _is_other_hardware(found: Inventory, known: KnownGpus, host: Chassis) -> bool:
     """Whether the disk has been cloned or moved. A cloud machine on a new host has only new cards."""
     if not found.gpus or {gpu.uuid for gpu in found.gpus} & {gpu.uuid for gpu in known.gpus}:
         return False
@@ -111,7 +111,7 @@ def _recognise(
 
 
 def _unreadable(
-    counted: Sequence[UnreadableGpu], unclaimed: Sequence[Gpu], host: Host, taken: set[int]
+    counted: Sequence[UnreadableGpu], unclaimed: Sequence[Gpu], host: Chassis, taken: set[int]
 ) -> list[UnreadableGpu]:
     """NVML cannot say which card it fails on. Those that are still on the bus are the likeliest."""
     suspects = sorted(unclaimed, key=lambda gpu: (gpu.pci_address not in host.on_bus, gpu.index))

@@ -53,7 +53,7 @@ def socket_name(resource: str) -> str:
 def require_servable(offers: Offers, config: Config) -> None:
     """Raise GpunodeError for a resource whose socket's path, or list of devices, would be too long."""
     for name, each in offers.items():
-        socket = config.socket_folder / socket_name(name)
+        socket = config.socket_directory / socket_name(name)
         if len(os.fsencode(socket)) > LONGEST_SOCKET_PATH:
             raise config.refusal(
                 f"The resource {name} needs the socket {socket}, but a socket's path has at most "

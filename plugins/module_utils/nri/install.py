@@ -123,14 +123,14 @@ def warnings() -> Iterator[str]:
         )
 
 
-def _connected(seconds: float) -> status.Status | None:
+def _connected(seconds: float) -> status.NriStatus | None:
     deadline = time.monotonic() + seconds
     while not ((found := status.read()) and found.connected) and time.monotonic() < deadline:
         time.sleep(0.1)
     return found
 
 
-def _disconnected(found: status.Status | None) -> str:
+def _disconnected(found: status.NriStatus | None) -> str:
     reason = f" {found.problem.rstrip('.')}." if found and found.problem else ""
     return (
         "The NRI plugin is not connected to the runtime, so annotated pods start without their devices."

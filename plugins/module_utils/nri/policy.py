@@ -13,13 +13,13 @@ from ..sharing.resources import DISPLAY_ONLY
 from . import identity, keys
 from .identity import Probed, Unit
 from .keys import DeniedError
-from .settings import Rules
+from .settings import NamespaceRules
 
 _VENDOR = "nvidia.com"
 _USE_LIMITS = "Ask for GPUs under resources.limits"
 
 
-class Request(NamedTuple):
+class DeviceRequest(NamedTuple):
     namespace: str
     annotations: Mapping[str, str]  # The pod's.
     container: str
@@ -34,7 +34,7 @@ class Withheld:
     probed: Mapping[str, Probed] = field(default_factory=dict)
 
 
-def admit(request: Request, rules: Rules) -> list[str]:
+def admit(request: DeviceRequest, rules: NamespaceRules) -> list[str]:
     """The names that a container asks for, after the checks that need nothing of the node."""
     names = keys.requested(request.annotations, request.container)
     for name in names:
@@ -55,7 +55,9 @@ def admit(request: Request, rules: Rules) -> list[str]:
     return names
 
 
-def decide(request: Request, rules: Rules, registry: Registry, withheld: Withheld) -> dict[str, Resolved]:
+def decide(
+    request: DeviceRequest, rules: NamespaceRules, registry: Registry, withheld: Withheld
+) -> dict[str, Resolved]:
     """The devices to inject, each under the first of its names. Raises GpunodeError to refuse."""
     chosen: dict[Unit | str, str] = {}
     for name in admit(request, rules):
@@ -112,7 +114,7 @@ def _check_not_withheld(name: str, unit: Unit, registry: Registry, withheld: Wit
             )
 
 
-def _check_one_for_the_pod(request: Request, registry: Registry) -> None:
+def _check_one_for_the_pod(request: DeviceRequest, registry: Registry) -> None:
     """A name that is unknown or more than a GPU fails its own container, and so gives the pod nothing."""
     units: dict[Unit, str] = {}
     for name in keys.requested_by_any(request.annotations):

@@ -12,7 +12,7 @@ from ..plugin_config.values import shown, split
 
 
 @dataclass(frozen=True)
-class Rules:
+class NamespaceRules:
     authorised: tuple[str, ...]  # These may have every NVIDIA device.
     gpu_namespaces: tuple[str, ...] | None = None  # The others that may have one GPU. None is all.
 

@@ -17,7 +17,7 @@ _FIX = "Run `systemctl restart gpunode-nri`."
 
 
 @dataclass(frozen=True)
-class Status:
+class NriStatus:
     """Containers are written namespace/pod/container."""
 
     connected: bool = False  # The runtime has synchronized the plugin, and so calls it.
@@ -28,11 +28,11 @@ class Status:
     problem: str = ""  # Why it is not connected.
 
 
-def render(status: Status) -> str:
+def render(status: NriStatus) -> str:
     return stored.render(asdict(status), _VERSION)
 
 
-def read(path: Path = DEFAULT) -> Status | None:
+def read(path: Path = DEFAULT) -> NriStatus | None:
     """The running plugin's status, or None if no process owns the file."""
     try:
         text = (path.is_file() and status_files.read(path, status_files.PLUGIN_RUNS)) or _read_flocked(path)
@@ -41,7 +41,7 @@ def read(path: Path = DEFAULT) -> Status | None:
         document = json.loads(text)
         if (version := document.pop("version")) != _VERSION:
             raise GpunodeError(f"{path} has version {version}, and this release reads {_VERSION}. {_FIX}")
-        return Status(**document)
+        return NriStatus(**document)
     except (status_files.StaleFileError, AttributeError, KeyError, TypeError, ValueError) as error:
         raise GpunodeError(f"{path} is damaged. {_FIX}") from error
     except OSError as error:

@@ -24,8 +24,8 @@ _NULLS = ("", "~", "null", "Null", "NULL")
 _TAGS = (None, "!", *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "map", "seq")))
 
 
-class Node(NamedTuple):
-    value: str | list[Node] | dict[str, Node] | None
+class YamlNode(NamedTuple):
+    value: str | list[YamlNode] | dict[str, YamlNode] | None
     line: int  # Of its key, if it has one.
 
 
@@ -66,7 +66,7 @@ def check_size(size: int, name: str) -> None:
         raise GpunodeError(f"The config file {name} is larger than 1 MiB. Check that it is the right file.")
 
 
-def parse(text: str) -> Node:
+def parse(text: str) -> YamlNode:
     yaml = import_library("yaml", package="PyYAML")
     lines = _tidy(text)
     events = yaml.parse("\n".join(lines), Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
@@ -78,7 +78,7 @@ def parse(text: str) -> Node:
         raise FileError(1, f"the text from here on is not valid YAML or JSON: {error}.") from error
     if len(documents) > 1:
         raise FileError(documents[1].line, "a second YAML document starts here. Keep one config in a file.")
-    return documents[0] if documents else Node(None, 1)
+    return documents[0] if documents else YamlNode(None, 1)
 
 
 def _tidy(text: str) -> list[str]:
@@ -128,15 +128,15 @@ class _Builder:
 
     def __init__(self, events: Iterator[Any]) -> None:
         self._events = events
-        self._anchors: dict[str, tuple[Node, int]] = {}
+        self._anchors: dict[str, tuple[YamlNode, int]] = {}
         self._size = 0  # In nodes, with every alias written out. A long text counts as several.
 
-    def documents(self) -> Iterator[Node]:
+    def documents(self) -> Iterator[YamlNode]:
         for event in self._events:
             if _kind(event) == "DocumentStart":
                 yield self._node(next(self._events), 0)
 
-    def _node(self, event: Any, depth: int) -> Node:
+    def _node(self, event: Any, depth: int) -> YamlNode:
         line, before = event.start_mark.line + 1, self._size
         if _kind(event) == "Alias":
             if event.anchor not in self._anchors:
@@ -147,7 +147,7 @@ class _Builder:
                 )
             node, size = self._anchors[event.anchor]
             self._grow(size, line)
-            return Node(node.value, line)
+            return YamlNode(node.value, line)
         if depth > _DEEPEST:
             raise FileError(line, f"this is nested more than {_DEEPEST} levels deep, which no config is.")
         if event.tag not in _TAGS:
@@ -155,31 +155,31 @@ class _Builder:
         self._grow(1 + len(getattr(event, "value", "")) // 100, line)
         self._anchors.pop(event.anchor, None)
         if _kind(event) == "Scalar":
-            node = Node(None if event.implicit[0] and event.value in _NULLS else event.value, line)
+            node = YamlNode(None if event.implicit[0] and event.value in _NULLS else event.value, line)
         elif _kind(event) == "SequenceStart":
-            node = Node(list(self._children(depth)), line)
+            node = YamlNode(list(self._children(depth)), line)
         else:
-            node = Node(self._mapping(depth), line)
+            node = YamlNode(self._mapping(depth), line)
         if event.anchor:
             self._anchors[event.anchor] = node, self._size - before
         return node
 
-    def _children(self, depth: int) -> Iterator[Node]:
+    def _children(self, depth: int) -> Iterator[YamlNode]:
         for event in self._events:
             if _kind(event) in ("SequenceEnd", "MappingEnd"):
                 return
             yield self._node(event, depth + 1)
 
-    def _mapping(self, depth: int) -> dict[str, Node]:
-        own: dict[str, Node] = {}
+    def _mapping(self, depth: int) -> dict[str, YamlNode]:
+        own: dict[str, YamlNode] = {}
         children = self._children(depth)
         for key, child in zip(children, children):
             if not isinstance(key.value, str):
                 raise FileError(key.line, "a key must be a word. Is a template's {{ ... }} left unrendered?")
             if key.value in own:
                 raise repeated_key(key.value, own[key.value].line, key.line)
-            own[key.value] = Node(child.value, key.line)
-        merge = own.pop("<<", Node([], 0))
+            own[key.value] = YamlNode(child.value, key.line)
+        merge = own.pop("<<", YamlNode([], 0))
         for source in merge.value if isinstance(merge.value, list) else [merge]:
             if not isinstance(source.value, dict):
                 raise FileError(merge.line, "the merge key << takes a mapping, or a list of mappings.")

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from ..base.errors import GpunodeError
 from . import document, values
-from .document import FileError, Node
+from .document import FileError, YamlNode
 from .keys import refuse_wrappers, section
 from .model import GPU_RESOURCE, MIG_PREFIX, Pattern, Slicing
 from .options import OPTIONS, Setting
@@ -29,7 +29,7 @@ def settings_in(text: str, name: str) -> dict[str, Setting]:
         raise GpunodeError(f"{name}, {error}") from error
 
 
-def _settings(root: Node) -> dict[str, Setting]:
+def _settings(root: YamlNode) -> dict[str, Setting]:
     if root.value is None:
         return {}
     refuse_wrappers(root)
@@ -55,14 +55,14 @@ def _settings(root: Node) -> dict[str, Setting]:
     return {**settings, **_sharing(nodes, names)}
 
 
-def _check_version(root: Node) -> None:
+def _check_version(root: YamlNode) -> None:
     """First of all, since the keys of another version would only be called unknown."""
     for key, node in root.value.items() if isinstance(root.value, dict) else ():
         if key.lower() == "version" and node.value:
             _scalar(node, "version", values.version)
 
 
-def _flatten(node: Node, path: str) -> Iterator[tuple[str, Node]]:
+def _flatten(node: YamlNode, path: str) -> Iterator[tuple[str, YamlNode]]:
     for key, child in section(node, path).items():
         full = f"{path}.{key}" if path else key
         if full in ("flags", "flags.plugin", "flags.gfd", "resources", "sharing", _SLICING, "imex"):
@@ -71,7 +71,7 @@ def _flatten(node: Node, path: str) -> Iterator[tuple[str, Node]]:
             yield full, child
 
 
-def _patterns(node: Node | None, key: str) -> Iterator[Pattern]:
+def _patterns(node: YamlNode | None, key: str) -> Iterator[Pattern]:
     for name, entry in _entries(node, key, required=("pattern", "name")):
         yield Pattern(
             _scalar(entry["pattern"], f"{name}.pattern", values.pattern),
@@ -79,7 +79,7 @@ def _patterns(node: Node | None, key: str) -> Iterator[Pattern]:
         )
 
 
-def _sharing(nodes: dict[str, Node], names: Sequence[str]) -> dict[str, Setting]:
+def _sharing(nodes: dict[str, YamlNode], names: Sequence[str]) -> dict[str, Setting]:
     key = f"{_SLICING}.resources"
     entries = _entries(nodes.get(key), key, required=("name", "replicas"))
     slicing = tuple(_slicing(entry, name, names) for name, entry in entries)
@@ -95,7 +95,7 @@ def _sharing(nodes: dict[str, Node], names: Sequence[str]) -> dict[str, Setting]
     return settings
 
 
-def _slicing(entry: dict[str, Node], key: str, names: Sequence[str]) -> Slicing:
+def _slicing(entry: dict[str, YamlNode], key: str, names: Sequence[str]) -> Slicing:
     name = _scalar(entry["name"], f"{key}.name", values.resource_name)
     if name not in names and not name.startswith(MIG_PREFIX):
         raise FileError(
@@ -112,7 +112,7 @@ def _slicing(entry: dict[str, Node], key: str, names: Sequence[str]) -> Slicing:
     )
 
 
-def _devices(node: Node, key: str) -> int | tuple[str, ...] | None:
+def _devices(node: YamlNode, key: str) -> int | tuple[str, ...] | None:
     if isinstance(node.value, str):
         return _scalar(node, key, values.device_count)
     selectors = _list(node, key, values.devices)
@@ -121,7 +121,9 @@ def _devices(node: Node, key: str) -> int | tuple[str, ...] | None:
     return selectors
 
 
-def _entries(node: Node | None, key: str, required: Sequence[str]) -> Iterator[tuple[str, dict[str, Node]]]:
+def _entries(
+    node: YamlNode | None, key: str, required: Sequence[str]
+) -> Iterator[tuple[str, dict[str, YamlNode]]]:
     if node is None:
         return
     if not isinstance(node.value, list):
@@ -134,11 +136,11 @@ def _entries(node: Node | None, key: str, required: Sequence[str]) -> Iterator[t
         yield f"{key}[{position}]", entry
 
 
-def _scalar(node: Node, key: str, convert: Callable[[str], _T]) -> _T:
+def _scalar(node: YamlNode, key: str, convert: Callable[[str], _T]) -> _T:
     return _convert(node, key, convert, _text(node, key))
 
 
-def _list(node: Node, key: str, convert: Callable[[list[str]], _T]) -> _T:
+def _list(node: YamlNode, key: str, convert: Callable[[list[str]], _T]) -> _T:
     items = node.value if isinstance(node.value, list) else [node]
     for item in node.value if isinstance(node.value, list) else ():
         if item.value is None or (isinstance(item.value, str) and not item.value.strip()):
@@ -146,14 +148,14 @@ def _list(node: Node, key: str, convert: Callable[[list[str]], _T]) -> _T:
     return _convert(node, key, convert, [_text(item, key) for item in items if item.value is not None])
 
 
-def _text(node: Node, key: str) -> str:
+def _text(node: YamlNode, key: str) -> str:
     if not isinstance(node.value, str):
         found = "a list" if isinstance(node.value, list) else "keys"
         raise FileError(node.line, f"{key} has {found} where one value belongs. Check the indentation.")
     return node.value.strip()
 
 
-def _convert(node: Node, key: str, convert: Callable[[Any], _T], given: str | list[str]) -> _T:
+def _convert(node: YamlNode, key: str, convert: Callable[[Any], _T], given: str | list[str]) -> _T:
     try:
         return convert(given)
     except values.BadValueError as error:

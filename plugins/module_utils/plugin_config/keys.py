@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .document import FileError, Node, repeated_key
+from .document import FileError, YamlNode, repeated_key
 from .options import OPTIONS
 from .values import shown
 
@@ -36,7 +36,7 @@ def _sections() -> dict[str, list[str]]:
 _SECTIONS = _sections()
 
 
-def section(node: Node, path: str) -> dict[str, Node]:
+def section(node: YamlNode, path: str) -> dict[str, YamlNode]:
     """A section's entries under their proper spelling, without those that are null."""
     if node.value is None:
         return {}
@@ -49,7 +49,7 @@ def section(node: Node, path: str) -> dict[str, Node]:
         )
     # Go matches JSON keys whatever their case, so files in use have deviceIdStrategy and the like.
     proper = {key.lower(): key for key in _SECTIONS[path]}
-    entries: dict[str, Node] = {}
+    entries: dict[str, YamlNode] = {}
     for written, child in node.value.items():
         key = proper.get(written.lower())
         if key is None:
@@ -61,7 +61,7 @@ def section(node: Node, path: str) -> dict[str, Node]:
     return {key: child for key, child in entries.items() if child.value is not None or key == "devices"}
 
 
-def refuse_wrappers(root: Node) -> None:
+def refuse_wrappers(root: YamlNode) -> None:
     """Recognise the files in which a config is usually found, and say which part to take."""
     top = root.value if isinstance(root.value, dict) else {}
     if "kind" in top and top["kind"].value == "ConfigMap":
@@ -80,7 +80,7 @@ def refuse_wrappers(root: Node) -> None:
         )
 
 
-def _entries(node: Node | None) -> str:
+def _entries(node: YamlNode | None) -> str:
     if node is None or not isinstance(node.value, dict):
         return ""
     return f" ({', '.join(shown(name) for name in list(node.value)[:10])})"

@@ -94,7 +94,7 @@ class Config:
         return not all(strategy.startswith("cdi-") for strategy in self.list_strategies)
 
     @property
-    def socket_folder(self) -> Path:
+    def socket_directory(self) -> Path:
         return (self.kubelet_socket or paths.KUBELET_SOCKET).parent
 
     @property

@@ -12,7 +12,7 @@ from ...module_utils.gpu.nvml import mig_profiles
 from ...module_utils.gpu.selectors import GPU_FORMS, gpu_selector
 from ...module_utils.mig.layout import MigRule, MigSpec
 from ...module_utils.plugin_config import document, values
-from ...module_utils.plugin_config.document import FileError, Node
+from ...module_utils.plugin_config.document import FileError, YamlNode
 from ...module_utils.plugin_config.values import shown
 from .plugin_config import Source
 
@@ -45,7 +45,7 @@ def parted_configs(source: Source) -> dict[str, list[MigRule]]:
 
 
 @contextmanager
-def _parsed(source: Source) -> Iterator[Node]:
+def _parsed(source: Source) -> Iterator[YamlNode]:
     document.check_size(len(source.text.encode("utf-8", "replace")), source.name)
     try:
         yield document.parse(source.text)
@@ -54,7 +54,7 @@ def _parsed(source: Source) -> Iterator[Node]:
         raise GpunodeError(f"{source.name}{where}") from error
 
 
-def _own_entry(node: Node) -> MigRule:
+def _own_entry(node: YamlNode) -> MigRule:
     entry = _section(node, "an entry", optional=("gpus", "enabled", "profiles"))
     if not entry.keys() & {"enabled", "profiles"}:
         raise FileError(node.line, "an entry needs `profiles`, or `enabled`.")
@@ -63,7 +63,7 @@ def _own_entry(node: Node) -> MigRule:
     return MigRule(_spec(enabled, entry.get("profiles"), "profiles"), gpus)
 
 
-def _parted_entry(node: Node) -> MigRule:
+def _parted_entry(node: YamlNode) -> MigRule:
     entry = _section(node, "an entry", ("devices", "mig-enabled"), ("device-filter", "mig-devices"))
     enabled = _boolean(entry["mig-enabled"], "mig-enabled")
     if enabled and "mig-devices" not in entry:
@@ -73,7 +73,7 @@ def _parted_entry(node: Node) -> MigRule:
     return MigRule(spec, gpus, _models(entry.get("device-filter")), tolerant=True)
 
 
-def _spec(enabled: bool, node: Node | None, key: str) -> MigSpec:
+def _spec(enabled: bool, node: YamlNode | None, key: str) -> MigSpec:
     if node is None or (node.value is None and not enabled):
         return MigSpec(enabled)
     if not isinstance(node.value, dict):
@@ -95,7 +95,7 @@ def _spec(enabled: bool, node: Node | None, key: str) -> MigSpec:
     return MigSpec(enabled, dict(sorted((+devices).items())))
 
 
-def _gpus(node: Node, key: str, forms: str) -> tuple[str, ...] | None:
+def _gpus(node: YamlNode, key: str, forms: str) -> tuple[str, ...] | None:
     if node.value == "all":
         return None
     if not isinstance(node.value, list):
@@ -110,7 +110,7 @@ def _gpus(node: Node, key: str, forms: str) -> tuple[str, ...] | None:
     return tuple(selectors)
 
 
-def _models(node: Node | None) -> tuple[tuple[int, ...], ...]:
+def _models(node: YamlNode | None) -> tuple[tuple[int, ...], ...]:
     """An ID that YAML has read as a number arrives in decimal."""
     if node is None or node.value in (None, ""):
         return ()
@@ -130,8 +130,8 @@ def _models(node: Node | None) -> tuple[tuple[int, ...], ...]:
 
 
 def _section(
-    node: Node, what: str, required: Sequence[str] = (), optional: Sequence[str] = ()
-) -> dict[str, Node]:
+    node: YamlNode, what: str, required: Sequence[str] = (), optional: Sequence[str] = ()
+) -> dict[str, YamlNode]:
     keys = ", ".join([*required, *optional])
     if not isinstance(node.value, dict):
         raise FileError(node.line, f"{what} must be a mapping with the keys {keys}.")
@@ -144,19 +144,19 @@ def _section(
     return node.value
 
 
-def _items(node: Node, what: str) -> list[Node]:
+def _items(node: YamlNode, what: str) -> list[YamlNode]:
     if not (isinstance(node.value, list) and node.value):
         raise FileError(node.line, f"{what} must be a list of at least one entry. Start each with `- `.")
     return node.value
 
 
-def _text(node: Node, what: str) -> str:
+def _text(node: YamlNode, what: str) -> str:
     if not (isinstance(node.value, str) and node.value):
         raise FileError(node.line, f"{what} needs one plain value.")
     return node.value
 
 
-def _boolean(node: Node, key: str) -> bool:
+def _boolean(node: YamlNode, key: str) -> bool:
     try:
         return values.file_boolean(_text(node, key))
     except values.BadValueError as error:

@@ -190,7 +190,7 @@ def _tree(source: Source) -> Any:
     return tree or {}
 
 
-def _plain(node: document.Node) -> Any:
+def _plain(node: document.YamlNode) -> Any:
     """Numbers and booleans get their types only where they are written back letter for letter."""
     value = node.value
     if isinstance(value, dict):

@@ -8,7 +8,7 @@ import pytest
 from gpunode.module_utils.base.errors import GpunodeError
 from gpunode.module_utils.gpu import known_gpus
 from gpunode.module_utils.gpu.inventory import Gpu, Inventory, MigDevice, UnreadableGpu
-from gpunode.module_utils.gpu.numbering import Host, KnownGpus, number
+from gpunode.module_utils.gpu.numbering import Chassis, KnownGpus, number
 
 
 def node(cards, name="A100", unreadable=()):
@@ -26,7 +26,7 @@ def node(cards, name="A100", unreadable=()):
 def boot(known, cards, machine="one", **more):
     """The cards by index, with a missing one in upper case, and what the node then remembers."""
     found, on_bus = node(cards, **more)
-    inventory, known = number(found, known, Host(on_bus, machine))
+    inventory, known = number(found, known, Chassis(on_bus, machine))
     shown = {gpu.index: gpu.uuid for gpu in inventory.gpus}
     shown.update({gpu.index: gpu.known.uuid.upper() if gpu.known else "?" for gpu in inventory.unreadable})
     return "".join(shown.get(index, "-") for index in range(max(shown) + 1)), known

@@ -11,7 +11,7 @@ from gpunode import cli
 from gpunode.module_utils.base.errors import GpunodeError
 from gpunode.module_utils.base.status_files import PLUGIN_RUNS, StatusFile
 from gpunode.module_utils.nri import status
-from gpunode.module_utils.nri.settings import Rules
+from gpunode.module_utils.nri.settings import NamespaceRules
 from gpunode.nri import flags
 
 ON = "--enable-nri-plugin --nri-namespace=gpu-operator"
@@ -26,7 +26,7 @@ def read(words="", **environ):
 
 def test_nvidias_two_flags_are_enough():
     assert read(ON, NRI_SOCKET="", NRI_PLUGIN_INDEX="") == flags.Settings(
-        Rules(("gpu-operator",), None),
+        NamespaceRules(("gpu-operator",), None),
         Path("/var/run/nri/nri.sock"),
         10,
         "gpunode",
@@ -92,12 +92,12 @@ def test_a_plugin_that_is_off_says_so_and_ends(caplog):
 def test_an_unusable_status_file_is_named(tmp_path, text, reason):
     path = tmp_path / "status.json"
     with closing(StatusFile(path, PLUGIN_RUNS)) as file:
-        file.publish(status.render(status.Status()))
-        assert status.read(path) == status.Status()
+        file.publish(status.render(status.NriStatus()))
+        assert status.read(path) == status.NriStatus()
         file.publish(text)
         with pytest.raises(GpunodeError, match=reason):
             status.read(path)
-        path.write_text(status.render(status.Status(connected=True)))
+        path.write_text(status.render(status.NriStatus(connected=True)))
         with pytest.raises(GpunodeError, match="is damaged"):
             status.read(path)
     assert status.read(path) is None
@@ -108,5 +108,5 @@ def test_a_running_plugin_of_the_last_release_is_believed(tmp_path):
     path.write_text('{"version": 1, "connected": true}')
     with path.open() as stream:
         fcntl.flock(stream, fcntl.LOCK_EX)
-        assert status.read(path) == status.Status(connected=True)
+        assert status.read(path) == status.NriStatus(connected=True)
     assert status.read(path) is None

@@ -20,8 +20,8 @@ from unit.nri.specs import (
 from gpunode.module_utils.base.errors import GpunodeError
 from gpunode.module_utils.cdi.registry import resolve
 from gpunode.module_utils.nri.identity import Probed, probe
-from gpunode.module_utils.nri.policy import Request, Withheld, decide
-from gpunode.module_utils.nri.settings import Rules
+from gpunode.module_utils.nri.policy import DeviceRequest, Withheld, decide
+from gpunode.module_utils.nri.settings import NamespaceRules
 
 MAIN, SIDE, POD = f"{KEY}/container.main", f"{KEY}/container.side", f"{KEY}/pod"
 ADDRESSES = ["0000:18:00.0", "0000:3b:00.0", "0000:af:00.0"]
@@ -48,9 +48,11 @@ def ask(tmp_path):
     write_specs(tmp_path)
 
     def ask(keys, namespace="team", container="main", allowed=None, **withheld):
-        request = Request(namespace, keys if isinstance(keys, dict) else {MAIN: keys}, container)
+        request = DeviceRequest(namespace, keys if isinstance(keys, dict) else {MAIN: keys}, container)
         try:
-            return list(decide(request, Rules(("ops",), allowed), resolve([tmp_path]), Withheld(**withheld)))
+            return list(
+                decide(request, NamespaceRules(("ops",), allowed), resolve([tmp_path]), Withheld(**withheld))
+            )
         except GpunodeError as error:
             return str(error)
 

@@ -29,7 +29,7 @@ def test_is_ready_before_the_runtime_then_follows_its_restarts_and_stops_cleanly
     assert node.runtime.configure() == 0x2 | 0x4 | 0x8 | 0x40 | 0x200 | 0x400
     assert not node.status(lambda found: found.runtime).connected
     node.runtime.synchronize()
-    assert node.status() == status.Status(True, "containerd v2.1.4", False)
+    assert node.status() == status.NriStatus(True, "containerd v2.1.4", False)
     assert node.ask(f"{GPU}=0").cdi_devices == [f"{GPU}=0"]
 
     node.runtime.close()

@@ -10,10 +10,10 @@ from grpc_tools import protoc
 from unit.nri.fake_runtime import SERVICE, container, frame, message, pack, pod
 from unit.nri.specs import GPU, KEY, write_specs
 
-from gpunode.module_utils.nri.settings import Rules
+from gpunode.module_utils.nri.settings import NamespaceRules
 from gpunode.nri import wire
 from gpunode.nri.flags import Settings
-from gpunode.nri.service import Service
+from gpunode.nri.service import NriService
 
 PACKAGE = Path(wire.__file__).parent
 LIMIT = 4 << 20
@@ -87,7 +87,9 @@ def test_fuzzed_calls_are_all_answered_and_none_by_an_internal_error(tmp_path, c
     write_specs(tmp_path)
     caplog.set_level("ERROR")
     places = (tmp_path, tmp_path, tmp_path / "kubelet.sock")
-    service = Service(Settings(Rules(("ops",)), tmp_path, 10, "p", (tmp_path,), None, (), *places))
+    service = NriService(
+        Settings(NamespaceRules(("ops",)), tmp_path, 10, "p", (tmp_path,), None, (), *places)
+    )
     pair = (pod(annotations={f"{KEY}/container.main": f"{GPU}=0"}), container(env=["A=b"], nodes=["/dev/x"]))
     calls = {
         "Configure": pack((2, "containerd"), (3, "v2.1.4")),

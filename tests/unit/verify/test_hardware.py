@@ -6,7 +6,7 @@ import pytest
 from unit.node.test_preflight import GOOD
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.inventory import Gpu, Inventory, UnreadableGpu
-from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.numbering import Host, KnownGpus, number
+from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.numbering import Chassis, KnownGpus, number
 from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.pci import Bus, PciGpu
 from ansible_collections.gpunode.k8s.plugins.module_utils.kubelet.plugin_status import Status
 from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.preflight import problems
@@ -38,7 +38,7 @@ def test_a_missing_gpu_fails_until_it_is_excluded_or_forgotten(monkeypatch, bus,
 
 @pytest.mark.parametrize("unreadable", [(), (UnreadableGpu(0, "GPU is lost"),)])
 def test_a_gpu_that_was_never_read_fails_until_its_address_is_excluded(monkeypatch, unreadable):
-    host = Host({gpu.address for gpu in BOTH.gpus})
+    host = Chassis({gpu.address for gpu in BOTH.gpus})
     inventory = number(Inventory("580.1", None, (HERE,), unreadable), KnownGpus(), host)[0]
     monkeypatch.setattr(hardware, "installed_config", Config)
     assert list(hardware.findings(replace(GOOD, bus=BOTH), inventory).values()) == ["nvml"]

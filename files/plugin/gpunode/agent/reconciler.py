@@ -15,6 +15,7 @@ from ..health import quarantine
 from ..health.monitor import Monitor
 from ..module_utils.base.errors import GpunodeError
 from ..module_utils.base.paths import MIG_LAYOUT, OBSTACLES
+from ..module_utils.cdi.spec_files import request_refresh
 from ..module_utils.gpu.faults import describe
 from ..module_utils.mig import pause
 from ..module_utils.nri import reservations
@@ -69,7 +70,7 @@ class Reconciler:
             config.state_dir / pause.FILE,
         )
         watching = path_watch.start(
-            filter(None, (*paths, config.socket_folder)), self._wake_all, self._on_change
+            filter(None, (*paths, config.socket_directory)), self._wake_all, self._on_change
         )
         self._threads.append(watching)
 
@@ -122,7 +123,7 @@ def _announce(planner: Planner, publish: Callable[[NodeState], None]) -> None:
         _log_changes(old, new)
         publish(new)
         if _specs_are_due(old, new):
-            planner.specs.request_refresh()
+            request_refresh(new.config.state_dir)
         old = new
 
 

@@ -1,4 +1,4 @@
-"""The CDI specs as the plugin sees them. It writes none, and asks for new ones through a stamp file."""
+"""Reads the CDI specs, and finds the devices that they do not give rightly. The plugin writes none."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from pathlib import Path
 from ..module_utils.base.errors import GpunodeError
 from ..module_utils.base.files import version_of
 from ..module_utils.cdi import coverage, registry
-from ..module_utils.cdi.spec_files import request_refresh
 from ..module_utils.gpu.inventory import Device
 from ..module_utils.gpu.numbering import NO_MINOR
 from ..module_utils.plugin_config.model import Config
@@ -22,25 +21,23 @@ Defined = Mapping[str, frozenset[str]]
 
 class Specs:
     def __init__(self, config: Config) -> None:
-        self._folders = config.cdi_spec_dirs
-        self._state_dir = config.state_dir
+        self._directories = config.cdi_spec_dirs
         self._cache: tuple[object, Defined] = (None, {})
 
     def defined(self) -> Defined:
         """The names that the runtime resolves now. The same object, until a file changes."""
-        versions = [(path, version_of(path)) for folder in self._folders for path in _entries(folder)]
+        versions = [
+            (path, version_of(path)) for directory in self._directories for path in _entries(directory)
+        ]
         cached_for, defined = self._cache
         if versions != cached_for:
             try:
-                defined = registry.resolvable_devices(self._folders)
+                defined = registry.resolvable_devices(self._directories)
             except GpunodeError as error:
                 log.error("%s", error)
                 defined = {}
             self._cache = (versions, defined)
         return defined
-
-    def request_refresh(self) -> None:
-        request_refresh(self._state_dir)
 
 
 def gaps(devices: Iterable[Device], config: Config, defined: Defined) -> dict[str, str]:
@@ -50,7 +47,7 @@ def gaps(devices: Iterable[Device], config: Config, defined: Defined) -> dict[st
     return coverage.gaps({it.uuid: it for it in devices if it.gpu.minor != NO_MINOR}, defined)
 
 
-def _entries(folder: Path) -> list[Path]:
+def _entries(directory: Path) -> list[Path]:
     with suppress(OSError):
-        return sorted(folder.iterdir())
+        return sorted(directory.iterdir())
     return []

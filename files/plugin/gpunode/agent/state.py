@@ -36,10 +36,9 @@ class NodeState:
 
     def fault(self, offer: Offer) -> Fault | None:
         """Why no new pod may have the offer."""
-        fault, device = self.health_fault(offer), offer.device
-        if not fault and self.reservations and any(each.covers(device) for each in self.reservations):
-            return Fault(FaultKind.RESERVED, device.uuid)
-        return fault
+        if self.reservations and any(each.covers(offer.device) for each in self.reservations):
+            return self.health_fault(offer) or Fault(FaultKind.RESERVED, offer.device.uuid)
+        return self.health_fault(offer) if self.faults or offer.closed else None
 
     def health_fault(self, offer: Offer) -> Fault | None:
         """The same, apart from reservations."""

@@ -32,7 +32,7 @@ _BURST_SECONDS = 0.02
 def start(
     paths: Iterable[Path], on_change: Callable[[], None], at_once: Callable[[], None] = lambda: None
 ) -> threading.Thread:
-    """Calls back once at the start, and after each change. A folder stands for all that is in it.
+    """Calls back once at the start, and after each change. A directory stands for all that is in it.
 
     A path need not exist. inotify misses a new mount, and another machine's write to a shared disk.
     `at_once` is called at the first sign of a change, without waiting for the rest of its burst.

@@ -17,8 +17,8 @@ from ..module_utils.plugin_config.model import Config
 from ..module_utils.sharing.offers import Offer
 from . import deviceplugin_pb2 as api
 
-# The toolkit takes the names of the mounts under this folder as the list of devices.
-MOUNT_FOLDER = "/var/run/nvidia-container-devices"
+# The toolkit takes the names of the mounts under this directory as the list of devices.
+MOUNT_DIRECTORY = "/var/run/nvidia-container-devices"
 
 
 def allocate(
@@ -53,14 +53,14 @@ def _checked(
         if id in offers:
             raise GpunodeError(f"repeated device: {id}")
         offers[id] = known[id]
-    shared = any(offer.shared for offer in offers.values())
-    if state.config.fail_requests_greater_than_one and shared and len(ids) > 1:
+    limited = state.config.fail_requests_greater_than_one and len(ids) > 1
+    if limited and any(offer.shared for offer in offers.values()):
         raise GpunodeError(f"maximum request size for shared resources is 1; found {len(ids)}")
     # Not the state's word on the specs: the kubelet reuses this answer for as long as the pod lives.
     devices = [offer.device for offer in offers.values()]
     blocked = gaps(devices, state.config, defined)
     for id, offer in offers.items():
-        if gap := blocked.get(offer.device.uuid):
+        if blocked and (gap := blocked.get(offer.device.uuid)):
             raise GpunodeError(f"unhealthy device: {id}: {gap}")
         if fault := state.fault(offer):
             raise GpunodeError(f"unhealthy device: {id}: {describe(fault)}")
@@ -98,9 +98,9 @@ def _add_for_toolkit(
         if channels:
             response.envs["NVIDIA_IMEX_CHANNELS"] = ",".join(map(str, channels))
     if "volume-mounts" in config.list_strategies:
-        response.envs["NVIDIA_VISIBLE_DEVICES"] = MOUNT_FOLDER
+        response.envs["NVIDIA_VISIBLE_DEVICES"] = MOUNT_DIRECTORY
         for name in (*devices, *(f"imex/{channel}" for channel in channels)):
-            response.mounts.add(host_path="/dev/null", container_path=f"{MOUNT_FOLDER}/{name}")
+            response.mounts.add(host_path="/dev/null", container_path=f"{MOUNT_DIRECTORY}/{name}")
     if config.pass_device_specs:
         nodes = [node for node in SHARED_NODES if Path(node).exists()]
         nodes += [node for device in devices.values() for node in nodes_of(device)]

@@ -14,7 +14,7 @@ from ..module_utils.base.errors import GpunodeError
 from ..module_utils.kubelet.device_list import socket_name
 from . import deviceplugin_pb2 as api
 from .holders import DeviceManager
-from .service import Service
+from .service import DevicePluginService
 
 _REGISTER_TIMEOUT_SECONDS = 5
 _RETRY_SECONDS = 1
@@ -38,8 +38,8 @@ class Endpoint:
         config = planner.state.config
         self._resource = resource
         self._kubelet_socket = config.kubelet_socket
-        self._path = config.socket_folder / socket_name(resource)
-        self._service = Service(resource, planner, manager, on_hang_up)
+        self._path = config.socket_directory / socket_name(resource)
+        self._service = DevicePluginService(resource, planner, manager, on_hang_up)
         self._server: SocketServer | None = None
         self._attempt: _Attempt | None = None
         self._kubelet: tuple[int, int] | None = None  # Its socket, as last seen.

@@ -27,7 +27,7 @@ class DeviceManager:
 
     def __init__(self, config: Config) -> None:
         self._socket = config.pod_resources_socket
-        self._checkpoint = config.socket_folder / CHECKPOINT
+        self._checkpoint = config.socket_directory / CHECKPOINT
         self._listed: set[Claim] = set()
         self._booked: set[Claim] = set()
         self._listed_at = 0.0

@@ -19,7 +19,7 @@ from ..module_utils.kubelet.allocations import CHECKPOINT, stored_answer
 from ..module_utils.plugin_config.model import Config
 from ..module_utils.sharing.offers import Offer
 from . import deviceplugin_pb2 as api
-from .allocation import MOUNT_FOLDER
+from .allocation import MOUNT_DIRECTORY
 
 
 def needs_check(config: Config) -> bool:
@@ -29,7 +29,7 @@ def needs_check(config: Config) -> bool:
 
 def check(resource: str, known: Mapping[str, Offer], ids: Sequence[str], state: NodeState) -> None:
     """Raises GpunodeError if the stored answer for these devices names other hardware now."""
-    stored = stored_answer(state.config.socket_folder / CHECKPOINT, resource, ids)
+    stored = stored_answer(state.config.socket_directory / CHECKPOINT, resource, ids)
     if not (stored and state.inventory and all(id in known for id in ids)):
         return
     try:
@@ -47,7 +47,7 @@ def _foreign_name(
     answer: api.ContainerAllocateResponse, devices: Sequence[Device], renumbered: frozenset[str]
 ) -> str | None:
     names = answer.envs.get("NVIDIA_VISIBLE_DEVICES", "").split(",")
-    names += [mount.container_path.removeprefix(f"{MOUNT_FOLDER}/") for mount in answer.mounts]
+    names += [mount.container_path.removeprefix(f"{MOUNT_DIRECTORY}/") for mount in answer.mounts]
     given = [f"index {name}" for name in names if re.fullmatch(r"[0-9]+(:[0-9]+)?", name)]
     given += [spec.container_path for spec in answer.devices if gives_a_gpu(spec.container_path)]
     # The toolkit looks an index up in NVML.

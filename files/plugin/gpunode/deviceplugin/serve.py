@@ -34,8 +34,8 @@ def serve(load: Callable[[], Config]) -> None:
     """Keep every resource served and registered until a signal says to stop."""
     wakeup = Wakeup()
     watch = ConfigWatch(load)
-    _claim_directory(watch.first.socket_folder)
-    bound = BoundDirectories([watch.first.socket_folder, watch.first.pod_resources_socket.parent])
+    _claim_directory(watch.first.socket_directory)
+    bound = BoundDirectories([watch.first.socket_directory, watch.first.pod_resources_socket.parent])
     manager = DeviceManager(watch.first)
     reconciler = Reconciler(watch, manager, wakeup.set)
     stop_signals = signals.catch(wakeup.set, reconciler.reload)

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 _Entry = tuple[str, bool, Optional[int]]
 
 
-class Service:
+class DevicePluginService:
     """Answers from the planner's state, never from NVML, and counts its ListAndWatch streams."""
 
     def __init__(

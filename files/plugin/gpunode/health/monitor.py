@@ -19,7 +19,7 @@ from .fault_tracker import FaultTracker
 from .memory import GpuMemory
 from .mig_pause import MigPause
 from .readings import Readings
-from .reports import Observation, Reading, Report, Silence, Started
+from .reports import GpuReading, Observation, Report, Silence, Started
 from .session import Session
 from .store import Store
 from .watcher import until_next_round
@@ -138,7 +138,7 @@ class Monitor:
         self._node.take(report, time.time())
         if isinstance(report, Started):
             self._stragglers_until, self._links_asked = time.monotonic() + FIRST_ANSWER_SECONDS, ()
-        elif isinstance(report, Reading) and self._stragglers_until:
+        elif isinstance(report, GpuReading) and self._stragglers_until:
             self._stragglers_until = min(self._stragglers_until, time.monotonic() + STRAGGLER_SECONDS)
         elif isinstance(report, Silence) and not report.its_own_fault:
             self._session.check_driver()

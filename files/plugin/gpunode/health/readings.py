@@ -8,7 +8,7 @@ from dataclasses import replace
 from ..module_utils.gpu.faults import Fault, FaultKind
 from ..module_utils.gpu.inventory import Gpu, Inventory, Link, Telemetry, UnreadableGpu
 from .fault_tracker import FaultTracker, ResetIndicators
-from .reports import Links, LoneXid, Reading, Report, Silence, Started, Stopped
+from .reports import GpuReading, LinkReading, LoneXid, Report, Silence, Started, Stopped
 
 _NOT_YET = "no answer yet"
 _CLOSED = "NVML is closed, because every GPU was quarantined."
@@ -25,7 +25,7 @@ class Readings:
         self.stopped: Stopped | None = None
         self.gpus: dict[str, Gpu] = {}  # The last description of each that was ever read.
         # By index, since the latest start. None is a GPU that has not reported yet.
-        self._latest: dict[int, Reading | Silence | None] = {}
+        self._latest: dict[int, GpuReading | Silence | None] = {}
         self._answered: dict[int, str] = {}
         self._links: dict[frozenset[str], Link] = {}
         self._linked: set[tuple[str, object]] = set()
@@ -45,7 +45,7 @@ class Readings:
                 self._tracker.note_driver_unloaded(now)
         elif not self.running:
             return
-        elif isinstance(report, Reading):
+        elif isinstance(report, GpuReading):
             gpu = self.gpus[report.gpu.uuid] = report.gpu
             self._latest[gpu.index], self._answered[gpu.index] = report, gpu.uuid
             self._tracker.note_reading(gpu, report.vitals, self._host, report.xids, now)
@@ -53,13 +53,13 @@ class Readings:
             self._tracker.note_xid(report.gpu, report.xid, now)
         elif isinstance(report, Silence):
             self._fall_silent(report, now)
-        elif isinstance(report, Links):
+        elif isinstance(report, LinkReading):
             self._links.update({frozenset(link.uuids): link for link in report.links})
             self._linked = {_link_key(gpu) for gpu in report.gpus}
 
-    def readings(self) -> dict[str, Reading]:
+    def readings(self) -> dict[str, GpuReading]:
         """Of the GPUs that answer now."""
-        return {each.gpu.uuid: each for each in self._latest.values() if isinstance(each, Reading)}
+        return {each.gpu.uuid: each for each in self._latest.values() if isinstance(each, GpuReading)}
 
     def all_have_reported(self) -> bool:
         return None not in self._latest.values()
@@ -81,7 +81,7 @@ class Readings:
             tuple(
                 UnreadableGpu(index, latest.reason if latest else _NOT_YET)
                 for index, latest in sorted(self._latest.items())
-                if not isinstance(latest, Reading) and index not in gone
+                if not isinstance(latest, GpuReading) and index not in gone
             ),
             tuple(self._links.values()),
         )

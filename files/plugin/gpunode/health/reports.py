@@ -37,7 +37,7 @@ class Stopped(NamedTuple):
     needs_restart: bool = False
 
 
-class Reading(NamedTuple):
+class GpuReading(NamedTuple):
     gpu: Gpu
     vitals: Vitals
     xids: tuple[Xid, ...] = ()  # Those that came just before it was taken.
@@ -59,11 +59,11 @@ class Silence(NamedTuple):
     its_own_fault: bool = True  # Not so when the whole driver has gone.
 
 
-class Links(NamedTuple):
+class LinkReading(NamedTuple):
     gpus: tuple[Gpu, ...]
     links: tuple[Link, ...]
 
 
-Report = Union[Started, Stopped, Reading, LoneXid, Silence, Links]
+Report = Union[Started, Stopped, GpuReading, LoneXid, Silence, LinkReading]
 # The flag says whether the report is news. If not, it waits for the next tick, which saves a wake-up.
 Post = Callable[[Report, bool], None]

@@ -20,7 +20,7 @@ from ..module_utils.gpu.nvml.topology import read_links
 from ..module_utils.plugin_config.model import Config
 from . import watcher as listener
 from .checks import Checks
-from .reports import Links, Post, Silence, Started, Stopped
+from .reports import LinkReading, Post, Silence, Started, Stopped
 from .watcher import Watcher
 
 _LIBRARY = "libnvidia-ml.so.1"
@@ -37,9 +37,9 @@ def library_is_stale() -> bool:
     if mapped := library.mapped_files():
         loaded, link = mapped[0], mapped[0].with_name(_LIBRARY)
         return not loaded.exists() or (link.exists() and not link.samefile(loaded))
-    # None is loaded. The loader never looks again in a folder that was missing the first time.
-    folders = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
-    return any(os.access(Path(folder, _LIBRARY), os.R_OK) for folder in folders)
+    # None is loaded. The loader never looks again in a directory that was missing the first time.
+    directories = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
+    return any(os.access(Path(directory, _LIBRARY), os.R_OK) for directory in directories)
 
 
 def new_process_would_start(roots: Sequence[Path]) -> bool:
@@ -64,7 +64,7 @@ def boot_id() -> str | None:
 
 
 def driver_instance() -> int | None:
-    """Differs each time that the module is loaded, since sysfs numbers new folders afresh."""
+    """Differs each time that the module is loaded, since sysfs numbers new directories afresh."""
     try:
         return _MODULE.stat().st_ino
     except OSError:
@@ -133,7 +133,7 @@ class Session:
             def read() -> None:
                 links = read_links(nvml, gpus)
                 if watchers is self._watchers:
-                    self._post(Links(gpus, links), True)
+                    self._post(LinkReading(gpus, links), True)
 
             self._link_readers.append(threading.Thread(target=read, name="health-links", daemon=True))
             self._link_readers[-1].start()

@@ -97,7 +97,7 @@ class Store:
             self._unusable, self._load_problem = True, str(error)
         self._written = self._wanted = self._tried = _render(records)
         if self._unusable or not self._path.exists():
-            # Writing now shows an unwritable folder before a fault depends on it.
+            # Writing now shows an unwritable directory before a fault depends on it.
             self._written = self._tried = ""
         threading.Thread(target=self._keep_written, name="health-store", daemon=True).start()
         self.save(records)

@@ -15,7 +15,7 @@ from ..module_utils.gpu.nvml.library import Progress
 from ..module_utils.gpu.nvml.survey import read_gpu
 from ..module_utils.gpu.nvml.vitals import Vitals, read_layout, read_telemetry, read_vitals
 from .checks import MEMORY_ERRORS, Checks
-from .reports import LoneXid, Post, Reading, Report, Silence
+from .reports import GpuReading, LoneXid, Post, Report, Silence
 
 WAIT_SECONDS = 5.0
 _SHORTEST_WAIT_SECONDS = 0.05
@@ -84,7 +84,7 @@ class Watcher:
         self._stopped = False
         self.busy = False
         self._hung = False  # Whether this reading has been reported as hung.
-        self._last: Reading | None = None  # None again after a failure.
+        self._last: GpuReading | None = None  # None again after a failure.
         self._gpu: Gpu | None = None
         self._layout: object = None
         self._described_at = 0.0
@@ -156,7 +156,7 @@ class Watcher:
             return False
         return True
 
-    def _read(self, due: list[Xid]) -> Reading:
+    def _read(self, due: list[Xid]) -> GpuReading:
         nvml, last = self._nvml, self._last
         handle = nvml.nvmlDeviceGetHandleByIndex(self.index)
         layout, vitals = read_layout(nvml, handle), read_vitals(nvml, handle)
@@ -173,7 +173,7 @@ class Watcher:
         if self._checks.wants_events:
             self._keep_listening(self._gpu.uuid, now)
         telemetry = read_telemetry(nvml, self.index) if self._wants_telemetry else None
-        return Reading(self._gpu, vitals, (), telemetry, self._deafness)
+        return GpuReading(self._gpu, vitals, (), telemetry, self._deafness)
 
     def _keep_listening(self, uuid: str, now: float) -> None:
         failure = self._listeners[-1].error if self._listeners else None
@@ -222,7 +222,7 @@ class Watcher:
             self._post(report, news)
 
 
-def _is_news(old: Reading | None, new: Reading) -> bool:
+def _is_news(old: GpuReading | None, new: GpuReading) -> bool:
     def steady(vitals: Vitals) -> tuple[object, ...]:
         return vitals.uncorrectable, vitals.remapping_failed, vitals.fabric, vitals.recovery_action
 

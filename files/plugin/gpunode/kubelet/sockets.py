@@ -1,4 +1,4 @@
-"""A gRPC server on a Unix socket, in a folder that the kubelet and other plugins share."""
+"""A gRPC server on a Unix socket, in a directory that the kubelet and other plugins share."""
 
 from __future__ import annotations
 
@@ -90,12 +90,12 @@ class SocketServer:
         self._server.stop(grace=None).wait()
 
 
-def _require_directory(folder: Path) -> None:
-    """Create the folder again after `kubeadm reset`, or in a sandbox leave that to the kubelet."""
+def _require_directory(directory: Path) -> None:
+    """Create the directory again after `kubeadm reset`, or in a sandbox leave that to the kubelet."""
     try:
-        folder.mkdir(mode=0o750, parents=True, exist_ok=True)
+        directory.mkdir(mode=0o750, parents=True, exist_ok=True)
     except OSError as error:
-        raise GpunodeError(f"Waiting for the kubelet to create {folder} ({error.strerror})") from error
+        raise GpunodeError(f"Waiting for the kubelet to create {directory} ({error.strerror})") from error
 
 
 def require_free(path: Path) -> None:

@@ -105,7 +105,7 @@ class Availability:
 
 
 def _check_with_plugin(
-    wanted: Sequence[Reservation], recorded: Sequence[Reservation], published: snapshot.Snapshot
+    wanted: Sequence[Reservation], recorded: Sequence[Reservation], published: snapshot.PluginSnapshot
 ) -> None:
     for each in recorded:
         if published["reservations"][each.id]["contested"]:

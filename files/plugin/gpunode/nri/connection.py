@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from . import api_pb2 as api
 from . import wire
 from .flags import Settings
-from .service import Service
+from .service import NriService
 
 _TICK_SECONDS = 0.25
 _SEND_SECONDS = 10
@@ -20,7 +20,7 @@ _HANDSHAKE_SECONDS = 60
 _READ_BYTES = 1 << 16
 
 
-def converse(settings: Settings, service: Service, go_on: Callable[[], bool]) -> None:
+def converse(settings: Settings, service: NriService, go_on: Callable[[], bool]) -> None:
     """Serve until `go_on` says no. Any other end raises OSError or ProtocolError."""
     with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM) as link:
         link.settimeout(_TICK_SECONDS)

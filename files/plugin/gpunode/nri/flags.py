@@ -13,7 +13,7 @@ from ..module_utils.base import paths
 from ..module_utils.base.errors import GpunodeError
 from ..module_utils.cdi import registry
 from ..module_utils.nri import status
-from ..module_utils.nri.settings import Rules, namespaces
+from ..module_utils.nri.settings import NamespaceRules, namespaces
 from ..module_utils.plugin_config import load, options, values
 from ..module_utils.plugin_config.options import Option
 
@@ -25,7 +25,7 @@ _NAME = "gpunode"
 
 @dataclass(frozen=True)
 class Settings:
-    rules: Rules
+    rules: NamespaceRules
     socket: Path
     index: int
     name: str
@@ -107,7 +107,9 @@ def read(flags: argparse.Namespace, environ: Mapping[str, str]) -> Settings | No
             "Further ones go in --nri-management-cdi-device-namespaces."
         )
     return Settings(
-        rules=Rules((*lists["namespace"], *lists.get("management", ())), lists.get("gpu_namespaces")),
+        rules=NamespaceRules(
+            (*lists["namespace"], *lists.get("management", ())), lists.get("gpu_namespaces")
+        ),
         socket=given.get("socket") or _SOCKET,
         index=_INDEX if given.get("index") is None else given["index"],
         name=given.get("name") or _NAME,

@@ -11,10 +11,10 @@ from ..module_utils.base.errors import GpunodeError
 from ..module_utils.base.files import version_of
 from ..module_utils.base.status_files import PLUGIN_RUNS, StatusFile
 from ..module_utils.nri import status
-from ..module_utils.nri.status import Status
+from ..module_utils.nri.status import NriStatus
 from .connection import converse
 from .flags import Settings
-from .service import Service
+from .service import NriService
 from .wire import ProtocolError
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ _REWRITE_SECONDS = 2
 def serve(settings: Settings) -> None:
     """Stay connected to the runtime until a signal says to stop."""
     stop_signals = signals.catch()  # The call in hand is answered first.
-    service, reporter = Service(settings), _Reporter(settings.status_file)
+    service, reporter = NriService(settings), _Reporter(settings.status_file)
     watchdog = notify.Watchdog(lambda: True)
     problem, pause = f"Connecting to {settings.socket}.", _RETRY_SECONDS
 
@@ -67,13 +67,13 @@ class _Reporter:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._status: Status | None = None
+        self._status: NriStatus | None = None
         self._line = ""
         self._file = StatusFile(path, PLUGIN_RUNS)
         self._written: object = None  # The file's version after the last write, unless that failed.
         self._due = 0.0
 
-    def report(self, new: Status) -> None:
+    def report(self, new: NriStatus) -> None:
         if new != self._status or (time.monotonic() >= self._due and self._is_lost()):
             self._write(new)
         how = "applies the CDI specs itself" if new.direct else "passes CDI devices by name"
@@ -87,7 +87,7 @@ class _Reporter:
         self._due = time.monotonic() + _REWRITE_SECONDS
         return self._written is None or version_of(self._path) != self._written
 
-    def _write(self, new: Status) -> None:
+    def _write(self, new: NriStatus) -> None:
         try:
             self._file.publish(status.render(new))
             self._written = version_of(self._path)

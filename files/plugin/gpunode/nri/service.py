@@ -13,7 +13,7 @@ from ..module_utils.base.files import version_of
 from ..module_utils.cdi import registry
 from ..module_utils.nri import keys, policy, runtimes
 from ..module_utils.nri.keys import DeniedError, MalformedError, TakenError
-from ..module_utils.nri.status import Status
+from ..module_utils.nri.status import NriStatus
 from . import adjustment, wire
 from . import api_pb2 as api
 from .broker import Broker
@@ -46,7 +46,7 @@ _LONGEST_REASON = 2000
 _MARK = keys.PREFIX.encode()
 
 
-class Service:
+class NriService:
     """Lasts across connections. Only the worker's jobs and the broker's thread wait for the disk."""
 
     def __init__(self, settings: Settings) -> None:
@@ -66,9 +66,11 @@ class Service:
             "Shutdown": lambda _: b"",
         }
 
-    def status(self, problem: str = "") -> Status:
+    def status(self, problem: str = "") -> NriStatus:
         cache = self._pod_cache
-        return Status(self.synchronized, self._runtime, self._direct, cache.missed, cache.unclaimed, problem)
+        return NriStatus(
+            self.synchronized, self._runtime, self._direct, cache.missed, cache.unclaimed, problem
+        )
 
     def warm_up(self) -> None:
         """Parse the specs and the config before the first pod waits for that, and name what is wrong."""
@@ -128,7 +130,7 @@ class Service:
             return b""
         message = api.ContainerRequest.FromString(payload)
         pod, container = message.pod, message.container
-        request = policy.Request(pod.namespace, keys.ours(pod.annotations), container.name)
+        request = policy.DeviceRequest(pod.namespace, keys.ours(pod.annotations), container.name)
         if not request.annotations:
             return b""
         self._pod_cache.creating(pod, container)
@@ -144,7 +146,7 @@ class Service:
         log.info("Gave %s %s", who, ", ".join(names))
         return reply
 
-    def _inject(self, request: policy.Request, message: api.ContainerRequest, deadline: float) -> bytes:
+    def _inject(self, request: policy.DeviceRequest, message: api.ContainerRequest, deadline: float) -> bytes:
         rules, container, specs = self._settings.rules, message.container, self._registry()
         withheld = policy.Withheld() if request.namespace in rules.authorised else self._withholding.read()
         devices = policy.decide(request, rules, specs, withheld)

@@ -20,7 +20,7 @@ from ..module_utils.gpu.selectors import find_gpu
 from ..module_utils.kubelet.device_list import by_id
 
 
-class Unit(TypedDict):
+class DeviceSummary(TypedDict):
     """What GPUs and MIG devices have in common."""
 
     index: int | str  # 0 for a GPU, "0:1" for a MIG device.
@@ -34,15 +34,15 @@ class Unit(TypedDict):
     resources: dict[str, int]  # How many IDs it has under each name.
 
 
-class MigUnit(Unit):
+class MigSummary(DeviceSummary):
     profile: str
 
 
-class GpuUnit(Unit):
-    mig_devices: list[MigUnit]
+class GpuSummary(DeviceSummary):
+    mig_devices: list[MigSummary]
 
 
-class Counts(TypedDict):
+class ResourceCounts(TypedDict):
     capacity: int
     allocatable: int
 
@@ -62,11 +62,11 @@ class Summary(TypedDict):
     """The node's state as plain values and sentences. `status` and the metrics both show this."""
 
     config: dict[str, str | None]
-    resources: dict[str, Counts]
+    resources: dict[str, ResourceCounts]
     held: list[list[str]]
     reservations: dict[str, Reserved]  # By their IDs.
     reserved: dict[str, list[str]]  # The IDs of each resource that nothing but those keeps from the kubelet.
-    gpus: list[GpuUnit]
+    gpus: list[GpuSummary]
     unreadable: list[Unreadable]
     problems: list[str]
 
@@ -79,7 +79,7 @@ def summarize(state: NodeState) -> Summary:
         for offer in offers:
             offered[offer.device.uuid][name] += offer.count
 
-    def unit(device: Device) -> Unit:
+    def unit(device: Device) -> DeviceSummary:
         # A MIG device's fault counts against its GPU only where that is offered whole.
         fault = (
             state.device_fault(device)
@@ -135,7 +135,7 @@ def summarize(state: NodeState) -> Summary:
     }
 
 
-def units_of(summary: Summary, uuid: str | None = None) -> list[Unit]:
+def units_of(summary: Summary, uuid: str | None = None) -> list[DeviceSummary]:
     """Each GPU and MIG device, or only the one with this UUID and the MIG devices that it has."""
     return [
         unit
@@ -152,7 +152,7 @@ _VERSION = 1
 _MEND_SECONDS = 2
 
 
-class Snapshot(Summary):
+class PluginSnapshot(Summary):
     version: int
     pod_resources_socket: str
 
@@ -174,7 +174,7 @@ class Publisher:
 
     def publish(self, state: NodeState) -> None:
         socket = str(state.config.pod_resources_socket.absolute())
-        snapshot: Snapshot = {"version": _VERSION, "pod_resources_socket": socket, **summarize(state)}
+        snapshot: PluginSnapshot = {"version": _VERSION, "pod_resources_socket": socket, **summarize(state)}
         with self._mutex:
             self._text = json.dumps(snapshot, separators=(",", ":")) + "\n"
             self._store()
@@ -202,7 +202,7 @@ class Publisher:
             self._failing = True
 
 
-def read(state_dir: Path) -> Snapshot | None:
+def read(state_dir: Path) -> PluginSnapshot | None:
     """The running plugin's snapshot, or None if no plugin runs."""
     path = state_dir / _FILE
     try:
@@ -211,7 +211,7 @@ def read(state_dir: Path) -> Snapshot | None:
         raise SnapshotError(str(error)) from error
     if text is None:
         return None
-    snapshot: Snapshot = json.loads(text)
+    snapshot: PluginSnapshot = json.loads(text)
     if snapshot["version"] != _VERSION:
         raise SnapshotError(
             f"{path} has version {snapshot['version']}, and this gpunode reads version {_VERSION}. "

@@ -163,9 +163,9 @@ def library_file() -> Path:
 def _load_from(roots: Iterable[Path]) -> ctypes.CDLL | None:
     multiarch = f"{os.uname().machine}-linux-gnu"
     for root in roots:
-        for folder in ("usr/lib64", f"usr/lib/{multiarch}", "lib64", f"lib/{multiarch}"):
+        for directory in ("usr/lib64", f"usr/lib/{multiarch}", "lib64", f"lib/{multiarch}"):
             try:
-                path = _resolve_under(root, f"{folder}/libnvidia-ml.so.1")
+                path = _resolve_under(root, f"{directory}/libnvidia-ml.so.1")
                 if path.is_file():
                     return ctypes.CDLL(str(path))
             except OSError as error:

@@ -20,7 +20,7 @@ _MOST_PROFILES = 64
 _SHARED_ENGINES = 0
 
 
-class Live(NamedTuple):
+class LiveInstance(NamedTuple):
     """A GPU instance, with handles that last as long as the session."""
 
     id: int
@@ -71,7 +71,7 @@ def explained(nvml: Any, gpu: Gpu, action: str) -> Iterator[None]:
         raise GpunodeError(f"GPU {gpu.index} could not {action}: {error}. {fix}") from error
 
 
-def live_instances(nvml: Any, handle: Any, profiles: Sequence[GpuProfile]) -> Iterator[Live]:
+def live_instances(nvml: Any, handle: Any, profiles: Sequence[GpuProfile]) -> Iterator[LiveInstance]:
     for profile in profiles:
         for outer in _listed(nvml.nvmlDeviceGetGpuInstances, handle, profile.id, nvml.c_nvmlGpuInstance_t):
             inner = {
@@ -85,7 +85,7 @@ def live_instances(nvml: Any, handle: Any, profiles: Sequence[GpuProfile]) -> It
             instance = Instance(
                 profile.name, info.placement.start, tuple(inner[id][0] for id in sorted(inner))
             )
-            yield Live(info.id, instance, outer, [each for _, each in inner.values()])
+            yield LiveInstance(info.id, instance, outer, [each for _, each in inner.values()])
 
 
 def compute_profiles(nvml: Any, gpu_instance: Any) -> list[Any]:

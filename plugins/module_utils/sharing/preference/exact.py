@@ -45,7 +45,7 @@ class Lanes:
         return top_bits - room
 
 
-class Batch:
+class CandidateBatch:
     """What each of many candidate groups is worth, with one candidate in each lane.
 
     A candidate puts its own GPUs in the first seats and the others in the rest. Dividing those others
@@ -144,7 +144,7 @@ def _search(table: bytes, seats: Sequence[bytes], size: int) -> tuple[tuple[int,
     """The first of the best candidates, after its total and own score."""
     best, winner = (-1, -1), []
     for part in _parts(seats):
-        worths = Batch(table, part, size).worths()
+        worths = CandidateBatch(table, part, size).worths()
         if (worth := max(worths)) > best:
             place = worths.index(worth)
             best, winner = worth, [seat[place] for seat in part[:size]]
@@ -152,7 +152,7 @@ def _search(table: bytes, seats: Sequence[bytes], size: int) -> tuple[tuple[int,
 
 
 def _own_scores(table: bytes, seats: Sequence[bytes]) -> list[int]:
-    return [own for part in _parts(seats) for _, own in Batch(table, part, len(seats)).worths()]
+    return [own for part in _parts(seats) for _, own in CandidateBatch(table, part, len(seats)).worths()]
 
 
 def _parts(seats: Sequence[bytes]) -> Iterator[list[bytes]]:

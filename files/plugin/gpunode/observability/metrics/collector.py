@@ -18,7 +18,7 @@ from ...agent.state import NodeState
 from ...kubelet.pod_resources import Holding, PodResourcesError, annotated, list_holdings
 from ...module_utils.gpu.inventory import Telemetry
 from ...module_utils.kubelet.device_list import uuid_of
-from ..snapshot import GpuUnit, Summary, Unit, summarize
+from ..snapshot import DeviceSummary, GpuSummary, Summary, summarize
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ class GpuCollector(Collector):
         yield from self._resources(summary, holdings)
         yield from self._plugin(state, pods_known=holdings is not None)
 
-    def _sensors(self, gpus: Sequence[GpuUnit], holders: Holders) -> Iterator[Metric]:
+    def _sensors(self, gpus: Sequence[GpuSummary], holders: Holders) -> Iterator[Metric]:
         telemetry = self._telemetry()
         # A pod on a MIG device is not named here: these values are the whole GPU's.
         rows = [
@@ -78,8 +78,8 @@ class GpuCollector(Collector):
             ]
             yield self._gauge(name, text, values)
 
-    def _devices(self, gpus: Sequence[GpuUnit], holders: Holders) -> Iterator[Metric]:
-        units: list[tuple[Labels, Unit]] = []
+    def _devices(self, gpus: Sequence[GpuSummary], holders: Holders) -> Iterator[Metric]:
+        units: list[tuple[Labels, DeviceSummary]] = []
         for gpu in gpus:
             units.append((_gpu_labels(gpu), gpu))
             units.extend(
@@ -174,7 +174,7 @@ class _RecentHoldings:
             return self._holdings
 
 
-def _gpu_labels(gpu: GpuUnit) -> Labels:
+def _gpu_labels(gpu: GpuSummary) -> Labels:
     """As dcgm-exporter writes them. It too takes `device` from the index, and not from the minor number."""
     domain, _, rest = gpu["pci_address"].upper().partition(":")
     return {

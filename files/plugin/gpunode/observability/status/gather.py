@@ -22,7 +22,7 @@ from ...module_utils.kubelet.device_list import uuid_of
 from ...module_utils.nri import reservations
 from ...module_utils.plugin_config.model import Config
 from .. import snapshot
-from ..snapshot import Summary, Unit, summarize
+from ..snapshot import DeviceSummary, Summary, summarize
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -45,7 +45,7 @@ def gather(config: Config) -> Json:
 
     socket = config.pod_resources_socket
     if socket == paths.POD_RESOURCES_SOCKET:
-        # The plugin was told where a kubelet with another root folder keeps it.
+        # The plugin was told where a kubelet with another root directory keeps it.
         socket = snapshot.last_socket(config.state_dir) or socket
     try:
         holdings = list_holdings(socket, _KUBELET_SECONDS)
@@ -59,7 +59,7 @@ def gather(config: Config) -> Json:
         problems.append(str(error))
     pods = _pods_by_uuid([*(holdings or ()), *by_annotation])
 
-    def with_pods(unit: Unit) -> Json:
+    def with_pods(unit: DeviceSummary) -> Json:
         # A plugin that cannot write its snapshot cannot store its faults either.
         doubtful = running and not published and unit["health"] == "healthy"
         return {
