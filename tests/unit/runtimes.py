@@ -25,7 +25,7 @@ class FakeRuntime:
 
     def ensure(self, wanted):
         """The state, together with the task's report."""
-        state = self.run(lambda task, found: container_runtime._backend(task, found).converge(wanted))
+        state = self.run(lambda task, found: container_runtime.backend_for(task, found).converge(wanted))
         return SimpleNamespace(**vars(state), **vars(self.report))
 
     def observe(self):

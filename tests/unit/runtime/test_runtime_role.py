@@ -61,7 +61,7 @@ def role(monkeypatch):
         )
         task.state.outcomes = {"container_toolkit": toolkit} if toolkit else {}
         task.state.trials = {"container_toolkit": Trial(tried, task.report, [], [], True)} if tried else {}
-        monkeypatch.setattr(container_runtime, "_backend", lambda *_: SimpleNamespace(converge=converge))
+        monkeypatch.setattr(container_runtime, "backend_for", lambda *_: SimpleNamespace(converge=converge))
         monkeypatch.setattr(runtime_class, "settle", lambda _, needed: seen.classes.append(needed))
         monkeypatch.setattr(runtime_class, "is_settled", lambda *_: class_settled)
         if mode == "trial":

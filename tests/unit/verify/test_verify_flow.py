@@ -42,7 +42,7 @@ def cluster(monkeypatch):
 
     cluster.node = node
     monkeypatch.setattr(host, "connect", lambda task: cluster)
-    monkeypatch.setattr(verify.container_runtime, "observe", lambda task, reading: STATE)
+    monkeypatch.setattr(verify, "backend_for", lambda *_: SimpleNamespace(observe=lambda: STATE))
     return cluster
 
 

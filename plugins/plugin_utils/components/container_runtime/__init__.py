@@ -11,18 +11,12 @@ from ....module_utils.base.errors import GpunodeError
 from ....module_utils.base.paths import NVIDIA_RUNTIME
 from ....module_utils.runtime import reading as node_reading
 from ....module_utils.runtime import record
-from ....module_utils.runtime.crio.node import CrioReading
 from ....module_utils.runtime.discovery import Runtime
-from ....module_utils.runtime.reading import RancherReading, RuntimeReading
+from ....module_utils.runtime.reading import RuntimeReading
 from ....module_utils.toolkit.settings import OPT_OUT
-from ...framework.action import require
 from ...framework.task import InconclusiveError, Task
-from ...runtime_config.containerd.backend import Containerd
+from ...runtime_config.backends import backend_for
 from ...runtime_config.contract import NOTHING, ROLE, DesiredConfig, RuntimeState, from_variables
-from ...runtime_config.crio.backend import Crio
-from ...runtime_config.k0s import K0s
-from ...runtime_config.microk8s import MicroK8s
-from ...runtime_config.rancher.backend import Rancher
 from ...settings import variables
 from .. import container_toolkit
 from . import runtime_class
@@ -58,13 +52,13 @@ def configure(task: Task) -> RuntimeState:
 
 def observe(task: Task, reading: RuntimeReading | None = None) -> RuntimeState:
     """What the runtime has turned on. A setting counts only if a running daemon has it too."""
-    return _backend(task, reading or task.node.unlogged.read(node_reading.read, _runtime(task))).observe()
+    return backend_for(task, reading or task.node.unlogged.read(node_reading.read, _runtime(task))).observe()
 
 
 def take_back(task: Task) -> RuntimeState:
     """Undo every edit of ours in the runtime's config."""
     reading = task.node.unlogged.locked.read(node_reading.read, _runtime(task))
-    return _backend(task, reading).converge(NOTHING)
+    return backend_for(task, reading).converge(NOTHING)
 
 
 def settle_runtime_class(task: Task, give_up: bool = False) -> None:
@@ -85,16 +79,6 @@ def _runtime(task: Task) -> Runtime:
     return task.facts.runtime
 
 
-def _backend(task: Task, reading: RuntimeReading) -> Containerd | Crio | Rancher:
-    require("tomlkit")
-    if isinstance(reading.found, CrioReading):
-        return Crio.parse(task, reading.found)
-    if isinstance(reading.found, RancherReading):
-        return Rancher(task, reading.runtime, reading.found)
-    kinds: dict[str | None, type[Containerd]] = {"k0s": K0s, "microk8s": MicroK8s}
-    return kinds.get(reading.runtime.distribution, Containerd).parse(task, reading.found)
-
-
 def _configure(task: Task) -> tuple[RuntimeState, bool]:
     """Also returns whether the handler was withheld, as the toolkit would give every GPU to its pods."""
     values = variables.of(task)
@@ -104,7 +88,7 @@ def _configure(task: Task) -> tuple[RuntimeState, bool]:
         wanted = replace(wanted, nvidia_runtime=True, nvidia_default=True, default_is_implied=True)
     exposes = bool(wanted.nvidia_runtime) and _toolkit_stays_open(task, values)
     withheld = exposes and not (values["container_runtime_nvidia_handler"] or wanted.nvidia_default)
-    state = _backend(task, reading).converge(replace(wanted, nvidia_runtime=None) if withheld else wanted)
+    state = backend_for(task, reading).converge(replace(wanted, nvidia_runtime=None) if withheld else wanted)
     if withheld:
         task.warn(f"{_OPEN_TOOLKIT} The handler and its RuntimeClass are not added.")
     elif exposes:

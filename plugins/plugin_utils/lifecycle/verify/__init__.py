@@ -8,10 +8,10 @@ from ....module_utils.base.errors import GpunodeError, ProblemsError
 from ....module_utils.lifecycle import upgrade
 from ....module_utils.lifecycle.verify.check import Inspection, examine
 from ....module_utils.toolkit.settings import OPT_OUT
-from ...components import container_runtime
 from ...framework.task import Task
 from ...kube import rounds
 from ...maintenance import drain
+from ...runtime_config.backends import backend_for
 from ...runtime_config.contract import RuntimeState
 from ...settings import variables
 from . import reports, verdict
@@ -87,7 +87,7 @@ def _look(
     if reading is None or isinstance(reading, GpunodeError):
         return found, reading, cluster
     try:
-        return found, container_runtime.observe(task, reading), cluster
+        return found, backend_for(task, reading).observe(), cluster
     except GpunodeError as error:
         return found, error, cluster
 
