@@ -11,7 +11,8 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.device_plugin import d
 from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.inventory import Gpu, Inventory, MigDevice
 from ansible_collections.gpunode.k8s.plugins.module_utils.kubelet import plugin_status
 from ansible_collections.gpunode.k8s.plugins.module_utils.kubelet.plugin_status import Status
-from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify.plugin import expect
+from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify import check
+from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify.plugin import PluginCheck, expect
 from ansible_collections.gpunode.k8s.plugins.module_utils.plugin_config.load import from_text
 from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit import settings
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.capacity import Reading
@@ -176,3 +177,14 @@ def test_a_toolkit_that_reads_annotations_fails_a_node_with_crio(annotations):
     crio = {"runtime": replace(RUNTIME, name="crio", version="1.34.1")}
     toolkit = {"toolkit_takes_variable": False, "toolkit_takes_annotations": annotations}
     assert row(runtime={"runtimes": ["nvidia"]}, facts=crio, guarded=True, **toolkit).failed == annotations
+
+
+def test_the_node_says_which_gpus_are_out_of_service():
+    status = Status(running=True, quarantined=frozenset({"GPU-0"}), held=frozenset({(GPU, "GPU-1")}))
+    found, plugin = (
+        inspection(),
+        PluginCheck({"off": "plugin"}, expect(INVENTORY, CONFIG, status), status=status),
+    )
+    check._note_plugin(found, INVENTORY, plugin)
+    assert (found.remarks, found.waiting) == (["GPU 0 quarantined", "GPU 1 waiting"], True)
+    assert list(found.health.values()) == ["quarantined", "healthy", "healthy"]

@@ -4,8 +4,8 @@ import json
 from types import SimpleNamespace
 
 import pytest
-from unit.node.test_verdict import GPU, SLICE, expected
 from unit.nri import specs
+from unit.verify.test_verdict import GPU, SLICE, expected
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.cdi import registry
 from ansible_collections.gpunode.k8s.plugins.module_utils.cri.containers import Container
