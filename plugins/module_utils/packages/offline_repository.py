@@ -79,11 +79,16 @@ class OfflineRepository:
         space.require([(self.pool, 2 * sum(item.size for item in lacking))], 0)
         return sorted(item.file for item in lacking)
 
-    def no_headers(self, kernels: Sequence[str]) -> GpunodeError:
-        return GpunodeError(
-            f"The bundle is for the kernel {', '.join(self.kernels)}, and this node needs a driver for "
-            f"{', '.join(kernels)}. Add that to its target's kernels, and build it again."
-        )
+    @contextmanager
+    def needing_headers(self, kernels: Sequence[str]) -> Iterator[None]:
+        """Explain a failure to find build tools: the bundle was built for other kernels."""
+        try:
+            yield
+        except GpunodeError as error:
+            raise GpunodeError(
+                f"The bundle is for the kernel {', '.join(self.kernels)}, and this node needs a driver for "
+                f"{', '.join(kernels)}. Add that to its target's kernels, and build it again."
+            ) from error
 
     def empty(self) -> None:
         if not self.check_mode:

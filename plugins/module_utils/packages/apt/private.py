@@ -79,10 +79,8 @@ class BundledApt(Apt):
         return self.offered(names, None)
 
     def build_tools(self, changes: Changes, kernels: Sequence[str], *, fresh: bool) -> list[str]:
-        try:
+        with self._offline.needing_headers(kernels):
             return super().build_tools(changes, kernels, fresh=True)
-        except GpunodeError as error:
-            raise self._offline.no_headers(kernels) from error
 
     def incoming(self, order: Order) -> list[tuple[str, str]]:
         _, plan = kernels.completed(arguments(order, self._offline.directory), *commands.DESPITE_HOLDS)

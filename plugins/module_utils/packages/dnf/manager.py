@@ -6,7 +6,6 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ...base.errors import GpunodeError
 from ...host.changes import Changes
 from ...host.system import System
 from ..model import Family, Order, Package
@@ -185,10 +184,8 @@ class BundledDnf(Dnf):
         return self.offered(names, None)
 
     def build_tools(self, changes: Changes, kernels: Sequence[str], *, fresh: bool) -> list[str]:
-        try:
+        with self._offline.needing_headers(kernels):
             return super().build_tools(changes, kernels, fresh=True)
-        except GpunodeError as error:
-            raise self._offline.no_headers(kernels) from error
 
     def incoming(self, order: Order) -> list[tuple[str, str]]:
         present = self.installed()
