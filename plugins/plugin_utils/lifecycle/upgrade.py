@@ -151,7 +151,7 @@ def apply(task: Task) -> None:
         if failure := _failure(lambda: _give_back(task, plan, is_whole)):
             problems.append(failure)
     if problems:
-        raise ProblemsError(problems)
+        raise GpunodeError("\n".join(problems))
 
 
 def settle(task: Task) -> None:

@@ -14,7 +14,7 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import Gpu
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.report import Report
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver.catalog import Kind
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver.context import DriverOutcome
-from ansible_collections.gpunode.k8s.plugins.module_utils.driver.journal import Installed
+from ansible_collections.gpunode.k8s.plugins.module_utils.driver.journal import InstalledDriver
 from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle import upgrade as note
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.components.container_toolkit import ToolkitState
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.components.node_tools import Program
@@ -27,7 +27,7 @@ from ansible_collections.gpunode.k8s.plugins.plugin_utils.settings.plugin_config
 
 HAS = note.NodeVersions("595.91.07", {}, "1.19.1", "old", "version: v1\n", {})
 NEW_DRIVER = DriverOutcome(
-    replaces=Installed("595.91.07", Kind("nvidia", "open", "dkms")),
+    replaces=InstalledDriver("595.91.07", Kind("nvidia", "open", "dkms")),
     needs_idle=True,
     description="610, from a",
 )
