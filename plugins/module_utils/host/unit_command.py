@@ -11,7 +11,7 @@ from pathlib import Path
 from ..base.files import read_text
 from . import systemd
 
-_PROPERTIES = ("ExecStart", "Environment", "EnvironmentFiles")
+PROPERTIES = ("ExecStart", "Environment", "EnvironmentFiles")
 _COMMAND = re.compile(r"^ExecStart=.*?path=(.*?) ; argv\[\]=(.*?) ; ignore_errors=", re.M)
 _ASSIGNMENT = re.compile(
     r"""^[ \t]*(\w+)[ \t]*=[ \t]*(?:"((?:\\.|[^"\\])*)"|'([^']*)'|((?:\\.|[^\n\\])*))""", re.M | re.S
@@ -29,7 +29,7 @@ class UnitCommand:
 
 def read(unit: str, *more: str) -> UnitCommand:
     """`more` are further properties to ask for in the same call."""
-    return parse(systemd.show(unit, *more, *_PROPERTIES))
+    return parse(systemd.show(unit, *more, *PROPERTIES))
 
 
 def parse(shown: str) -> UnitCommand:

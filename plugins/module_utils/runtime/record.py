@@ -36,13 +36,15 @@ class RuntimeRecord:
         return listed and self.nvidia_default == other.nvidia_default
 
 
-def read(changes: Changes, runtime: Runtime) -> tuple[RuntimeReading, RuntimeRecord, bool]:
+def read(
+    changes: Changes, runtime: Runtime, just_detected: bool
+) -> tuple[RuntimeReading, RuntimeRecord, bool]:
     """All that the role goes by: the runtime, the record, and whether the toolkit's program is there."""
     found = changes.record
     states = {(_IS_DEFAULT, True): True, (None, False): False}
     default = states.get((read_text(DEFAULT_HANDLER), str(DEFAULT_HANDLER) in found.files))
     record = RuntimeRecord(found.files, found.edited, default)
-    return reading.read(runtime), record, os.access(NVIDIA_RUNTIME, os.X_OK)
+    return reading.read(runtime, just_detected=just_detected), record, os.access(NVIDIA_RUNTIME, os.X_OK)
 
 
 def save(changes: Changes, record: RuntimeRecord) -> None:

@@ -20,14 +20,14 @@ def find_program(executable: str | None, usual: str) -> str | None:
     return found
 
 
-def properties(unit: str, runtime: str, *more: str) -> dict[str, str]:
+def show(unit: str, runtime: str, *more: str) -> str:
     """Id, ActiveState, KillMode and more, of a unit that has to be there."""
-    found = systemd.properties(unit, "Id", "LoadState", "ActiveState", "KillMode", *more)
-    if found["LoadState"] != "loaded":
+    shown = systemd.show(unit, "Id", "LoadState", "ActiveState", "KillMode", *more)
+    if (state := systemd.parse(shown)["LoadState"]) != "loaded":
         raise GpunodeError(
-            f"The systemd unit {unit} is {found['LoadState']}. Set `service` to the unit that runs {runtime}."
+            f"The systemd unit {unit} is {state}. Set `service` to the unit that runs {runtime}."
         )
-    return found
+    return shown
 
 
 def restart(unit: str) -> None:

@@ -142,6 +142,9 @@ def test_pods_do_not_count_on_a_node_that_will_be_drained(changes, monkeypatch):
 
 
 def test_nothing_reloads_systemd_past_the_guard():
-    reloading = re.compile(r'"systemctl",\s*"(daemon-reload|daemon-reexec|(re|dis|en)(en)?able|(un)?mask)"')
+    reloading = re.compile(
+        r'"systemctl",\s*"(daemon-reload|daemon-reexec|(re|dis|en)(en)?able|(un)?mask)"'
+        r'(?![^]]*"--no-reload")'
+    )
     sources = Path(__file__).parents[3].glob("plugins/**/*.py")
     assert [path.name for path in sources if reloading.search(path.read_text())] == []

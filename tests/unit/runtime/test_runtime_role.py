@@ -140,12 +140,12 @@ def test_a_record_that_a_killed_run_left_half_made_is_finished(tmp_path, monkeyp
         return Changes("container_runtime", False, tmp_path / "state.json")
 
     monkeypatch.setattr(record, "DEFAULT_HANDLER", tmp_path / "default.json")
-    monkeypatch.setattr(record.reading, "read", lambda _: None)
+    monkeypatch.setattr(record.reading, "read", lambda *_, **__: None)
     changes().own("files", [str(tmp_path / "default.json")])
     for due in (RuntimeRecord(["/a"], ["/b"], True), RuntimeRecord([], [], False)):
-        assert not record.read(changes(), None)[1].covers(due)
+        assert not record.read(changes(), None, True)[1].covers(due)
         record.save(changes(), due)
-        assert record.read(changes(), None)[1].covers(due)
+        assert record.read(changes(), None, True)[1].covers(due)
 
 
 def test_why_the_class_is_kept_is_said_although_other_hosts_skip_the_role():

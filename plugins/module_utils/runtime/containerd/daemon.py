@@ -53,7 +53,7 @@ class ContainerdDaemon:
         self._config = config
         self._binary = binary
         self._ctr_command = list(ctr)
-        self._properties = service.properties(unit, "containerd", "MainPID")
+        self._properties = systemd.parse(service.show(unit, "containerd", "MainPID"))
         self.id = self._properties["Id"]
         self.stopped = self._properties["ActiveState"] == "inactive"
         argv = (read_text(Path(f"/proc/{self._properties['MainPID']}/cmdline")) or "").split("\0")

@@ -32,6 +32,8 @@ class ContainerdInstallation:
     """The daemon's socket. By default its flags or its config tell."""
     version: str | None = None
     """The release to plan for, in place of the binary's."""
+    binary_version: str | None = None
+    """What the binary has just said, so that it need not be run for that again."""
     patterns: Sequence[str] = ()
     """Absolute paths or patterns to read besides those that the files seem to import."""
     ctr: Sequence[str] = ()
@@ -113,7 +115,7 @@ def read(at: ContainerdInstallation) -> ContainerdReading:
         return ContainerdReading(
             installation=at,
             snapshot=snapshot,
-            version=binary.version() if binary else None,
+            version=(at.binary_version or binary.version()) if binary else None,
             live=live,
             stopped=bool(daemon and daemon.stopped),
             restart_owed=bool(daemon and rollout.is_pending(daemon.id)),

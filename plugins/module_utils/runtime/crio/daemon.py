@@ -23,10 +23,11 @@ _ANSWER_SECONDS = 60
 class CrioDaemon:
     def __init__(self, unit: str, address: str | None = None) -> None:
         self.unit = unit
-        self._properties = service.properties(unit, "CRI-O", "ControlGroup")
+        command = unit_command.parse(service.show(unit, "CRI-O", "ControlGroup", *unit_command.PROPERTIES))
+        self._properties = command.properties
         self.id = self._properties["Id"]
         self.stopped = self._properties["ActiveState"] == "inactive"
-        self.flags = flags_of(unit_command.read(unit))
+        self.flags = flags_of(command)
         self.address = address or self.flags.get("listen", [SOCKETS["crio"]])[-1]
 
     def status(self) -> status.CrioStatus | None:

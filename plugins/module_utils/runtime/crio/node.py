@@ -31,6 +31,8 @@ class CrioInstallation:
     """The daemon's socket, where its config files name another than the usual one."""
     version: str | None = None
     """The release to plan for, in place of the binary's."""
+    binary_version: str | None = None
+    """What the binary has just said, so that it need not be run for that again."""
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,7 @@ def read(at: CrioInstallation) -> CrioReading:
             files=files,
             flags=flags,
             on_path={name: shutil.which(name, path=search_path()) for name in ("crun", "runc", "nvidia")},
-            version=binary.version() if binary else None,
+            version=(at.binary_version or binary.version()) if binary else None,
             live=status.live if status else None,
             stopped=bool(daemon and daemon.stopped),
             restart_owed=bool(daemon and rollout.is_pending(daemon.id)),

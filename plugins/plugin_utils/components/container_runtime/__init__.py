@@ -52,12 +52,14 @@ def configure(task: Task) -> RuntimeState:
 
 def observe(task: Task, reading: RuntimeReading | None = None) -> RuntimeState:
     """What the runtime has turned on. A setting counts only if a running daemon has it too."""
-    return backend_for(task, reading or task.node.unlogged.read(node_reading.read, _runtime(task))).observe()
+    if reading is None:
+        reading = task.node.unlogged.read(node_reading.read, _runtime(task), just_detected=task.is_trial)
+    return backend_for(task, reading).observe()
 
 
 def take_back(task: Task) -> RuntimeState:
     """Undo every edit of ours in the runtime's config."""
-    reading = task.node.unlogged.locked.read(node_reading.read, _runtime(task))
+    reading = task.node.unlogged.locked.read(node_reading.read, _runtime(task), just_detected=False)
     return backend_for(task, reading).converge(NOTHING)
 
 
@@ -82,7 +84,8 @@ def _runtime(task: Task) -> Runtime:
 def _configure(task: Task) -> tuple[RuntimeState, bool]:
     """Also returns whether the handler was withheld, as the toolkit would give every GPU to its pods."""
     values = variables.of(task)
-    (reading, recorded, has_toolkit), _ = task.node.unlogged.locked.preview(ROLE, record.read, _runtime(task))
+    node = task.node.unlogged.locked
+    (reading, recorded, has_toolkit), _ = node.preview(ROLE, record.read, _runtime(task), task.is_trial)
     wanted = _wanted(task, values, has_toolkit)
     if _needs_default(task, values, wanted):
         wanted = replace(wanted, nvidia_runtime=True, nvidia_default=True, default_is_implied=True)
