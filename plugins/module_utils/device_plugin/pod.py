@@ -39,6 +39,7 @@ def leave(changes: Changes, *, start_unit: bool) -> None:
         if start_unit:
             changes.record.started[PLUGIN_UNIT] = earlier
         changes.note("device plugin", "in a pod", "")
+        changes.did("device plugin's pod removed")
         changes.save()
     if start_unit:
         systemd.remove_unit(changes, BOOT_PLUGIN_UNIT)
@@ -46,8 +47,9 @@ def leave(changes: Changes, *, start_unit: bool) -> None:
 
 
 def restore_config(changes: Changes) -> None:
-    if (earlier := read_text(install.PREVIOUS_CONFIG)) is not None:
-        changes.write(PLUGIN_CONFIG, earlier)
+    earlier = read_text(install.PREVIOUS_CONFIG)
+    if earlier is not None and changes.write(PLUGIN_CONFIG, earlier):
+        changes.did("device plugin's config rolled back")
 
 
 def await_service(config: str | None) -> None:
