@@ -119,6 +119,8 @@ def postpone_hardening(changes: Changes, later: Closing, record: ConfigRecord) -
     else:
         write_config(changes, ConfigEdit(later.open_config, later.open_config, record))
     closing.schedule(changes, later)
+    if changes.pending:
+        changes.did("toolkit's hardening scheduled")
 
 
 def handlers(live: Live) -> list[str]:

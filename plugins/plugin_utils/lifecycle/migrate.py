@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 from ansible.errors import AnsibleConnectionFailure
 
-from ...module_utils.base.errors import GpunodeError, ProblemsError
+from ...module_utils.base.errors import GpunodeError
 from ...module_utils.lifecycle import migrate as migration
 from ..components import container_toolkit, device_plugin
 from ..framework import run_memory
@@ -134,7 +134,7 @@ def _or_else_back(task: Task, handover: Handover) -> Iterator[None]:
             outcome = _go_back(task, handover)
         except GpunodeError as failure:
             outcome = f"{task.host} could not go back to NVIDIA's plugin either. {failure}"
-        raise ProblemsError([*reasons, outcome]) from error
+        raise GpunodeError("\n".join([*reasons, outcome])) from error
 
 
 def _go_back(task: Task, handover: Handover) -> str:
