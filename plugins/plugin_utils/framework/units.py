@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import json
 import shlex
+from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from .node_code import COLLECTION
+# Not node_code's: `make test-gpu` renders a unit on a machine without Ansible.
+_ROLES = Path(__file__).resolve().parents[3] / "roles"
 
 
 def _literal(text: object) -> str:
@@ -16,7 +18,7 @@ def _literal(text: object) -> str:
 
 
 _ENVIRONMENT = Environment(
-    loader=FileSystemLoader(sorted(COLLECTION.glob("roles/*/templates"))),
+    loader=FileSystemLoader(sorted(_ROLES.glob("*/templates"))),
     undefined=StrictUndefined,
     trim_blocks=True,
     keep_trailing_newline=True,
