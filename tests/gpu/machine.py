@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -35,7 +34,6 @@ def do_without_ansible() -> None:
     """Have every machine be one without Ansible, so that the checks cannot come to need it unnoticed."""
     modules: dict[str, Any] = sys.modules
     modules["ansible"] = None
-    modules["ansible.module_utils.basic"] = SimpleNamespace(AnsibleModule=SimpleNamespace)
 
 
 def environment() -> dict[str, str]:
