@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import fcntl
 import os
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from .errors import GpunodeError
 from .files import make_folder
+from .waiting import Deadline
 
 
 @contextmanager
@@ -22,11 +22,8 @@ def exclusive(lock: Path, seconds: float, holder: str, fix: str) -> Iterator[Non
     except OSError as error:
         raise GpunodeError(f"Cannot open {lock}: {error.strerror}. Run as root (`become: true`).") from error
     try:
-        deadline = time.monotonic() + seconds
-        while not _take(descriptor):
-            if time.monotonic() > deadline:
-                raise GpunodeError(f"{holder} has held {lock} for {seconds:g} s. `lslocks` names it. {fix}")
-            time.sleep(0.1)
+        if not Deadline(seconds).wait_until(lambda: _take(descriptor), pause=0.1):
+            raise GpunodeError(f"{holder} has held {lock} for {seconds:g} s. `lslocks` names it. {fix}")
         yield
     finally:
         os.close(descriptor)

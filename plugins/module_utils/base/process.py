@@ -6,10 +6,10 @@ import os
 import re
 import shlex
 import subprocess
-import time
 from collections.abc import Mapping, Sequence
 
 from .errors import GpunodeError
+from .waiting import Deadline
 
 # A login through SSH and sudo does not always have the sbin folders on its PATH.
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -68,7 +68,7 @@ def run(
 def _run_until_exit(
     argv: Sequence[str], *, timeout: float, env: Mapping[str, str]
 ) -> subprocess.CompletedProcess[str]:
-    deadline, pipe = time.monotonic() + timeout, subprocess.PIPE
+    deadline, pipe = Deadline(timeout), subprocess.PIPE
     with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, env=env) as child:
         while True:
             # Asked first, so that one more round reads what it wrote last.
@@ -80,7 +80,7 @@ def _run_until_exit(
                 streams = (waiting.stdout or b"", waiting.stderr or b"")
                 if ended:
                     break
-                if time.monotonic() > deadline:
+                if deadline.expired:
                     child.kill()
                     raise
     stdout, stderr = (re.sub(r"\r\n?", "\n", it.decode("utf-8", "replace")) for it in streams)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from ..base.errors import GpunodeError
 from ..base.files import read_text
 from ..base.paths import PLUGIN_CONFIG, PLUGIN_STATE
 from ..base.process import run
+from ..base.waiting import Deadline
 from ..host import systemd
 from ..host.changes import Changes
 from ..kubelet import plugin_status
@@ -161,15 +161,10 @@ def _turn_off(changes: Changes, found: systemd.UnitStatus) -> bool:
 
 def _confirm(config: str) -> None:
     """Wait until the running plugin, which watches the file, says that it uses this text."""
-    deadline = time.monotonic() + _CONFIRM_SECONDS
-    while True:
+    for _ in Deadline(_CONFIRM_SECONDS).attempts(_POLL_SECONDS):
         status = plugin_status.read()
         if status.runs_with(config) and not status.config_error:
             return
-        # An error need not be about this text: it may be left from the file before.
-        if time.monotonic() >= deadline:
-            reason = status.config_error or f"Its journal ends with:\n{systemd.journal(PLUGIN_UNIT)}"
-            raise GpunodeError(
-                f"The running plugin did not take the new config, so the old one is back. {reason}"
-            )
-        time.sleep(_POLL_SECONDS)
+    # An error need not be about this text: it may be left from the file before.
+    reason = status.config_error or f"Its journal ends with:\n{systemd.journal(PLUGIN_UNIT)}"
+    raise GpunodeError(f"The running plugin did not take the new config, so the old one is back. {reason}")

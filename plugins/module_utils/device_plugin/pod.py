@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import time
-
 from ..base.components import BOOT_PLUGIN_UNIT, PLUGIN_UNIT
 from ..base.errors import GpunodeError
 from ..base.files import read_text
 from ..base.paths import PLUGIN_CONFIG
+from ..base.waiting import Deadline
 from ..gpu.nvml import read_inventory
 from ..host import systemd
 from ..host.changes import Changes
@@ -54,11 +53,10 @@ def restore_config(changes: Changes) -> None:
 
 def await_service(config: str | None) -> None:
     """A pod also runs while its plugin waits for NVML, as it does if it was given no GPUs."""
-    deadline = time.monotonic() + _SERVE_SECONDS
-    while lack := _lack(config):
-        if time.monotonic() > deadline:
-            raise GpunodeError(f"The plugin's pod runs, and {lack} See {LOGS}.")
-        time.sleep(_POLL_SECONDS)
+    for _ in Deadline(_SERVE_SECONDS).attempts(_POLL_SECONDS):
+        if not (lack := _lack(config)):
+            return
+    raise GpunodeError(f"The plugin's pod runs, and {lack} See {LOGS}.")
 
 
 def _lack(config: str | None) -> str | None:

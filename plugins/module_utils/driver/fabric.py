@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-import time
 
 from ..base.errors import GpunodeError
 from ..base.process import last_lines, run
+from ..base.waiting import Deadline
 from ..base.words import some
 from ..host import systemd
 from ..maintenance.clients import FABRIC_MANAGER
@@ -53,14 +53,12 @@ def _ask() -> str:
 
 
 def wait(seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    while True:
+    for _ in Deadline(seconds).attempts(pause=1):
         waiting, running = unready(_ask()), systemd.status(FABRIC_MANAGER).active
         if running and not waiting:
             return
-        if not running or time.monotonic() >= deadline:
+        if not running:
             break
-        time.sleep(1)
     states = some([f"{address} ({state})" for address, state in waiting.items()])
     cause = (
         f"These GPUs have not joined the NVLink fabric: {states}"

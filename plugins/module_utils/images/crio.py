@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 import re
 import shutil
-import time
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Callable
 
 from ..base.errors import GpunodeError
 from ..base.process import run, search_path
+from ..base.waiting import Deadline
 from ..host.changes import Changes
 from ..host.space import Needs
 from ..runtime.crio.binary import CrioBinary
@@ -85,14 +85,11 @@ class Pins:
 
     def _reload(self, names: Collection[str]) -> None:
         run(["systemctl", "reload", "--", self._daemon.unit])
-        deadline = time.monotonic() + _RELOAD_SECONDS
-        while not self._live(names):
-            if time.monotonic() > deadline:
-                raise GpunodeError(
-                    f"CRI-O has not taken the pins in {self._path}. Pins need 1.28 or later; "
-                    f"`journalctl -u {self._daemon.unit}` says why a reload failed."
-                )
-            time.sleep(0.2)
+        if not Deadline(_RELOAD_SECONDS).wait_until(lambda: self._live(names), pause=0.2):
+            raise GpunodeError(
+                f"CRI-O has not taken the pins in {self._path}. Pins need 1.28 or later; "
+                f"`journalctl -u {self._daemon.unit}` says why a reload failed."
+            )
 
 
 _SCRATCH = Path("/var/cache/gpunode/blobs")

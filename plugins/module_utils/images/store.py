@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import shutil
-import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Callable, Protocol
 
 from ..base.errors import GpunodeError
+from ..base.waiting import Deadline
 from ..cri import client, containers, wire
 from ..host.changes import Changes
 from ..host.space import Needs
@@ -67,11 +67,8 @@ class CriImages:
 
     def _await(self, name: str, fault: str, is_right: Callable[..., object]) -> None:
         """CRI follows the runtime's own store with a delay."""
-        deadline = time.monotonic() + _SETTLE_SECONDS
-        while not is_right(self.find(name)):
-            if time.monotonic() > deadline:
-                raise GpunodeError(f"As the kubelet sees it, {name} {fault}. See the runtime's journal.")
-            time.sleep(0.1)
+        if not Deadline(_SETTLE_SECONDS).wait_until(lambda: is_right(self.find(name)), pause=0.1):
+            raise GpunodeError(f"As the kubelet sees it, {name} {fault}. See the runtime's journal.")
 
     def _call(self, method: str, message: bytes, seconds: float = 60) -> bytes:
         try:

@@ -19,6 +19,7 @@ from typing import Any, BinaryIO
 
 from ..base import stored
 from ..base.errors import GpunodeError
+from ..base.waiting import Deadline
 
 FILE = Path("/run/gpunode-play.lock")
 SILENCE_SECONDS = 120
@@ -104,8 +105,8 @@ def release(run: Run, path: Path = FILE) -> None:
 
 def _acquire(request: Request, path: Path) -> tuple[BinaryIO, _Record]:
     """Wait until the run may have the lock. Returns the file with its flock, and what it says."""
-    deadline, first = time.monotonic() + _ORPHAN_SECONDS, _read(path)
-    while time.monotonic() < deadline:
+    deadline, first = Deadline(_ORPHAN_SECONDS), _read(path)
+    while not deadline.expired:
         record = _read(path)
         if _is_free(request, record, first, path) and (file := _flocked(path, fcntl.LOCK_EX)):
             if _read(path) == record:

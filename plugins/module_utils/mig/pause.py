@@ -6,13 +6,13 @@ GPUs out of service, and then closes NVML. A change that is killed loses its loc
 
 from __future__ import annotations
 
-import time
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from ..base import status_files, stored
+from ..base.waiting import Deadline
 
 FILE = "mig-change.json"  # In the plugin's state directory.
 _PATIENCE_SECONDS = 20  # The plugin's wait for an XID takes up to five.
@@ -38,10 +38,9 @@ def requested(state_dir: Path, uuids: Collection[str]) -> Iterator[bool]:
     request.announce()
     try:
         request.publish(stored.render({"gpus": sorted(uuids)}))
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while not (closed := status_files.is_held(state_dir, answer(uuids))) and time.monotonic() < deadline:
-            time.sleep(0.05)
-        yield closed
+        yield Deadline(_PATIENCE_SECONDS).wait_until(
+            lambda: status_files.is_held(state_dir, answer(uuids)), pause=0.05
+        )
     finally:
         (state_dir / FILE).unlink(missing_ok=True)
         request.close()

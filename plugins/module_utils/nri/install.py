@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +12,7 @@ from ..base import paths, stored
 from ..base.components import NRI_UNIT
 from ..base.errors import GpunodeError
 from ..base.files import HEADER, write_atomically
+from ..base.waiting import Deadline
 from ..base.words import some
 from ..host import systemd
 from ..host.changes import Changes
@@ -124,9 +124,9 @@ def warnings() -> Iterator[str]:
 
 
 def _connected(seconds: float) -> status.NriStatus | None:
-    deadline = time.monotonic() + seconds
-    while not ((found := status.read()) and found.connected) and time.monotonic() < deadline:
-        time.sleep(0.1)
+    for _ in Deadline(seconds).attempts(pause=0.1):
+        if (found := status.read()) and found.connected:
+            break
     return found
 
 

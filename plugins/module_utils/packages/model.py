@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Protocol
 
 from ..base.errors import GpunodeError
+from ..base.waiting import Deadline
 from ..host.changes import Changes
 from .repository import Repository
 
@@ -22,11 +23,11 @@ class LockDeadline:
     """Limits the wait for another program's hold on the package lock. It runs from when it is made."""
 
     def __init__(self) -> None:
-        self._deadline = time.monotonic() + LOCK_WAIT
+        self._deadline = Deadline(LOCK_WAIT)
 
     def pause(self, detail: str) -> None:
         """Wait between two tries, or fail with `detail` once the time is up."""
-        if time.monotonic() > self._deadline:
+        if self._deadline.expired:
             raise GpunodeError(
                 f"Another program has held the package lock for {LOCK_WAIT} s. Let it end, and run the play "
                 f"again.\n{detail}"

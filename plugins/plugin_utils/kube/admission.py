@@ -10,10 +10,10 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
+from ...module_utils.base.waiting import Deadline
 from . import lookup, pods
 from .capacity import count_of
 from .client.api import Cluster, UnavailableError
-from .waiting import until
 
 _BINDING_SECONDS = 1  # For a pod that the scheduler had chosen the node for just before the cordon.
 _ADMISSION_SECONDS = 30
@@ -30,7 +30,7 @@ def await_arrivals(cluster: Cluster, node: str) -> None:
 
     time.sleep(_BINDING_SECONDS)
     # A kubelet that takes longer is down, and admits them later from the new devices.
-    until(admitted, _ADMISSION_SECONDS)
+    Deadline(_ADMISSION_SECONDS).wait_until(admitted)
 
 
 def await_status(cluster: Cluster, node: str, healthy: Callable[[], Mapping[str, int]]) -> bool:
@@ -49,4 +49,4 @@ def await_status(cluster: Cluster, node: str, healthy: Callable[[], Mapping[str,
         time.sleep(1)
         return honest()
 
-    return until(steady, STATUS_SECONDS, pause=1)
+    return Deadline(STATUS_SECONDS).wait_until(steady, pause=1)

@@ -12,10 +12,11 @@ from typing import Callable, NamedTuple
 from ansible.errors import AnsibleConnectionFailure
 
 from ...module_utils.base.errors import GpunodeError
+from ...module_utils.base.waiting import Deadline
 from ...module_utils.lifecycle.verify.plugin import count_reserved
 from ..framework.task import Task
-from .client.api import Cluster, Node, UnavailableError
-from .lookup import NodeNotFoundError, by_name
+from .client.api import Cluster, Node
+from .lookup import TRANSIENT, by_name
 
 _POLL_SECONDS = 1
 _SUFFIXES = {"": 1, "k": 1000, "M": 1000**2}
@@ -97,16 +98,16 @@ def read(node: Node, goal: Goal) -> Reading:
 
 def wait(cluster: Cluster, find: Callable[[], Node], goal: Goal, timeout: float) -> Reading:
     """The first right reading, or else the last one."""
-    deadline = time.monotonic() + timeout
+    deadline = Deadline(timeout)
     name = None
     while True:
-        last_try = time.monotonic() >= deadline
+        last_try = deadline.expired
         try:
             reading = read(by_name(cluster, name) if name else find(), goal)
             if last_try or not reading.problem:
                 return reading
             name = reading.node
-        except (UnavailableError, NodeNotFoundError):
+        except TRANSIENT:
             if last_try:
                 raise
         time.sleep(_POLL_SECONDS)

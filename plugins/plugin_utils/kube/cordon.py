@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 
+from ...module_utils.base.waiting import Deadline
 from . import lookup, ownership
 from .client.api import NODES, Cluster, Node
 
@@ -27,7 +28,7 @@ def set_cordon(cluster: Cluster, name: str, cordoned: bool, *, dry_run: bool) ->
         cluster.patch(node, {"metadata": mark, "spec": spec}, dry_run=dry_run)
         return True
 
-    return lookup.patiently(attempt, _RETRY_SECONDS)
+    return Deadline(_RETRY_SECONDS).retry(attempt, lookup.TRANSIENT)
 
 
 def is_ours(cluster: Cluster, node: Node) -> bool:

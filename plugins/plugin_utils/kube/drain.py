@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, Literal
 
 from ...module_utils.base.errors import GpunodeError
+from ...module_utils.base.waiting import Deadline
 from ...module_utils.base.words import some
 from ...module_utils.kubelet.plugin_pod import KEY_LABEL
 from ..framework import run_memory
@@ -57,12 +58,12 @@ class Drain:
         self, cluster: Cluster, node: str, holders: Collection[str], rules: Rules, scope: Scope = "gpu"
     ) -> None:
         self._cluster, self._node, self._rules, self._scope = cluster, node, rules, scope
-        found = lookup.patiently(self._pods, _RETRY_SECONDS)
+        found = Deadline(_RETRY_SECONDS).retry(self._pods, lookup.TRANSIENT)
         # By UID, as a StatefulSet's next pod has the same name, and may well get another GPU.
         self._holders = {pod["metadata"]["uid"] for pod in found if pods.name_of(pod) in holders}
         # Those that a killed run, or a drain before a reboot, has paused may have no running pod now.
         self._daemonsets = placeholders.paused(
-            lookup.patiently(partial(lookup.by_name, cluster, node), _RETRY_SECONDS)
+            Deadline(_RETRY_SECONDS).retry(partial(lookup.by_name, cluster, node), lookup.TRANSIENT)
         )
         self._daemonsets |= _daemonsets_of([it for it in found if self._has_gpu(it)])
         self._evicted: list[Object] = []
@@ -74,7 +75,7 @@ class Drain:
         `heartbeat` is called every few seconds while it waits. A drain that fails lifts its own cordon and
         lets the DaemonSets back. After one that succeeds, the caller does both with `release`.
         """
-        names = lookup.patiently(self._plan, _RETRY_SECONDS)
+        names = Deadline(_RETRY_SECONDS).retry(self._plan, lookup.TRANSIENT)
         cordoned = self._scope != "holders" and set_cordon(self._cluster, self._node, True, dry_run=dry_run)
         if not dry_run:
             try:

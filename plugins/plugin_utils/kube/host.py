@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Callable
 
+from ...module_utils.base.waiting import Deadline
 from ...module_utils.lifecycle.facts import Facts
 from ..framework.task import Task
 from . import access, listing, lookup
@@ -41,7 +42,9 @@ def find_node(
     With `shared`, the reading may be from any time since the task's first host began.
     """
     find = finder(task, name, lambda: task.state.facts)
-    return listing.search(shared, cluster, find) or lookup.patiently(partial(find, cluster), timeout)
+    return listing.search(shared, cluster, find) or Deadline(timeout).retry(
+        partial(find, cluster), lookup.TRANSIENT
+    )
 
 
 def connect(task: Task) -> Cluster:

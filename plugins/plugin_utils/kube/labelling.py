@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ...module_utils.base.errors import GpunodeError
+from ...module_utils.base.waiting import Deadline
 from ...module_utils.labels.names import PRESENT, as_lines, is_discovered
 from . import lookup, ownership
 from .client.api import Cluster, ForbiddenError, Node
@@ -52,7 +53,7 @@ def apply(cluster: Cluster, node: Node, wanted: LabelSpec, timeout: float, *, dr
                 ) from error
         return planned
 
-    return lookup.patiently(lambda: lookup.edit(cluster, node, attempt), timeout)
+    return Deadline(timeout).retry(lambda: lookup.edit(cluster, node, attempt), lookup.TRANSIENT)
 
 
 def plan(node: Node, wanted: LabelSpec) -> LabelPlan:

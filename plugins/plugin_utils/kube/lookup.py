@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,7 +11,6 @@ from ...module_utils.base.dns import DNS_SUBDOMAIN
 from ...module_utils.base.errors import GpunodeError
 from .client.api import Cluster, ConflictError, Node, UnavailableError
 
-_RETRY_SECONDS = 0.5
 _MOST_CONFLICTS = 4
 
 T = TypeVar("T")
@@ -40,15 +38,8 @@ class NodeNotFoundError(GpunodeError):
     """The node may still be about to register."""
 
 
-def patiently(attempt: Callable[[], T], timeout: float) -> T:
-    """Try again while the API server is away, as after its runtime's restart, or the node is not there."""
-    deadline = time.monotonic() + timeout
-    while time.monotonic() < deadline:
-        try:
-            return attempt()
-        except (UnavailableError, NodeNotFoundError):
-            time.sleep(_RETRY_SECONDS)
-    return attempt()
+# Worth another try: the API server is away, as after its runtime's restart, or the node is not there yet.
+TRANSIENT = (UnavailableError, NodeNotFoundError)
 
 
 def edit(cluster: Cluster, node: Node, change: Callable[[Node], T]) -> T:

@@ -13,10 +13,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from ...module_utils.base.errors import GpunodeError
+from ...module_utils.base.waiting import Deadline
 from . import lookup, pods
 from .client.api import NODES, Cluster, Node, Object, UnavailableError
 from .scheduling import REQUIRED, allows
-from .waiting import until
 
 LABEL = "gpunode.k8s/migrated"
 ANNOTATION = "gpunode.k8s/update-strategy"
@@ -67,10 +67,10 @@ class DaemonSet:
         self._revisions = f"/apis/apps/v1/namespaces/{namespace}/controllerrevisions"
 
     def leave_out(self, *, dry_run: bool) -> bool:
-        return lookup.patiently(lambda: self._change(True, dry_run), _SECONDS)
+        return Deadline(_SECONDS).retry(lambda: self._change(True, dry_run), lookup.TRANSIENT)
 
     def take_back(self, *, dry_run: bool) -> bool:
-        return lookup.patiently(lambda: self._change(False, dry_run), _SECONDS)
+        return Deadline(_SECONDS).retry(lambda: self._change(False, dry_run), lookup.TRANSIENT)
 
     def _change(self, leave_out: bool, dry_run: bool) -> bool:
         if (found := self._read()) is None:
@@ -133,7 +133,7 @@ class DaemonSet:
             current = status.get("observedGeneration", 0) >= found["metadata"]["generation"]
             return bool(current and status.get("updatedNumberScheduled", 0) >= due)
 
-        if not until(seen, _SECONDS / 2):
+        if not Deadline(_SECONDS / 2).wait_until(seen):
             raise UnavailableError(
                 f"The DaemonSet {self.name} is not being reconciled, so its update strategy stays OnDelete. "
                 "Check kube-controller-manager, and run the playbook again."

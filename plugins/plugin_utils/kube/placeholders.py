@@ -13,6 +13,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from ...module_utils.base.errors import GpunodeError
+from ...module_utils.base.waiting import Deadline
 from . import lookup, ownership, pods
 from .client.api import Cluster, Node, Object, UnavailableError
 
@@ -79,7 +80,7 @@ def resume(cluster: Cluster, node: str, *, dry_run: bool) -> list[str]:
             _record(cluster, lookup.by_name(cluster, node), (), dry_run=dry_run)
         return list(map(str, owners))
 
-    return lookup.patiently(attempt, _RETRY_SECONDS)
+    return Deadline(_RETRY_SECONDS).retry(attempt, lookup.TRANSIENT)
 
 
 def _record(cluster: Cluster, node: Node, owners: Collection[DaemonSet], *, dry_run: bool) -> None:

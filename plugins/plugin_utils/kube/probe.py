@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from ...module_utils.base.errors import GpunodeError
+from ...module_utils.base.waiting import Deadline
 from ..framework import run_memory
 from ..framework.task import Task
 from . import access, host, listing, lookup
@@ -31,7 +32,7 @@ def _ask(cluster: Cluster, task: str, node_name: str) -> None:
     with run_memory.entry("probe", cluster.identity, task) as failure:
         if not failure:
             try:
-                lookup.patiently(partial(listing.size, cluster), _PATIENCE_SECONDS)
+                Deadline(_PATIENCE_SECONDS).retry(partial(listing.size, cluster), lookup.TRANSIENT)
             except GpunodeError as error:
                 failure.update(kind=type(error).__name__, message=str(error))
     if failure.get("kind") == ForbiddenError.__name__:

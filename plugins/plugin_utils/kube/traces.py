@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 
 from ...module_utils.base.report import diff_entry
+from ...module_utils.base.waiting import Deadline
 from ...module_utils.kubelet.devices import VENDOR
 from . import lookup, migrated_nodes, ownership
 from .client.api import Cluster, Node
@@ -28,7 +29,7 @@ def unlabel(cluster: Cluster, name: str, *, dry_run: bool) -> list[dict[str, str
         lines = [*sorted(labels), *filter(None, [record.taint])]
         return [diff_entry(f"Node {name}", "".join(f"{it}\n" for it in lines), "")]
 
-    return lookup.patiently(attempt, _RETRY_SECONDS)
+    return Deadline(_RETRY_SECONDS).retry(attempt, lookup.TRANSIENT)
 
 
 def resources(node: Node, ignored: Collection[str]) -> list[str]:

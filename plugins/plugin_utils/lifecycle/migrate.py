@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from ansible.errors import AnsibleConnectionFailure
 
 from ...module_utils.base.errors import GpunodeError
+from ...module_utils.base.waiting import Deadline
 from ...module_utils.lifecycle import migrate as migration
 from ..components import container_toolkit, device_plugin
 from ..framework import run_memory
@@ -20,7 +21,6 @@ from ..framework.host_state import Operation
 from ..framework.task import Task
 from ..kube import host, pods, predecessor, rounds
 from ..kube.migrated_nodes import LABEL
-from ..kube.waiting import until
 from ..maintenance import cordon
 from ..runtime_config.toolkit import workloads
 from ..settings import variables
@@ -113,7 +113,7 @@ def _take(task: Task) -> None:
     task.report.did("taken over from NVIDIA's plugin")
     if not task.check_mode:
         task.say("Waiting for NVIDIA's plugin to leave the node. That usually takes a few seconds.")
-        if not until(lambda: not predecessor.pod_on(cluster, node.name), _POD_SECONDS):
+        if not Deadline(_POD_SECONDS).wait_until(lambda: not predecessor.pod_on(cluster, node.name)):
             raise GpunodeError(
                 f"The pod {pods.name_of(pod)} stays. See whether a GitOps tool restores its DaemonSet."
             )
@@ -153,6 +153,6 @@ def _go_back(task: Task, handover: Handover) -> str:
         cluster, node = host.locate(task)
         predecessor.give_back(cluster, node, dry_run=False)
         task.report.did("given back to NVIDIA's plugin")
-        ready = until(lambda: predecessor.serves(cluster, node.name), _POD_SECONDS)
+        ready = Deadline(_POD_SECONDS).wait_until(lambda: predecessor.serves(cluster, node.name))
     doubt = "" if ready else " Its pod is not ready there: look at its DaemonSet."
     return f"{task.host} is back with NVIDIA's plugin, for the reason above.{doubt}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ...module_utils.base.errors import GpunodeError
+from ...module_utils.base.waiting import Deadline
 from ...module_utils.base.words import some
 from ...module_utils.lifecycle import uninstall as on_node
 from ...module_utils.lifecycle.facts import gather
@@ -16,7 +17,6 @@ from ..framework.task import Task
 from ..kube import access, host, lookup, pods, predecessor, traces
 from ..kube.client.api import Cluster, Node
 from ..kube.migrated_nodes import LABEL as MIGRATED
-from ..kube.waiting import until
 from ..maintenance import drain
 from ..runtime_config.toolkit.planner import restore
 from ..settings import variables
@@ -179,7 +179,7 @@ def _drop_capacity(task: Task, cluster: Cluster, node: Node) -> bool:
 
     if names and not settled() and timeout:
         task.say("Waiting for the kubelet to forget the GPUs. That takes it up to five minutes.")
-        until(settled, timeout, pause=_POLL_SECONDS)
+        Deadline(timeout).wait_until(settled, pause=_POLL_SECONDS)
     if lingering:
         task.warn(
             f"The kubelet still lists {', '.join(sorted(lingering))}, with none allocatable. Re-run the "

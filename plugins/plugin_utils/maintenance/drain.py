@@ -10,6 +10,7 @@ from functools import partial
 from typing import Callable
 
 from ...module_utils.base.errors import GpunodeError
+from ...module_utils.base.waiting import Deadline
 from ...module_utils.base.words import some
 from ...module_utils.maintenance import clients, holders
 from ...module_utils.maintenance.holders import Holder
@@ -19,7 +20,6 @@ from ..kube import access, admission, host
 from ..kube import drain as eviction
 from ..kube.client.api import Cluster
 from ..kube.cordon import set_cordon
-from ..kube.waiting import until
 from ..settings import variables
 
 _TEARDOWN_SECONDS = 120
@@ -93,7 +93,9 @@ def _evict(
     done = job.run(dry_run=task.check_mode, heartbeat=task.node.renew_lock)
     if done.pods and not task.check_mode:
         # The cluster calls a pod finished a moment before its kubelet has let go of its devices.
-        until(lambda: set(done.pods).isdisjoint(it.pod for it in _holders(task)), _TEARDOWN_SECONDS)
+        Deadline(_TEARDOWN_SECONDS).wait_until(
+            lambda: set(done.pods).isdisjoint(it.pod for it in _holders(task))
+        )
     return done
 
 

@@ -7,11 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from ...module_utils.base.errors import GpunodeError
+from ...module_utils.base.waiting import Deadline
 from ...module_utils.base.words import some
 from ...module_utils.kubelet.devices import VENDOR
 from ..kube import lookup, pods
 from ..kube.client.api import Cluster, Node
-from ..kube.waiting import until
 
 
 def has_workloads(cluster: Cluster, node: str) -> bool:
@@ -72,5 +72,5 @@ class Health:
             while_waiting()
             return self.problem() is None
 
-        if not until(healthy, seconds, pause=1) and (problem := self.problem()):
+        if not Deadline(seconds).wait_until(healthy, pause=1) and (problem := self.problem()):
             raise GpunodeError(f"{self.node} is not back in service after {seconds:g} s. {problem}")

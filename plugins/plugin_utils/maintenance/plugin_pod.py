@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ...module_utils.base.errors import GpunodeError
+from ...module_utils.base.waiting import Deadline
 from ...module_utils.kubelet.plugin_pod import KEY_LABEL, NAMESPACE
 from ..framework.task import Task
 from ..kube import host
 from ..kube.client.api import NODES, Node, Object
-from ..kube.waiting import until
 
 DEPLOY_LABEL = "nvidia.com/gpu.deploy.device-plugin"
 PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
@@ -53,7 +53,7 @@ class Membership:
     def withdraw(self, label: str | None = None) -> None:
         """Leave the DaemonSet, and wait until the node has no pod of ours."""
         self.relabel(label)
-        if not self._task.check_mode and not until(lambda: not self.pods(), _END_SECONDS):
+        if not self._task.check_mode and not Deadline(_END_SECONDS).wait_until(lambda: not self.pods()):
             raise GpunodeError(
                 f"The plugin's pod on {self.node} has not ended in {_END_SECONDS} s. "
                 "See that its kubelet runs."

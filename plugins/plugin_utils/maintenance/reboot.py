@@ -7,12 +7,12 @@ from typing import Callable
 
 from ...module_utils.base.components import PLUGIN_UNIT
 from ...module_utils.base.errors import GpunodeError
+from ...module_utils.base.waiting import Deadline
 from ...module_utils.host import systemd
 from ...module_utils.lifecycle.facts import gather
 from ...module_utils.lifecycle.preflight.problems import problems
 from ..framework.task import Task
 from ..kube import host
-from ..kube.waiting import until
 from ..settings import variables
 from . import drain, health, turn
 from .turn import NodeKind
@@ -92,7 +92,7 @@ def _restart(task: Task, reason: str) -> None:
         task.state.facts = node.read(gather, values["gpunode_expected_gpus"], values["gpunode_runtime"])
         return not problems(task.facts)
 
-    if not until(sound, _RUNTIME_SECONDS, pause=3):
+    if not Deadline(_RUNTIME_SECONDS).wait_until(sound, pause=3):
         raise GpunodeError(" ".join(["The node has a problem after its reboot.", *problems(task.facts)]))
 
 

@@ -18,12 +18,12 @@ from pathlib import Path
 from ansible import constants
 
 from ...module_utils.base.errors import GpunodeError
+from ...module_utils.base.waiting import Deadline
 from ...module_utils.base.words import some
 from ...module_utils.runtime.rollout import RESTART_FAILED
 from ..framework.task import Task
 from ..kube import access, host
 from ..kube.client.api import Cluster, Node
-from ..kube.waiting import until
 from ..settings.batch_limits import VARIABLE, count
 from . import health
 
@@ -58,7 +58,7 @@ def hold(host: str, kind: NodeKind, limit: int, while_waiting: Callable[[], None
         while_waiting()
         return _take(host, kind, limit)
 
-    until(taken, inf)
+    Deadline(inf).wait_until(taken)
     try:
         yield slot
         slot.disrupted = False

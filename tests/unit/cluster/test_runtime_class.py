@@ -12,6 +12,7 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.waiting import Deadline
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube import lookup, users
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.client import api
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.runtime_class import RuntimeClass, label_of
@@ -93,14 +94,14 @@ class Server:
 @pytest.fixture(autouse=True)
 def _in_memory(monkeypatch):
     monkeypatch.setattr(api, "Transport", lambda server, *_: server)
-    monkeypatch.setattr(lookup, "_RETRY_SECONDS", 0)
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
 
 
 def play(server, node, needed, dry_run=False, **shared):
     cluster = api.Cluster(server, None)
     runtime_class = RuntimeClass(cluster, "nvidia", dry_run, **shared)
     newly = runtime_class.mark(cluster.node(node), needed)
-    return lookup.patiently(lambda: runtime_class.settle(needed, newly), 60)
+    return Deadline(60).retry(lambda: runtime_class.settle(needed, newly), lookup.TRANSIENT)
 
 
 def race(server, wishes, chance):

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube import labelling, lookup
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube import labelling
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.client.api import Cluster
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.ownership import ANNOTATION
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.taint import Taint
@@ -66,7 +66,7 @@ class Api(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def node(monkeypatch):
-    monkeypatch.setattr(lookup, "_RETRY_SECONDS", 0)
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
     with HTTPServer(("127.0.0.1", 0), Api) as server:
         vars(server).update(labels={}, annotations={}, taints=[], version="1")
         vars(server).update(patches=0, rival_taint=None, refusal=None)

@@ -6,11 +6,11 @@ import pytest
 from unit.node_facts import FACTS
 from unit.tasks import make_task
 
+from ansible_collections.gpunode.k8s.plugins.module_utils.base import waiting
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.maintenance import holders
 from ansible_collections.gpunode.k8s.plugins.module_utils.maintenance.holders import Holder
 from ansible_collections.gpunode.k8s.plugins.module_utils.mig.change import holders_by_uuid
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube import waiting
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.maintenance import drain
 
 JOB, OTHER = Holder("pod a/job", pod="a/job"), Holder("pod a/other", pod="a/other")

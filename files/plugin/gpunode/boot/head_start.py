@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import Callable
 
 from ..kubelet.sockets import listens
+from ..module_utils.base.waiting import Deadline
 
 log = logging.getLogger(__name__)
 
@@ -39,11 +40,11 @@ _LOOK_SECONDS = 0.05
 
 def give(checkpoint: Path, kubelet_socket: Path, pod_resources: Path, on_leased: Callable[[], None]) -> None:
     """Return once the device manager has been let go. The kubelet may start after `on_leased`."""
-    deadline = time.monotonic() + _KUBELET_SECONDS
+    deadline = Deadline(_KUBELET_SECONDS)
     with checkpoint.open("rb") as file:
         leased = _lease(file.fileno())
         on_leased()
-        while time.monotonic() < deadline and not listens(kubelet_socket):
+        while not deadline.expired and not listens(kubelet_socket):
             time.sleep(_LOOK_SECONDS)
             if not leased:
                 leased = _lease(file.fileno())
@@ -75,12 +76,12 @@ def _wait_for_long_sleep() -> None:
         for found in filter(None, map(_SLEEP.match, lines)):
             sleeps.put(float(found[1]))
 
-    deadline = time.monotonic() + _HOLD_SECONDS
+    deadline = Deadline(_HOLD_SECONDS)
     journal = subprocess.Popen(_JOURNAL, stdout=subprocess.PIPE)
     threading.Thread(target=follow, args=(journal.stdout,), daemon=True).start()
     with suppress(queue.Empty):
         before = sleeps.get(timeout=_SILENCE_SECONDS)
-        while time.monotonic() < deadline:
+        while not deadline.expired:
             began = sleeps.get(timeout=_SILENCE_SECONDS)
             # The journal notes a line a little after its time, and not always equally late.
             if began - before > 0.8 * _SLEEP_BEFORE_LONGEST and time.monotonic() - began < _FRESH_SECONDS:

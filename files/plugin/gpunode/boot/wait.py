@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from pathlib import Path
 
 from ..daemon import notify
@@ -12,6 +11,7 @@ from ..module_utils.base.components import PLUGIN_UNIT
 from ..module_utils.base.errors import GpunodeError
 from ..module_utils.base.paths import POD_RESOURCES_SOCKET
 from ..module_utils.base.process import run
+from ..module_utils.base.waiting import Deadline
 from ..module_utils.host import systemd
 from ..module_utils.kubelet.allocations import CHECKPOINT, checkpoint_entries
 from ..module_utils.kubelet.device_list import uuid_of
@@ -51,21 +51,19 @@ def prepare(state_dir: Path, kubelet_socket: Path, kubelet_root: Path, fallback:
 
 def _wait(unit: str, state_dir: Path, held: set[str]) -> str:
     """Return once the plugin can list these devices, or never will. Say which it was."""
-    deadline, was_ready = time.monotonic() + START_SECONDS, False
-    while True:
+    deadline, was_ready = Deadline(START_SECONDS), False
+    for _ in deadline.attempts(_LOOK_SECONDS):
         lacking = _lacking(state_dir, held)
         # Twice in a row, because a plugin that needs new device rules exits just after its start.
         if was_ready and lacking == []:
             return "The device plugin is ready for the kubelet."
         was_ready = lacking == []
         if lacking is not None:
-            deadline = min(deadline, time.monotonic() + DEVICE_SECONDS)
+            deadline.shorten(DEVICE_SECONDS)
         elif reason := _why_it_will_not_come(unit):
             return f"Not waiting for {unit}, which {reason}."
-        if time.monotonic() >= deadline:
-            cause = f"has no healthy {', '.join(lacking)}" if lacking else "has not come up"
-            return f"Waiting no longer: {unit} {cause}. The kubelet may reject the pods that had those GPUs."
-        time.sleep(_LOOK_SECONDS)
+    cause = f"has no healthy {', '.join(lacking)}" if lacking else "has not come up"
+    return f"Waiting no longer: {unit} {cause}. The kubelet may reject the pods that had those GPUs."
 
 
 def _held(checkpoint: Path, kubelet_root: Path) -> set[str]:

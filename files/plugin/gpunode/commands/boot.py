@@ -16,6 +16,7 @@ from ..kubelet.pod_resources import PodResourcesError, list_holdings, list_pods
 from ..kubelet.sockets import listens
 from ..module_utils.base.components import BOOT_PLUGIN_UNIT, PLUGIN_DAEMON_SET
 from ..module_utils.base.paths import KUBELET_SOCKET
+from ..module_utils.base.waiting import Deadline
 from ..module_utils.host.systemd import UNIT_FOLDER
 from ..module_utils.plugin_config.load import load, value
 from ..module_utils.plugin_config.options import add_flag
@@ -68,8 +69,8 @@ def _stop_once_pods_are_admitted(pod_resources_socket: Path) -> None:
     """
 
     def watch() -> None:
-        deadline, before = time.monotonic() + _MOST_SECONDS, None
-        while time.monotonic() < deadline:
+        deadline, before = Deadline(_MOST_SECONDS), None
+        while not deadline.expired:
             time.sleep(_LOOK_SECONDS)
             try:
                 pods, holdings = list_pods(pod_resources_socket), list_holdings(pod_resources_socket)

@@ -13,6 +13,7 @@ from typing import Any
 
 from ..module_utils.base.errors import GpunodeError
 from ..module_utils.base.prerequisites import MissingPrerequisiteError
+from ..module_utils.base.waiting import Deadline
 from ..module_utils.gpu.inventory import Gpu
 from ..module_utils.gpu.nvml import library
 from ..module_utils.gpu.nvml.survey import read_versions
@@ -173,10 +174,10 @@ class Session:
 
     def _shut_down(self, nvml: Any, *, on_purpose: bool) -> None:
         """Only once no thread is inside NVML, because it frees what they use."""
-        deadline = time.monotonic() + listener.WAIT_SECONDS + 1
+        deadline = Deadline(listener.WAIT_SECONDS + 1)
         while any(thread.is_alive() for thread in self._callers()):
             # To let go of the GPUs it waits however long it takes, unless one is released meanwhile.
-            if not self._closed and (on_purpose or time.monotonic() > deadline):
+            if not self._closed and (on_purpose or deadline.expired):
                 return
             time.sleep(_SECOND_TRY_SECONDS)
         for _ in range(self._starts):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import grpc
 
 from ..module_utils.base.errors import GpunodeError
+from ..module_utils.base.waiting import Deadline
 from ..module_utils.nri.keys import PREFIX
 from ..module_utils.nri.reservations import Reservation
 from . import podresources_pb2 as api
@@ -67,7 +68,7 @@ def list_pods(socket: Path, timeout: float = 1) -> set[tuple[str, str]]:
 
 
 def _list(socket: Path, timeout: float) -> api.ListPodResourcesResponse:
-    deadline = time.monotonic() + timeout
+    deadline = Deadline(timeout)
     pauses = iter(_RETRY_SECONDS)
     with dial(socket) as channel:
         call: grpc.UnaryUnaryMultiCallable[api.ListPodResourcesRequest, api.ListPodResourcesResponse]
@@ -78,12 +79,12 @@ def _list(socket: Path, timeout: float) -> api.ListPodResourcesResponse:
         )
         while True:
             try:
-                return call(api.ListPodResourcesRequest(), timeout=deadline - time.monotonic())
+                return call(api.ListPodResourcesRequest(), timeout=deadline.remaining)
             except grpc.RpcError as error:
                 # All of the kubelet's clients share one rate limit.
                 limited = error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
                 pause = next(pauses, None) if limited else None
-                if pause is None or time.monotonic() + 2 * pause > deadline:
+                if pause is None or 2 * pause > deadline.remaining:
                     raise PodResourcesError(
                         f"Cannot tell which pods hold GPUs: {_cause(socket, error)}"
                     ) from error

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ..health import quarantine, store
 from ..module_utils.base.errors import GpunodeError
+from ..module_utils.base.waiting import Deadline
 from ..module_utils.gpu.faults import describe, with_quarantine
 from ..module_utils.kubelet import allocations
 from ..module_utils.kubelet.device_list import uuid_of
@@ -64,22 +65,20 @@ class Availability:
         wanted: Sequence[Reservation],
         recorded: Sequence[Reservation],
         uuids: Mapping[Unit, str],
-        deadline: float,
+        deadline: Deadline,
     ) -> None:
         """Wait until the kubelet cannot be given the `recorded` devices, and check the health of all."""
-        while True:
+        for _ in deadline.attempts(_POLL_SECONDS):
             published = snapshot.read(self._state_dir)
             if published is None and not (recorded and self._has_device_plugin()):
                 # One that starts now reads the reservations before it serves.
                 return self._check_without_plugin(wanted, recorded, uuids)
             if published and all(each.id in published.get("reservations", ()) for each in recorded):
                 return _check_with_plugin(wanted, recorded, published)
-            if time.monotonic() >= deadline:
-                raise GpunodeError(
-                    "The device plugin has not confirmed that it keeps the GPU from other pods. The kubelet "
-                    "will try again. NVIDIA's plugin never does: with that one, use resources.limits."
-                )
-            time.sleep(_POLL_SECONDS)
+        raise GpunodeError(
+            "The device plugin has not confirmed that it keeps the GPU from other pods. The kubelet "
+            "will try again. NVIDIA's plugin never does: with that one, use resources.limits."
+        )
 
     def _check_without_plugin(
         self, wanted: Sequence[Reservation], recorded: Sequence[Reservation], uuids: Mapping[Unit, str]

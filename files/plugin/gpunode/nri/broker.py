@@ -18,6 +18,7 @@ from functools import partial
 from ..module_utils.base import stored
 from ..module_utils.base.errors import GpunodeError
 from ..module_utils.base.files import read_text, write_atomically
+from ..module_utils.base.waiting import Deadline
 from ..module_utils.cdi import registry
 from ..module_utils.cdi.registry import Registry
 from ..module_utils.kubelet import allocations
@@ -50,7 +51,7 @@ class Broker:
         threading.Thread(target=self._keep_tidy, name="reservations", daemon=True).start()
 
     def reserve(
-        self, pod: api.PodSandbox, container: str, names: Iterable[str], specs: Registry, deadline: float
+        self, pod: api.PodSandbox, container: str, names: Iterable[str], specs: Registry, deadline: Deadline
     ) -> None:
         """Make these devices the pod's. Raises GpunodeError if one is unhealthy or another pod's."""
         if not (exclusive := list(filter(identity.is_exclusive, names))):
@@ -82,7 +83,7 @@ class Broker:
         """A pod that has a cgroup may be given a new sandbox, and so has not ended yet."""
         self._later(lambda: self._drop(lambda it: not it.cgroup and it.sandbox == pod.id))
 
-    def _obtain(self, wanted: Sequence[Reservation], deadline: float) -> None:
+    def _obtain(self, wanted: Sequence[Reservation], deadline: Deadline) -> None:
         availability = self._availability
         for each in wanted:
             for other in self._held:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import socket
-import time
 from typing import Callable
 
 from google.protobuf.message import DecodeError
 
+from ..module_utils.base.waiting import Deadline
 from . import api_pb2 as api
 from . import wire
 from .flags import Settings
@@ -26,9 +26,9 @@ def converse(settings: Settings, service: NriService, go_on: Callable[[], bool])
         link.settimeout(_TICK_SECONDS)
         link.connect(str(settings.socket))
         _send(link, _registration(settings))
-        decoder, deadline = wire.Decoder(), time.monotonic() + _HANDSHAKE_SECONDS
+        decoder, deadline = wire.Decoder(), Deadline(_HANDSHAKE_SECONDS)
         while go_on():
-            if not service.synchronized and time.monotonic() > deadline:
+            if not service.synchronized and deadline.expired:
                 raise wire.ProtocolError("The runtime does not finish the registration. See its journal.")
             for message in decoder.feed(_receive(link)):
                 if (message.connection, message.type) == (wire.PLUGIN_SERVICE, wire.REQUEST):

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import logging
-import time
 from typing import Callable
 
 from google.protobuf.message import DecodeError
 
 from ..module_utils.base.errors import GpunodeError
 from ..module_utils.base.files import version_of
+from ..module_utils.base.waiting import Deadline
 from ..module_utils.cdi import registry
 from ..module_utils.nri import keys, policy, runtimes
 from ..module_utils.nri.keys import DeniedError, MalformedError, TakenError
@@ -138,7 +138,7 @@ class NriService:
         try:
             if not (names := policy.admit(request, self._settings.rules)):
                 return b""
-            deadline = time.monotonic() + self._seconds * 0.9
+            deadline = Deadline(self._seconds * 0.9)
             reply = self._worker.run(lambda: self._inject(request, message, deadline), self._seconds)
         except Exception as error:
             log.warning("Refused %s: %s", who, _reason(error))
@@ -146,7 +146,9 @@ class NriService:
         log.info("Gave %s %s", who, ", ".join(names))
         return reply
 
-    def _inject(self, request: policy.DeviceRequest, message: api.ContainerRequest, deadline: float) -> bytes:
+    def _inject(
+        self, request: policy.DeviceRequest, message: api.ContainerRequest, deadline: Deadline
+    ) -> bytes:
         rules, container, specs = self._settings.rules, message.container, self._registry()
         withheld = policy.Withheld() if request.namespace in rules.authorised else self._withholding.read()
         devices = policy.decide(request, rules, specs, withheld)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import queue
 import threading
-import time
 from typing import Callable, TypeVar
+
+from ..module_utils.base.waiting import Deadline
 
 _T = TypeVar("_T")
 
@@ -22,7 +23,7 @@ class Worker:
 
     def run(self, job: Callable[[], _T], seconds: float) -> _T:
         """The job's result or exception. After LateError, the job may still be running."""
-        deadline = time.monotonic() + seconds
+        deadline = Deadline(seconds)
         ended: queue.SimpleQueue[_T | Exception] = queue.SimpleQueue()
 
         def work() -> None:
@@ -41,7 +42,7 @@ class Worker:
             self._idle.release()
             raise
         try:
-            result = ended.get(timeout=max(deadline - time.monotonic(), 0))
+            result = ended.get(timeout=max(deadline.remaining, 0))
         except queue.Empty:
             raise LateError from None
         if isinstance(result, Exception):

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...base.errors import GpunodeError
+from ...base.waiting import Deadline
 from ...device_plugin import delivery
 from ...driver import modules
 from ...gpu.inventory import Gpu, Inventory
@@ -175,7 +176,7 @@ def _driver(facts: Facts, found: Findings, checked: list[str]) -> Inventory | No
 
 def _plugin(facts: Facts, inventory: Inventory, timeout: float | None, checked: list[str]) -> PluginCheck:
     """With no `timeout`, an earlier link is broken, and the kubelet's list would only repeat that."""
-    deadline = time.monotonic() + (timeout or 0)
+    deadline = Deadline(timeout or 0)
     while True:
         offer = plugin.examine(inventory, facts.plugin_in_pod)
         if facts.kubelet and facts.kubelet.running:
@@ -184,7 +185,7 @@ def _plugin(facts: Facts, inventory: Inventory, timeout: float | None, checked: 
         if timeout is None or offer.problems or not (offer.expected and joined):
             break
         offer.problems = at("kubelet", devices.problems(offer.expected.healthy))
-        if not offer.problems or time.monotonic() >= deadline:
+        if not offer.problems or deadline.expired:
             checked.append("kubelet")
             break
         time.sleep(0.5)

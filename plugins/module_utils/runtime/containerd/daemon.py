@@ -13,6 +13,7 @@ from ...base.errors import GpunodeError
 from ...base.files import read_text
 from ...base.paths import CONTAINERD_CONFIG
 from ...base.process import last_lines, run
+from ...base.waiting import Deadline
 from ...base.words import some
 from ...cri import client, wire
 from ...host import systemd
@@ -122,14 +123,14 @@ class ContainerdDaemon:
 
     def _restart(self, needed: Features) -> str | None:
         service.restart(self.unit)
-        started, deadline = self._state(), time.monotonic() + _ANSWER_SECONDS
+        started, deadline = self._state(), Deadline(_ANSWER_SECONDS)
         while True:
             try:
                 return self._fault(needed)
             except GpunodeError:
                 if started["ActiveState"] != "active" or self._state() != started:
                     return "It ended soon after its start."
-                if time.monotonic() >= deadline:
+                if deadline.expired:
                     raise
                 time.sleep(0.5)
 
@@ -195,8 +196,8 @@ class SupervisedDaemon(ContainerdDaemon):
             pass
         time.sleep(_QUIET_SECONDS)
         old, since = server_pid(self._address), time.time()
-        deadline = time.monotonic() + _CHILD_SECONDS
-        while time.monotonic() < deadline:
+        deadline = Deadline(_CHILD_SECONDS)
+        while not deadline.expired:
             if server_pid(self._address) not in (None, old):
                 with suppress(GpunodeError):
                     return self._fault(needed)
@@ -211,9 +212,9 @@ class SupervisedDaemon(ContainerdDaemon):
         old, before = server_pid(self._address), self._state()["InvocationID"]
         run(["systemctl", "reset-failed", "--", self.unit], check=False)
         run(["systemctl", "restart", "--no-block", "--", self.unit])
-        deadline = time.monotonic() + _UNIT_SECONDS
+        deadline = Deadline(_UNIT_SECONDS)
         first = None
-        while time.monotonic() < deadline:
+        while not deadline.expired:
             state = self._state()
             if first is None and state["InvocationID"] not in ("", before):
                 first = state["InvocationID"]

@@ -10,6 +10,7 @@ import time
 
 from ...base.errors import GpunodeError
 from ...base.process import last_lines
+from ...base.waiting import Deadline
 from ...host import unit_command
 from .. import service, untried
 from ..discovery import SOCKETS
@@ -62,12 +63,10 @@ class CrioDaemon:
         return f"{fault}\n{self._complaints(since)}".strip() if fault else None
 
     def _await_answer(self) -> Live:
-        deadline = time.monotonic() + _ANSWER_SECONDS
-        while not (answer := self.status()):
-            if time.monotonic() >= deadline:
-                raise GpunodeError(f"It does not answer on {self.address}.")
-            time.sleep(0.5)
-        return answer.live
+        for _ in Deadline(_ANSWER_SECONDS).attempts():
+            if answer := self.status():
+                return answer.live
+        raise GpunodeError(f"It does not answer on {self.address}.")
 
     def _complaints(self, since: float) -> str:
         lines = service.journal_since(self.unit, since, check=False).splitlines()

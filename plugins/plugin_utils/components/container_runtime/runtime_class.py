@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 
 from ....module_utils.base.errors import GpunodeError
+from ....module_utils.base.waiting import Deadline
 from ...framework import run_memory
 from ...framework.host_state import HostState
 from ...framework.task import Task
@@ -36,7 +37,7 @@ def settle(task: Task, needed: bool, name: str = HANDLER) -> None:
         if access.joined(task):
             cluster, node = host.locate(task, shared, patience)
             claim = _Claim(task, shared, cluster, node, name, needed)
-            lookup.patiently(claim.settle, patience)
+            Deadline(patience).retry(claim.settle, lookup.TRANSIENT)
     except GpunodeError as error:
         effect = "pods that name it may not start" if needed else "it stays if it exists"
         task.warn(f"The RuntimeClass {name} cannot be managed, so {effect}. {error}")

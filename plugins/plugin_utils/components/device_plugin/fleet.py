@@ -13,11 +13,11 @@ import yaml
 
 from ....module_utils.base.errors import GpunodeError
 from ....module_utils.base.report import Report
+from ....module_utils.base.waiting import Deadline
 from ....module_utils.kubelet.plugin_pod import KEY_LABEL, NAMESPACE, VARIABLE
 from ...kube import lookup, users
 from ...kube.client.api import NODES, Cluster, Object
 from ...kube.runtime_class import other_owner
-from ...kube.waiting import until
 from ...maintenance.plugin_pod import PAUSED, PODS, Membership
 from . import objects
 from .objects import CONFIG_MAP, DAEMON_SET, MAIN
@@ -130,7 +130,7 @@ class Fleet:
                 return not trouble or status.get("state", {}).get("waiting", {}).get("reason") in _HOPELESS
             return False
 
-        until(lambda: lookup.patiently(settled, seconds), seconds)
+        Deadline(seconds).wait_until(lambda: Deadline(seconds).retry(settled, lookup.TRANSIENT))
         if trouble:
             raise GpunodeError(f"The plugin's pod on {member.node} does not run. {trouble}")
 

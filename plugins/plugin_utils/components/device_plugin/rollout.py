@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ....module_utils.base.errors import GpunodeError
 from ....module_utils.base.report import Report
+from ....module_utils.base.waiting import Deadline
 from ....module_utils.device_plugin import install, pod
 from ....module_utils.images import names
 from ...artifacts.bundle import supply
@@ -204,9 +205,9 @@ class Rollout:
                 return True
 
         earlier = {it["metadata"]["uid"] for it in member.pods()}
-        if not lookup.patiently(place, _RETRY_SECONDS):
+        if not Deadline(_RETRY_SECONDS).retry(place, lookup.TRANSIENT):
             member.withdraw()
-            lookup.patiently(place, _RETRY_SECONDS)
+            Deadline(_RETRY_SECONDS).retry(place, lookup.TRANSIENT)
         if member.deployed and not self._task.check_mode:
             try:
                 self._await(wanted)
@@ -248,4 +249,4 @@ class Rollout:
                 self._fleet.sweep(self._member.node, self._member.key)
 
         if not self._directory:
-            lookup.patiently(sweep, _RETRY_SECONDS)
+            Deadline(_RETRY_SECONDS).retry(sweep, lookup.TRANSIENT)

@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ....module_utils.base.errors import GpunodeError
+from ....module_utils.base.waiting import Deadline
 from ...kube import lookup, pods
 from ...kube.capacity import count_of
 from ...kube.client.api import Cluster, Node, Object
-from ...kube.waiting import until
 
 _LABEL = "gpunode.k8s/smoke-test"
 _LOOK = "echo /dev/nvidia[0-9]* > /dev/termination-log"
@@ -42,7 +42,7 @@ class Smoke:
                 self.cluster.delete(kind, pod, dry_run=False)
             return not found
 
-        if not until(lambda: lookup.patiently(gone, 30), 60):
+        if not Deadline(60).wait_until(lambda: Deadline(30).retry(gone, lookup.TRANSIENT)):
             raise GpunodeError(f"A test pod in {self.namespace} does not end. See that the kubelet runs.")
 
     def free_resource(self, offered: Collection[str]) -> str:
@@ -118,7 +118,7 @@ class Smoke:
         body = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {_LABEL: self._mark}}}
         try:
             self.cluster.create(kind, {**body, "spec": spec}, dry_run=False)
-            until(lambda: _settled(self.cluster.get(kind, name) or {}, statuses), _SECONDS)
+            Deadline(_SECONDS).wait_until(lambda: _settled(self.cluster.get(kind, name) or {}, statuses))
             pod = self.cluster.get(kind, name) or {}
             state = _state(pod, statuses)
             if (ended := state.get("terminated")) is None or ended["exitCode"] != 0:
