@@ -25,7 +25,7 @@ from ..host.changes import Changes
 from ..host.system import read_identity, read_system
 from ..images import sync as images
 from ..kubelet import devices
-from ..maintenance import clients, conflicts
+from ..maintenance import clients, conflicts, lock
 from ..mig import traces
 from ..mig import unit as mig_unit
 from ..packages import managers
@@ -36,7 +36,7 @@ from ..toolkit import settings
 from . import upgrade
 
 DRIVER, TOOLKIT = "nvidia_driver", "container_toolkit"
-_CACHE = Path("/var/cache/gpunode")
+_CACHE, _RUN = Path("/var/cache/gpunode"), Path("/run")
 _RPM_KERNEL = r"kernel(-64k|-uek|-uek64k)?"
 # One that came with the driver's modules may be the kernel that runs.
 _KERNEL = re.compile(rf"linux-(image|modules(?!-nvidia))-|{_RPM_KERNEL}(-core|-modules|-\d+\.|$)")
@@ -166,6 +166,10 @@ def forget(changes: Changes, with_driver: bool) -> None:
         shutil.rmtree(directory, ignore_errors=True)
     upgrade.FILE.unlink(missing_ok=True)
     untried.forget()
+    _prune(changes, _RUN / "gpunode")
+    # Only the units that are gone, and calls under the node's lock, take the others.
+    for path in set(_RUN.glob("gpunode-*.lock")) - {_RUN / lock.FILE.name}:
+        path.unlink()
     if not kept:
         paths.STATE_FILE.unlink(missing_ok=True)
         with suppress(OSError):

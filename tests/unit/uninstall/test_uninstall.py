@@ -74,10 +74,13 @@ def test_the_remembered_gpus_go_although_no_role_recorded_their_directory(tmp_pa
     monkeypatch.setattr(uninstall.paths, "STATE_FILE", home / "state.json")
     monkeypatch.setattr(uninstall.upgrade, "FILE", home / "upgrade.json")
     monkeypatch.setattr(uninstall, "_CACHE", tmp_path / "cache")
+    monkeypatch.setattr(uninstall, "_RUN", tmp_path)
+    for name in ("cdi", "play"):
+        (tmp_path / f"gpunode-{name}.lock").touch()
     monkeypatch.setattr(uninstall.untried, "forget", lambda: None)
 
     uninstall.forget(SimpleNamespace(check_mode=True), with_driver=True)
     assert (home / "plugin/gpus.json").exists()
 
     uninstall.forget(SimpleNamespace(check_mode=False), with_driver=True)
-    assert not home.exists()
+    assert [it.name for it in tmp_path.iterdir()] == ["gpunode-play.lock"]
