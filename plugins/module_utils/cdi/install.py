@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,8 +13,7 @@ from ..base.errors import GpunodeError
 from ..base.files import read_text
 from ..base.paths import GENERATED_SPECS
 from ..base.prerequisites import MissingPrerequisiteError
-from ..base.process import run
-from ..host import systemd
+from ..host import systemd, unit_files
 from ..host.changes import Changes
 from ..kubelet import allocations, plugin_status
 from ..plugin_config.load import installed_config
@@ -67,21 +66,29 @@ def ensure(changes: Changes, setup: CdiSetup, *, is_trial: bool = False) -> None
     has_specs, units = setup.enabled or in_place(changes), setup.units
     if has_specs:
         if read_text(toolkit.DROP_IN) != setup.toolkit_drop_in:
-            systemd.plan_reload(changes)
+            unit_files.plan_reload(changes)
         _ensure_specs(changes, setup.generator, is_trial)
         if changes.write(toolkit.DROP_IN, setup.toolkit_drop_in):
-            systemd.reload(changes)
+            unit_files.reload(changes)
     noted = len(changes.report.diff)
-    systemd.ensure_unit(changes, DEVICES_UNIT, units[DEVICES_UNIT], [setup.code_version])
+    statuses = systemd.statuses(DEVICES_UNIT, CDI_UNIT, CDI_REFRESH_UNIT, CDI_TRIGGER_UNIT)
+
+    def ensure_unit(unit: str, *restart_on: str, overridden: Sequence[str] = ()) -> None:
+        # A change to one unit may start or stop another, which then has to be asked about again.
+        found = statuses[unit] if len(changes.report.diff) == noted else None
+        triggered = unit == CDI_REFRESH_UNIT
+        unit_files.ensure_unit(
+            changes, unit, units[unit], restart_on, triggered=triggered, overridden=overridden, found=found
+        )
+
+    ensure_unit(DEVICES_UNIT, setup.code_version)
     if len(changes.report.diff) > noted:
         changes.did("device watch started")
     if has_specs:
         # The drop-in counts as part of this unit, so that a run killed before the reload is finished.
-        systemd.ensure_unit(
-            changes, CDI_UNIT, units[CDI_UNIT], [setup.toolkit_drop_in], overridden=[toolkit.UNIT]
-        )
-        systemd.ensure_unit(changes, CDI_REFRESH_UNIT, units[CDI_REFRESH_UNIT], [], triggered=True)
-        systemd.ensure_unit(changes, CDI_TRIGGER_UNIT, units[CDI_TRIGGER_UNIT], [])
+        ensure_unit(CDI_UNIT, setup.toolkit_drop_in, overridden=[toolkit.UNIT])
+        ensure_unit(CDI_REFRESH_UNIT)
+        ensure_unit(CDI_TRIGGER_UNIT)
 
 
 def _ensure_specs(changes: Changes, generator: str, is_trial: bool) -> None:
@@ -165,10 +172,10 @@ def plugin_objection() -> str | None:
 
 def remove(changes: Changes) -> None:
     """The writers go first. The settings go last, so that the next run finishes one that was killed."""
-    systemd.plan_reload(changes)
+    unit_files.plan_reload(changes)
     changes.remove(toolkit.DROP_IN)
     for unit in (CDI_TRIGGER_UNIT, CDI_REFRESH_UNIT, CDI_UNIT):
-        systemd.remove_unit(changes, unit)
+        unit_files.remove_unit(changes, unit)
     if changes.check_mode:
         _remove_specs(changes)
     else:
@@ -189,7 +196,7 @@ def _return_toolkit_unit(changes: Changes) -> None:
     directory = toolkit.DROP_IN.parent
     if directory.is_dir() and not any(directory.iterdir()):
         directory.rmdir()
-    systemd.reload(changes)
+    unit_files.reload(changes)
     if systemd.status(toolkit.UNIT).enablement == "enabled":
         # Docker and Podman may use its nvidia.yaml, which it would otherwise write only at the next boot.
-        run(["systemctl", "start", "--no-block", toolkit.UNIT], check=False)
+        systemd.control("start", toolkit.UNIT, wait=False, check=False)

@@ -9,9 +9,8 @@ from ..base.components import BOOT_PLUGIN_UNIT, PLUGIN_READY_UNIT, PLUGIN_UNIT
 from ..base.errors import GpunodeError
 from ..base.files import read_text
 from ..base.paths import PLUGIN_CONFIG, PLUGIN_STATE
-from ..base.process import run
 from ..base.waiting import Deadline
-from ..host import systemd
+from ..host import systemd, unit_files
 from ..host.changes import Changes
 from ..kubelet import plugin_status
 from ..kubelet.plugin_pod import MARK
@@ -87,13 +86,13 @@ def ensure(changes: Changes, spec: PluginSpec) -> Installed:
     changes.keep_writes()
     if installed.running:
         if spec.in_pod:
-            systemd.ensure_unit(changes, BOOT_PLUGIN_UNIT, spec.unit, [], triggered=True)
+            unit_files.ensure_unit(changes, BOOT_PLUGIN_UNIT, spec.unit, [], triggered=True)
         else:
-            systemd.remove_unit(changes, BOOT_PLUGIN_UNIT)
-        systemd.ensure_unit(changes, PLUGIN_READY_UNIT, spec.ready_unit, [])
+            unit_files.remove_unit(changes, BOOT_PLUGIN_UNIT)
+        unit_files.ensure_unit(changes, PLUGIN_READY_UNIT, spec.ready_unit, [])
     elif spec.deploy is False:
         for unit in (PLUGIN_READY_UNIT, BOOT_PLUGIN_UNIT):
-            systemd.remove_unit(changes, unit)
+            unit_files.remove_unit(changes, unit)
     return installed
 
 
@@ -123,7 +122,7 @@ def _ensure_unit(changes: Changes, spec: PluginSpec) -> Installed:
         return Installed(False, replaced)
     try:
         changes.own("files", [str(PLUGIN_STATE)])
-        systemd.ensure_unit(changes, PLUGIN_UNIT, spec.unit, [spec.code_version], found=before)
+        unit_files.ensure_unit(changes, PLUGIN_UNIT, spec.unit, [spec.code_version], found=before)
         # A plugin that has just started has read the file. One that refuses it does not start.
         if not before.active or changes.record.started.get(PLUGIN_UNIT) != last_start:
             changes.did(f"device plugin {'restarted' if before.active else 'started'}")
@@ -152,9 +151,9 @@ def _turn_off(changes: Changes, found: systemd.UnitStatus) -> bool:
     if found.exists and (found.state not in ("inactive", "failed") or found.enablement == "enabled"):
         changes.note(PLUGIN_UNIT, f"{found.state}, {found.enablement}", "inactive, disabled")
         if found.enablement == "enabled":
-            systemd.disable(changes, PLUGIN_UNIT, now=True)
+            unit_files.disable(changes, PLUGIN_UNIT, now=True)
         elif not changes.check_mode:
-            run(["systemctl", "stop", PLUGIN_UNIT], timeout=120)
+            systemd.control("stop", PLUGIN_UNIT, timeout=120)
         return True
     return False
 

@@ -8,7 +8,7 @@ from ..base.files import read_text
 from ..base.paths import PLUGIN_CONFIG
 from ..base.waiting import Deadline
 from ..gpu.nvml import read_inventory
-from ..host import systemd
+from ..host import unit_files
 from ..host.changes import Changes
 from ..kubelet import plugin_status
 from ..kubelet.plugin_pod import LOGS, MARK
@@ -41,8 +41,8 @@ def leave(changes: Changes, *, start_unit: bool) -> None:
         changes.did("device plugin's pod removed")
         changes.save()
     if start_unit:
-        systemd.remove_unit(changes, BOOT_PLUGIN_UNIT)
-        systemd.enable(changes, PLUGIN_UNIT, now=True)
+        unit_files.remove_unit(changes, BOOT_PLUGIN_UNIT)
+        unit_files.enable(changes, PLUGIN_UNIT, now=True)
 
 
 def restore_config(changes: Changes) -> None:

@@ -9,7 +9,7 @@ from ..base.components import DRIVER_UNIT
 from ..base.errors import GpunodeError
 from ..base.locks import exclusive
 from ..base.report import Report
-from ..host import reload_risk, systemd
+from ..host import reload_risk, systemd, unit_files
 from ..host.changes import Changes
 from ..maintenance import clients
 from ..packages.model import BUILD_TIMEOUT
@@ -55,7 +55,7 @@ def ensure(
     interrupted = outcome.undelivered or outcome.stops or outcome.reboot or request.drained
     if not request.preinstalled and (changes.check_mode or not interrupted):
         changes.keep_writes()
-        systemd.ensure_unit(changes, DRIVER_UNIT, unit, ())
+        unit_files.ensure_unit(changes, DRIVER_UNIT, unit, ())
     return outcome
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..base.errors import GpunodeError
 from ..base.paths import STATE_FILE
-from ..host import space, systemd
+from ..host import space, systemd, unit_files
 from ..host.space import MIB, Needs
 from ..maintenance import clients
 from ..packages import family, managers
@@ -73,7 +73,7 @@ def _packages(context: InstallContext) -> None:
             if not context.journal.installing:
                 context.require_way_back(fresh=False)
     if packages.lacking:
-        systemd.plan_reload(changes)
+        unit_files.plan_reload(changes)
         changes.note("driver", "", packages.choice.describe(packages.version))
         family.note(
             changes,
@@ -83,11 +83,11 @@ def _packages(context: InstallContext) -> None:
         )
     with _collecting(context):
         if tools := packages.build_tools(context.request.allow_reboot, fresh=False):
-            systemd.plan_reload(changes)
+            unit_files.plan_reload(changes)
             changes.note("build tools", "", "\n".join(tools))
     with _collecting(context):
         if parts := packages.kernel_modules(fresh=False):
-            systemd.plan_reload(changes)
+            unit_files.plan_reload(changes)
             changes.note("kernel modules", "", "\n".join(parts))
     for kernel in packages.unbuilt():
         after = packages.version or packages.choice.version or "the newest"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..base.files import HEADER, read_text
 from ..gpu.pci import Bus
-from ..host import systemd
+from ..host import systemd, unit_files
 from ..host.changes import Changes
 from ..maintenance.clients import DRIVER_DAEMONS, IMEX, PERSISTENCED
 from .request import DriverRequest
@@ -56,13 +56,13 @@ def _run_with(changes: Changes, unit: str, file: Path, text: str) -> None:
     """Have a daemon run, and with this text in one of its files if there is a text."""
     outdated = bool(text) and _outdated(changes, unit, file, text)
     if outdated:
-        systemd.plan_reload(changes)
+        unit_files.plan_reload(changes)
         # So that the next run restarts it, if this one is killed in between.
         changes.record.started[unit] = _RESTART_DUE
         changes.save()
         changes.write(file, text)
-        systemd.reload(changes)
-    systemd.ensure_running(changes, unit, outdated=outdated)
+        unit_files.reload(changes)
+    unit_files.ensure_running(changes, unit, outdated=outdated)
     if changes.record.started.pop(unit, None):
         changes.save()
 
@@ -90,4 +90,4 @@ def _disable(changes: Changes, unit: str) -> None:
     found = systemd.status(unit)
     if found.active or found.enablement == "enabled":
         changes.note(unit, found.state, "stopped and disabled")
-        systemd.disable(changes, unit, now=True)
+        unit_files.disable(changes, unit, now=True)

@@ -14,10 +14,9 @@ from pathlib import Path
 
 from ..base.errors import GpunodeError
 from ..base.files import read_text
-from ..base.process import run
 from ..base.words import some
 from ..cri.containers import running
-from . import docker, processes
+from . import docker, processes, systemd
 
 _MOST_NAMES = 50
 
@@ -51,7 +50,7 @@ def refusal(found: Sequence[Exposed], causes: Sequence[str]) -> str:
 def exposed(proc: Path = processes.PROC) -> list[Exposed]:
     found = []
     for scope, (directory, minors) in _scopes_with_gpus(proc).items():
-        shown = run(["systemctl", "show", "--property=DeviceAllow", "--", scope]).stdout
+        shown = systemd.show(scope, "DeviceAllow")
         if not grants(shown, minors):
             found.append(_describe(scope, directory))
     return sorted(found, key=lambda it: it.name)

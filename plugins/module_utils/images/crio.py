@@ -12,6 +12,7 @@ from typing import Callable
 from ..base.errors import GpunodeError
 from ..base.process import run, search_path
 from ..base.waiting import Deadline
+from ..host import systemd
 from ..host.changes import Changes
 from ..host.space import Needs
 from ..runtime.crio.binary import CrioBinary
@@ -84,7 +85,7 @@ class Pins:
         return status is not None and set(names) <= set(status.pinned_images)
 
     def _reload(self, names: Collection[str]) -> None:
-        run(["systemctl", "reload", "--", self._daemon.unit])
+        systemd.control("reload", self._daemon.unit)
         if not Deadline(_RELOAD_SECONDS).wait_until(lambda: self._live(names), pause=0.2):
             raise GpunodeError(
                 f"CRI-O has not taken the pins in {self._path}. Pins need 1.28 or later; "

@@ -14,11 +14,11 @@ from typing import Any
 from ..base import versions
 from ..base.components import NRI_UNIT
 from ..base.paths import DEFAULT_HANDLER, PLUGIN_STATE, PROGRAM_HOME, STATE_FILE
-from ..base.process import run, search_path
+from ..base.process import search_path
 from ..driver import modprobe_rules, modules
 from ..gpu import known_gpus, pci
 from ..gpu.inventory import UnreadableGpu
-from ..host import release, selinux
+from ..host import release, selinux, systemd
 from ..host.system import Identity, System, read_identity, read_system
 from ..host.systemd import UNIT_FOLDER
 from ..kubelet import kubeconfig, plugin_pod
@@ -136,7 +136,7 @@ def _read_age_problems() -> list[str]:
     libc = None
     with suppress(OSError, ValueError):
         libc = os.confstr("CS_GNU_LIBC_VERSION")
-    return list(age_problems(run(["systemctl", "--version"]).stdout, libc))
+    return list(age_problems(systemd.version_text(), libc))
 
 
 def age_problems(systemd_banner: str, libc: str | None) -> Iterator[str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from ..base.components import PLUGIN_READY_UNIT, PLUGIN_UNIT
-from ..base.process import run
 from ..gpu.nvml import read_inventory
 from ..host import systemd
 from ..host.changes import Changes
@@ -32,5 +31,5 @@ def withdraw_plugin(changes: Changes) -> None:
     for unit in (PLUGIN_READY_UNIT, PLUGIN_UNIT):
         path = systemd.UNIT_FOLDER / unit
         if path.exists() and not changes.check_mode:
-            run(["systemctl", "disable", "--now", "--no-reload", unit], timeout=600)
+            systemd.disable_without_reload(unit)
         changes.remove(path)

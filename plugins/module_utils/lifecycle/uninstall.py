@@ -14,13 +14,13 @@ from ..base.components import BY_ROLE, COMPONENTS, PLUGIN_UNIT
 from ..base.errors import GpunodeError
 from ..base.files import read_text, write_atomically
 from ..base.paths import GENERATED_SPECS
-from ..base.process import run, search_path
+from ..base.process import search_path
 from ..base.words import some
 from ..cdi import install
 from ..cdi.names import FILE_NAMES, GPU_KIND
 from ..device_plugin import selinux
 from ..driver import catalog, journal, kernels, loading, modprobe, modules, services
-from ..host import reload_risk, state, systemd
+from ..host import reload_risk, state, systemd, unit_files
 from ..host.changes import Changes
 from ..host.system import read_identity, read_system
 from ..images import sync as images
@@ -92,7 +92,7 @@ def stop_plugin(changes: Changes, socket: str | None, with_driver: bool) -> None
         return
     changes.note(PLUGIN_UNIT, "active", "inactive")
     if not changes.check_mode:
-        run(["systemctl", "stop", PLUGIN_UNIT], timeout=120)
+        systemd.control("stop", PLUGIN_UNIT, timeout=120)
         try:
             require_idle(socket, with_driver)
         except GpunodeError:
@@ -115,7 +115,7 @@ def remove_role(
         _unload(changes, socket)
     for path in map(Path, list(changes.record.files)):
         if path.parent == systemd.UNIT_FOLDER:
-            systemd.remove_unit(changes, path.name)
+            unit_files.remove_unit(changes, path.name)
     if changes.record.packages or changes.record.holds:
         remove_packages(changes, managers.native(read_system()), [PLUGIN] if staying else [])
     if role == TOOLKIT:
@@ -188,7 +188,7 @@ def _unload(changes: Changes, socket: str | None) -> None:
         if stuck := loading.release(changes, notes, socket, "Removing the driver"):
             changes.warn(f"The module {stuck} is in use, and stays loaded until the next boot.")
     for unit in (it for it in clients.DRIVER_DAEMONS if systemd.status(it).enablement == "enabled"):
-        systemd.disable(changes, unit)
+        unit_files.disable(changes, unit)
 
 
 def _restore_toolkit(changes: Changes, text: str | None) -> None:
@@ -223,7 +223,7 @@ def _remove_files(changes: Changes, shared: Collection[str]) -> None:
         if "gpunode" in path.parent.name or path.parent.name.endswith((".service.d", "signing")):
             _prune(changes, path.parent)
     if has_units:
-        systemd.reload(changes)
+        unit_files.reload(changes)
 
 
 def _has_units(record: state.Record) -> bool:

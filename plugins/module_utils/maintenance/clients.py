@@ -17,7 +17,6 @@ from ..base.components import (
     MIG_UNIT,
 )
 from ..base.errors import GpunodeError
-from ..base.process import run
 from ..host import systemd
 
 PERSISTENCED = "nvidia-persistenced.service"
@@ -57,7 +56,7 @@ _TIMEOUT_SECONDS = 900
 
 def running(units: Sequence[str]) -> list[str]:
     """The units that run, or wait for their next try. One that waits for its first start does not."""
-    states = run(["systemctl", "is-active", "--", *units], check=False).stdout.split() if units else []
+    states = systemd.active_states(*units)
     if len(states) != len(units):
         raise GpunodeError("systemd does not say which daemons run. See `systemctl status`.")
     return [unit for unit, state in zip(units, states) if state not in ("inactive", "failed", "unknown")]
@@ -83,7 +82,7 @@ class Clients(ABC):
         found = running(units)
         self.record(list(dict.fromkeys([*self.stopped(), *found])))
         for unit in found:
-            run(["systemctl", "stop", "--", unit], timeout=_TIMEOUT_SECONDS)
+            systemd.control("stop", unit, timeout=_TIMEOUT_SECONDS)
         return found
 
     def start(self, *, again: Sequence[str] = (), wait: bool = True) -> list[str]:
@@ -97,8 +96,13 @@ class Clients(ABC):
         for unit in dict.fromkeys([*daemons, *again, *reversed(stopped)]):
             if not self.starting(unit, again=unit in again):
                 continue
-            argv = ["systemctl", "restart" if unit in again else "start", *([] if wait else ["--no-block"])]
-            if run([*argv, "--", unit], check=False, timeout=_TIMEOUT_SECONDS).returncode != 0:
+            if not systemd.control(
+                "restart" if unit in again else "start",
+                unit,
+                wait=wait,
+                check=False,
+                timeout=_TIMEOUT_SECONDS,
+            ):
                 warnings.append(f"{unit} did not start again:\n{systemd.journal(unit, 5)}")
         self.record([])
         return warnings

@@ -20,6 +20,7 @@ from ..gpu.inventory import Gpu
 from ..gpu.mig_geometry import MigSurvey
 from ..gpu.nvml import read_inventory
 from ..gpu.nvml.mig_geometry import process_ids, read_survey
+from ..host import systemd
 from ..maintenance import clients, holders
 from ..maintenance.holders import Holder
 from . import apply
@@ -65,7 +66,7 @@ class MigClients(clients.Clients):
         """In an old spec, a name may lead to another slice. At boot, the specs' unit is still to run."""
         if not self._has_systemd:
             return []
-        if run(["systemctl", "is-active", CDI_UNIT], check=False).stdout.strip() != "active":
+        if systemd.active_states(CDI_UNIT) != ["active"]:
             return []
         try:
             run([str(self._program), "cdi", "generate"], timeout=_GENERATE_SECONDS)

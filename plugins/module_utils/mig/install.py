@@ -10,9 +10,9 @@ from pathlib import Path
 from ..base.errors import GpunodeError
 from ..base.paths import MIG_LAYOUT, PLUGIN_CONFIG
 from ..base.prerequisites import MissingPrerequisiteError
-from ..base.process import run
 from ..gpu.inventory import Gpu
 from ..gpu.mig_geometry import MigSurvey, count_devices
+from ..host import systemd
 from ..host.changes import Changes
 from ..kubelet import devices, plugin_pod
 from ..maintenance.holders import Holder
@@ -154,7 +154,7 @@ class DeclaredChange(MigChange):
     def _refuse_mig_manager(self) -> None:
         if not (self._root / "run/systemd/system").is_dir():
             return
-        if run(["systemctl", "is-enabled", _MIG_MANAGER], check=False).stdout.startswith("enabled"):
+        if systemd.is_enabled(_MIG_MANAGER):
             raise GpunodeError(
                 f"{_MIG_MANAGER} is enabled, and would replace this MIG layout with its own at the next "
                 f"boot. Run `systemctl disable {_MIG_MANAGER}`, or leave MIG to it and declare no layout."

@@ -10,7 +10,7 @@ from ..base.errors import GpunodeError
 from ..base.paths import MIG_LAYOUT
 from ..base.words import some
 from ..gpu.nvml import read_inventory
-from ..host import systemd
+from ..host import systemd, unit_files
 from ..host.changes import Changes
 from . import restore, selection, store, traces
 from .change import MigClients, MigOutcome
@@ -128,12 +128,12 @@ def _keep(changes: Changes, change: _StoredChange, outcome: MigOutcome | None, u
         change.keep(outcome)
     # While a mode is pending, the unit would fail.
     waits = bool(outcome and outcome.pending)
-    systemd.ensure_unit(changes, MIG_UNIT, unit, [], triggered=waits)
+    unit_files.ensure_unit(changes, MIG_UNIT, unit, [], triggered=waits)
     if waits and systemd.status(MIG_UNIT).enablement != "enabled":
         changes.note(MIG_UNIT, "disabled", "enabled")
-        systemd.enable(changes, MIG_UNIT)
+        unit_files.enable(changes, MIG_UNIT)
 
 
 def _remove(changes: Changes) -> None:
-    systemd.remove_unit(changes, MIG_UNIT)
+    unit_files.remove_unit(changes, MIG_UNIT)
     changes.remove(MIG_LAYOUT)

@@ -14,7 +14,7 @@ from ..base.errors import GpunodeError
 from ..base.files import HEADER, write_atomically
 from ..base.waiting import Deadline
 from ..base.words import some
-from ..host import systemd
+from ..host import systemd, unit_files
 from ..host.changes import Changes
 from . import reservations, settings, status
 
@@ -58,7 +58,7 @@ def ensure(changes: Changes, unit: str, code_version: str, words: Sequence[str],
     changes.own("files", [str(paths.PLUGIN_STATE)])
     changes.write(FLAGS_FILE, f'{HEADER}NRI_FLAGS="{flags}"\n')
     try:
-        systemd.ensure_unit(changes, NRI_UNIT, unit, [flags, code_version])
+        unit_files.ensure_unit(changes, NRI_UNIT, unit, [flags, code_version])
     except GpunodeError:
         changes.undo_writes()
         raise
@@ -80,7 +80,7 @@ def remove(changes: Changes) -> None:
             "devices through them lose those at their next restart: give such pods an nvidia.com/gpu limit."
         )
         changes.did("NRI plugin removed")
-    systemd.remove_unit(changes, NRI_UNIT)
+    unit_files.remove_unit(changes, NRI_UNIT)
     changes.remove(FLAGS_FILE)
     _hand_over_reservations(changes)
 

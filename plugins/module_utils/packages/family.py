@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from ..base import versions
 from ..base.errors import GpunodeError
-from ..host import systemd
+from ..host import unit_files
 from ..host.changes import Changes
 from .model import Family, Order, Package, PackageManager
 
@@ -16,7 +16,7 @@ def ensure(changes: Changes, manager: PackageManager, family: Family, wanted: st
     """Have the family at a version within `wanted`, and return that version, as `settle` chooses it."""
     present = manager.installed()
     if missing(family, present, kept(family, present, wanted)):
-        systemd.plan_reload(changes)
+        unit_files.plan_reload(changes)
     try:
         version = settle(changes, manager, family, present, wanted)
         if missing(family, present, version):

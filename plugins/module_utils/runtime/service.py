@@ -5,7 +5,7 @@ from __future__ import annotations
 import shutil
 
 from ..base.errors import GpunodeError
-from ..base.process import run, search_path
+from ..base.process import search_path
 from ..host import systemd
 from .config_files import expanded
 
@@ -32,10 +32,5 @@ def show(unit: str, runtime: str, *more: str) -> str:
 
 def restart(unit: str) -> None:
     # A daemon that crashed in a loop may have used up its start limit.
-    run(["systemctl", "reset-failed", "--", unit], check=False)
-    run(["systemctl", "restart", "--", unit], timeout=_START_SECONDS)
-
-
-def journal_since(unit: str, since: float, *, check: bool = True) -> str:
-    argv = ["journalctl", f"--unit={unit}", f"--since=@{since:.6f}", "--output=cat", "--all"]
-    return run(argv, check=check).stdout
+    systemd.control("reset-failed", unit, check=False)
+    systemd.control("restart", unit, timeout=_START_SECONDS)

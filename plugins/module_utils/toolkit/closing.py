@@ -16,7 +16,7 @@ from ..base.errors import GpunodeError
 from ..base.files import HEADER, read_text, write_atomically
 from ..base.paths import PROGRAM_HOME, STATE_FILE
 from ..base.words import some
-from ..host import reload_risk, systemd
+from ..host import reload_risk, systemd, unit_files
 from ..host.changes import Changes
 from . import dependents, settings
 from .dependents import Dependents
@@ -69,19 +69,19 @@ def schedule(changes: Changes, closing: Closing) -> None:
     """Have the node close the toolkit by itself. It cannot see workloads, so those wait for the next play."""
     by_itself, found = not closing.needed_by.workloads, read()
     if by_itself and not is_installed():
-        systemd.plan_reload(changes)
+        unit_files.plan_reload(changes)
     # The unit keeps the list of containers up to date.
     if found is None or _without_containers(found) != _without_containers(closing):
         changes.write(FILE, closing.text, summary="(the hardened config, to be written later)")
     if by_itself:
-        systemd.ensure_unit(changes, TOOLKIT_UNIT, _UNIT, [str((PROGRAM_HOME / "current").resolve())])
+        unit_files.ensure_unit(changes, TOOLKIT_UNIT, _UNIT, [str((PROGRAM_HOME / "current").resolve())])
 
 
 def cancel(changes: Changes) -> None:
     """The unit does nothing without the file, so it is not worth a refusal where a reload is unsafe."""
     changes.remove(FILE)
     if is_installed() and not reload_risk.exposed():
-        systemd.remove_unit(changes, TOOLKIT_UNIT)
+        unit_files.remove_unit(changes, TOOLKIT_UNIT)
 
 
 def review(path: Path = FILE, config: Path = CONFIG) -> Closing | None:

@@ -10,7 +10,7 @@ from unit.tasks import make_task
 from ansible_collections.gpunode.k8s.plugins.module_utils.base import paths
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.cdi import install
-from ansible_collections.gpunode.k8s.plugins.module_utils.host import systemd
+from ansible_collections.gpunode.k8s.plugins.module_utils.host import systemd, unit_files
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
 from ansible_collections.gpunode.k8s.plugins.module_utils.kubelet import plugin_status
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.components import cdi
@@ -39,7 +39,8 @@ def test_a_trial_gets_to_the_units_where_the_specs_cannot_be_written_yet(node, t
 
     units = []
     monkeypatch.setattr(install, "generate", no_gpu)
-    monkeypatch.setattr(systemd, "ensure_unit", lambda changes, unit, *rest, **options: units.append(unit))
+    monkeypatch.setattr(systemd, "statuses", lambda *names: dict.fromkeys(names))
+    monkeypatch.setattr(unit_files, "ensure_unit", lambda changes, unit, *rest, **options: units.append(unit))
     setup = install.CdiSetup(True, "auto", defaultdict(str), "drop-in", "1")
     changes = Changes("cdi", True, tmp_path / "state.json")
 

@@ -14,7 +14,7 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import Gpu
 from ansible_collections.gpunode.k8s.plugins.module_utils.device_plugin import config_check, install
 from ansible_collections.gpunode.k8s.plugins.module_utils.device_plugin.delivery import Route
 from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.inventory import Inventory
-from ansible_collections.gpunode.k8s.plugins.module_utils.host import systemd
+from ansible_collections.gpunode.k8s.plugins.module_utils.host import systemd, unit_files
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
 
 SPEC = install.PluginSpec("version: v1\n", "the config", "unit\n", "ready\n", False, "1", True, True)
@@ -59,7 +59,7 @@ def node(tmp_path, monkeypatch):
     node = Node(tmp_path)
     monkeypatch.setattr(systemd, "run", node.systemctl)
     monkeypatch.setattr(systemd, "UNIT_FOLDER", tmp_path)
-    monkeypatch.setattr(systemd.reload_risk, "require_none", lambda: None)
+    monkeypatch.setattr(unit_files.reload_risk, "require_none", lambda: None)
     monkeypatch.setattr(install.selinux, "allow_gpus", lambda _: None)
     monkeypatch.setattr(install, "PLUGIN_CONFIG", tmp_path / "config")
     monkeypatch.setattr(install, "PREVIOUS_CONFIG", tmp_path / "previous")

@@ -17,7 +17,7 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.base import files, pro
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError, ProblemsError
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.report import Report
 from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.pci import Bus, PciGpu
-from ansible_collections.gpunode.k8s.plugins.module_utils.host import systemd
+from ansible_collections.gpunode.k8s.plugins.module_utils.host import unit_files
 from ansible_collections.gpunode.k8s.plugins.module_utils.maintenance import lock
 from ansible_collections.gpunode.k8s.plugins.module_utils.messages import codec, dispatch
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.framework import node_code
@@ -94,12 +94,12 @@ def reloading(changes):
 
 @pytest.mark.parametrize("check_mode", [False, True])
 def test_only_a_real_change_takes_the_lock_and_only_a_change_is_reported(check_mode):
-    task = make_task(check_mode=check_mode, stand_ins={systemd.reload: reloading})
+    task = make_task(check_mode=check_mode, stand_ins={unit_files.reload: reloading})
     task.node.read(files.read_text, Path("/none"))
-    dry, report = task.node.preview("cdi", systemd.reload)
+    dry, report = task.node.preview("cdi", unit_files.reload)
     assert (dry, report.changed, task.report) == (True, True, Report())
 
-    assert task.node.change("cdi", systemd.reload) is check_mode
+    assert task.node.change("cdi", unit_files.reload) is check_mode
     assert (task.report.changed, task.report.warnings) == (True, ["Mind it."])
     assert [bool(it.lock_for) for it in task.runner.requests] == [False, False, not check_mode]
 
@@ -109,9 +109,9 @@ def test_a_failed_change_keeps_its_warnings():
         reloading(changes)
         raise GpunodeError("No.")
 
-    task = make_task(stand_ins={systemd.reload: failing})
+    task = make_task(stand_ins={unit_files.reload: failing})
     with pytest.raises(GpunodeError, match="No"):
-        task.node.change("cdi", systemd.reload)
+        task.node.change("cdi", unit_files.reload)
     assert task.report == Report(warnings=["Mind it."])
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.host import docker, reload_risk, systemd
+from ansible_collections.gpunode.k8s.plugins.module_utils.host import docker, reload_risk, systemd, unit_files
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.reload_risk import Exposed
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.apt import commands as apt
@@ -95,7 +95,7 @@ def changes(tmp_path, monkeypatch):
     """Of a node that has one unit of ours, and then starts a container at risk."""
     changes = Changes("role", False, tmp_path / "state.json")
     monkeypatch.setattr(reload_risk, "exposed", list)
-    systemd.ensure_unit(changes, UNIT, "old", ["release 1"])
+    unit_files.ensure_unit(changes, UNIT, "old", ["release 1"])
     (tmp_path / "calls").write_text("")
     monkeypatch.setattr(reload_risk, "exposed", lambda: [Exposed("ml/train/main", True)])
     return changes
@@ -104,10 +104,10 @@ def changes(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "change",
     [
-        lambda changes: systemd.ensure_unit(changes, UNIT, "new", ["release 1"]),
-        lambda changes: systemd.remove_unit(changes, UNIT),
-        lambda changes: systemd.enable(changes, UNIT),
-        lambda changes: systemd.disable(changes, UNIT),
+        lambda changes: unit_files.ensure_unit(changes, UNIT, "new", ["release 1"]),
+        lambda changes: unit_files.remove_unit(changes, UNIT),
+        lambda changes: unit_files.enable(changes, UNIT),
+        lambda changes: unit_files.disable(changes, UNIT),
         lambda changes: apt.install(["toolkit"]),
         lambda changes: apt.purge(["toolkit"]),
         lambda changes: dnf.DnfSession("x86_64").install(["toolkit"]),
@@ -121,7 +121,7 @@ def test_whatever_reloads_is_refused_before_it_changes_anything(tmp_path, change
 
 
 def test_a_new_release_and_a_download_reload_nothing(tmp_path, changes):
-    systemd.ensure_unit(changes, UNIT, "old", ["release 2"])
+    unit_files.ensure_unit(changes, UNIT, "old", ["release 2"])
     apt.install(["toolkit"], "--download-only")
     assert (tmp_path / "calls").read_text().split() == ["reset-failed", "restart", "packages"]
 
@@ -130,7 +130,7 @@ def test_a_run_that_was_killed_before_its_reload_is_finished(tmp_path, changes, 
     monkeypatch.setattr(reload_risk, "exposed", list)
     (tmp_path / "units" / UNIT).write_text("new")
     (tmp_path / "stale").write_text("yes")
-    systemd.ensure_unit(changes, UNIT, "new", ["release 1"])
+    unit_files.ensure_unit(changes, UNIT, "new", ["release 1"])
     assert (tmp_path / "calls").read_text().split() == ["daemon-reload", "reset-failed", "restart"]
 
 
@@ -141,10 +141,26 @@ def test_pods_do_not_count_on_a_node_that_will_be_drained(changes, monkeypatch):
         reload_risk.require_none(but_pods=True)
 
 
+def test_several_units_are_asked_about_at_once(tmp_path):
+    shown = "LoadState=loaded\nActiveState=active\nUnitFileState=enabled\n\nLoadState=not-found\nActiveState=inactive\nUnitFileState="
+    (tmp_path / "systemctl").write_text(f'#!/bin/sh\necho "$1" >>"$HERE/calls"\necho "{shown}"\n')
+    assert systemd.statuses("a.service", "b.path") == {
+        "a.service": systemd.UnitStatus(True, "active", "enabled"),
+        "b.path": systemd.UnitStatus(False, "inactive", ""),
+    }
+    assert (tmp_path / "calls").read_text() == "show\n"
+
+
+def sources_with(pattern):
+    root = Path(__file__).parents[3]
+    sources = [*root.glob("plugins/**/*.py"), *root.glob("files/plugin/**/*.py")]
+    return {f"{path.parent.name}/{path.name}" for path in sources if re.search(pattern, path.read_text())}
+
+
 def test_nothing_reloads_systemd_past_the_guard():
-    reloading = re.compile(
+    assert sources_with(r'"(/\S*/)?(systemctl|journalctl)"') == {"host/systemd.py"}
+    assert sources_with(r"\brun_reloading\b") == {"host/systemd.py", "host/unit_files.py"}
+    assert not sources_with(
         r'"systemctl",\s*"(daemon-reload|daemon-reexec|(re|dis|en)(en)?able|(un)?mask)"'
         r'(?![^]]*"--no-reload")'
     )
-    sources = Path(__file__).parents[3].glob("plugins/**/*.py")
-    assert [path.name for path in sources if reloading.search(path.read_text())] == []

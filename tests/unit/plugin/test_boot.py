@@ -122,7 +122,7 @@ def test_the_boot_plugin_is_started_only_for_pods_that_had_gpus_and_never_beside
     def starts(state):
         unit_is(state)
         wait("boot.service")
-        return "start --no-block boot.service" in (folder / "calls").read_text()
+        return "start --no-block -- boot.service" in (folder / "calls").read_text()
 
     monkeypatch.setattr(waiter, "START_SECONDS", 0.1)
     assert not starts(OFF)

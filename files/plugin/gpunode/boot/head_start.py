@@ -13,7 +13,6 @@ import logging
 import queue
 import re
 import signal
-import subprocess
 import threading
 import time
 from collections.abc import Iterable
@@ -23,12 +22,12 @@ from typing import Callable
 
 from ..kubelet.sockets import listens
 from ..module_utils.base.waiting import Deadline
+from ..module_utils.host import systemd
 
 log = logging.getLogger(__name__)
 
-# With `--output=short-monotonic`. The loop logs this before each sleep.
+# A line of the journal, with its monotonic time. The loop logs this before each sleep.
 _SLEEP = re.compile(rb"\[ *(\d+\.\d+)\].*Skipping pod synchronization")
-_JOURNAL = ("journalctl", "--boot", "--follow", "--lines=all", "--output=short-monotonic")
 _SLEEP_BEFORE_LONGEST = 3.2
 # Longer than any sleep. Where the kubelet logs elsewhere, it also ends just after the first long one begins.
 _SILENCE_SECONDS = 7.0
@@ -77,7 +76,7 @@ def _wait_for_long_sleep() -> None:
             sleeps.put(float(found[1]))
 
     deadline = Deadline(_HOLD_SECONDS)
-    journal = subprocess.Popen(_JOURNAL, stdout=subprocess.PIPE)
+    journal = systemd.follow_journal()
     threading.Thread(target=follow, args=(journal.stdout,), daemon=True).start()
     with suppress(queue.Empty):
         before = sleeps.get(timeout=_SILENCE_SECONDS)

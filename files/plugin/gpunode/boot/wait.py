@@ -10,7 +10,6 @@ from ..kubelet.sockets import listens
 from ..module_utils.base.components import PLUGIN_UNIT
 from ..module_utils.base.errors import GpunodeError
 from ..module_utils.base.paths import POD_RESOURCES_SOCKET
-from ..module_utils.base.process import run
 from ..module_utils.base.waiting import Deadline
 from ..module_utils.host import systemd
 from ..module_utils.kubelet.allocations import CHECKPOINT, checkpoint_entries
@@ -42,7 +41,7 @@ def prepare(state_dir: Path, kubelet_socket: Path, kubelet_root: Path, fallback:
         if not held:
             print("No pod had a GPU.")
             return
-        run(["systemctl", "start", "--no-block", unit], check=False)
+        systemd.control("start", unit, wait=False, check=False)
     print(_wait(unit, state_dir, held), flush=True)
     if held and _lacking(state_dir, held) is not None:
         pod_resources = kubelet_root.joinpath(*POD_RESOURCES_SOCKET.parts[-2:])

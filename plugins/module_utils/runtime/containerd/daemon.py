@@ -156,7 +156,7 @@ class ContainerdDaemon:
         return f"It runs with {' and '.join(lacking)}." if lacking else None
 
     def _output(self, since: float) -> str:
-        return service.journal_since(self.unit, since)
+        return systemd.journal_since(self.unit, since)
 
     def _complaints(self, since: float) -> str:
         try:
@@ -210,8 +210,8 @@ class SupervisedDaemon(ContainerdDaemon):
 
     def _with_the_unit(self, needed: Features) -> str | None:
         old, before = server_pid(self._address), self._state()["InvocationID"]
-        run(["systemctl", "reset-failed", "--", self.unit], check=False)
-        run(["systemctl", "restart", "--no-block", "--", self.unit])
+        systemd.control("reset-failed", self.unit, check=False)
+        systemd.control("restart", self.unit, wait=False)
         deadline = Deadline(_UNIT_SECONDS)
         first = None
         while not deadline.expired:

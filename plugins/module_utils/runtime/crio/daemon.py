@@ -11,7 +11,7 @@ import time
 from ...base.errors import GpunodeError
 from ...base.process import last_lines
 from ...base.waiting import Deadline
-from ...host import unit_command
+from ...host import systemd, unit_command
 from .. import service, untried
 from ..discovery import SOCKETS
 from ..live import Features, Live
@@ -69,6 +69,6 @@ class CrioDaemon:
         raise GpunodeError(f"It does not answer on {self.address}.")
 
     def _complaints(self, since: float) -> str:
-        lines = service.journal_since(self.unit, since, check=False).splitlines()
+        lines = systemd.journal_since(self.unit, since, check=False).splitlines()
         marks = ("level=fatal", "is being ignored due to", "panic: ")
         return last_lines("\n".join(line for line in lines if any(mark in line for mark in marks)), 8)
