@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 
 # How the problem begins by which a plugin reports that it has no metrics.
 METRICS_PROBLEM = "Cannot serve metrics on"
@@ -38,14 +37,3 @@ class ProblemsError(GpunodeError):
     @property
     def problems(self) -> list[str]:
         return self._problems
-
-
-@contextmanager
-def telling(warnings: list[str]) -> Iterator[None]:
-    """A module that fails shows no warnings, so its error takes those that the block has added."""
-    known = len(warnings)
-    try:
-        yield
-    except GpunodeError as error:
-        error.args = ("\n".join([str(error), *warnings[known:]]),)
-        raise

@@ -1,4 +1,4 @@
-"""Reads and writes the versioned JSON files that we keep on a node.
+"""Reads and writes gpunode's versioned JSON: its files, its annotations and its bundles' manifests.
 
 A file that is empty, damaged or from a newer release is always an error. It is never taken for a missing
 one, as the next write would then destroy what it held.
@@ -52,6 +52,27 @@ def read(path: Path, build: Callable[[dict[str, Any]], T], fix: str, version: in
         raise DamagedFileError(f"{path} is damaged ({error} is missing). {fix}") from error
     except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise DamagedFileError(f"{path} is damaged ({error}). {fix}") from error
+
+
+def decode(
+    text: str | bytes, version: object, mismatch: Callable[[Any], Exception], key: str = "version"
+) -> Any:
+    """The fields of a JSON object other than its version, for a reader that words its own errors.
+
+    It raises what `mismatch` makes of any other version, and ValueError, KeyError or TypeError for damage.
+    """
+    fields = json.loads(text)
+    take_version(fields, version, mismatch, key)
+    return fields
+
+
+def take_version(
+    fields: Any, version: object, mismatch: Callable[[Any], Exception], key: str = "version"
+) -> None:
+    """Check and remove the version of fields that are already decoded."""
+    if fields[key] != version:
+        raise mismatch(fields[key])
+    del fields[key]
 
 
 def render(fields: Mapping[str, Any], version: int = 1) -> str:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import json
+from contextlib import suppress
 
-from ..base import paths
+from ..base import paths, stored
 from ..base.errors import GpunodeError
 from ..base.files import read_text
 
@@ -24,20 +24,20 @@ def chosen(generator: str, *, toolkit: bool) -> str:
 
 
 def text_of(generator: str) -> str:
-    return json.dumps({"version": _FORMAT_VERSION, "generator": generator}, indent=2) + "\n"
+    return stored.render({"generator": generator}, _FORMAT_VERSION)
 
 
 def stored_generator(warnings: list[str]) -> str:
     """A damaged file must not leave the node without specs, nor bring hooks to one that chose none."""
+    fault = f"it must have only `version` {_FORMAT_VERSION} and a `generator` of {', '.join(GENERATORS)}"
     try:
         text = read_text(paths.CDI_SETTINGS)
         if text is None:
             return AUTO
-        stored = json.loads(text.removeprefix("\ufeff"))
-        for generator in GENERATORS:
-            if stored == json.loads(text_of(generator)):
-                return generator
-        fault = f"it must have only `version` {_FORMAT_VERSION} and a `generator` of {', '.join(GENERATORS)}"
+        with suppress(KeyError, TypeError):
+            fields = stored.decode(text.removeprefix("\ufeff"), _FORMAT_VERSION, KeyError)
+            if fields.keys() == {"generator"} and fields["generator"] in GENERATORS:
+                return str(fields["generator"])
     except (GpunodeError, ValueError) as error:
         fault = str(error)
     warnings.append(

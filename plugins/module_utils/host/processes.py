@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import socket
 import struct
 from dataclasses import dataclass
@@ -27,6 +28,25 @@ class Process:
             if name in names:
                 value = joined if equals else following
         return value
+
+
+@dataclass(frozen=True)
+class ProcessStart:
+    ticks: int
+    """When the process started, in clock ticks since the boot."""
+    is_zombie: bool
+
+
+@functools.cache
+def boot_id() -> str:
+    """What tells this boot from every other. It is empty where there is no /proc."""
+    return (read_text(PROC / "sys/kernel/random/boot_id") or "").strip()
+
+
+def start_of(pid: int) -> ProcessStart | None:
+    """None where /proc does not show the process."""
+    fields = (read_text(PROC / str(pid) / "stat") or "").rpartition(")")[2].split()
+    return ProcessStart(int(fields[19]), fields[0] == "Z") if fields else None
 
 
 def named(name: str, proc: Path = PROC) -> Process | None:

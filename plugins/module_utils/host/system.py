@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..base.files import read_text
+from . import processes
 
 UBUNTU, DEBIAN, EL = "ubuntu", "debian", "el"
 ENTERPRISE = ("rhel", "rocky", "almalinux", "ol", "centos")
@@ -139,5 +140,5 @@ def read_identity() -> Identity:
     return Identity(
         hostname=os.uname().nodename.lower(),
         machine_id=(read_text(Path("/etc/machine-id")) or "").strip(),
-        boot_id=(read_text(Path("/proc/sys/kernel/random/boot_id")) or "").strip(),
+        boot_id=processes.boot_id(),
     )

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
+from ..base import stored
 from ..base.errors import GpunodeError
 from ..base.files import make_folder, version_of
 from ..base.words import some
@@ -55,14 +56,14 @@ def _scanned(path: Path, cache: Path, remember: bool) -> Archive:
     with file:
         # The other nodes' workers wait here for the first one's pass.
         fcntl.flock(file, fcntl.LOCK_EX)
-        stamp = [_FORMAT_VERSION, str(path), *(version_of(path) or ())]
+        stamp = [str(path), *(version_of(path) or ())]
         file.seek(0)
         with suppress(ValueError, KeyError, TypeError):
-            known = json.load(file)
-            if [known["version"], *known["file"]] == stamp:
+            known = stored.decode(file.read(), _FORMAT_VERSION, ValueError)
+            if known["file"] == stamp:
                 return Archive.from_json(known["archive"])
         archive = formats.scan(path)
         if remember:
             file.truncate(0)
-            json.dump({"version": stamp[0], "file": stamp[1:], "archive": asdict(archive)}, file)
+            json.dump({"version": _FORMAT_VERSION, "file": stamp, "archive": asdict(archive)}, file)
         return archive

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import hashlib
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..base import stored
 from ..base.errors import METRICS_PROBLEM, GpunodeError
 from ..base.paths import PROGRAM_LINK
 from ..base.process import run
@@ -49,9 +49,7 @@ def read() -> Status:
 
 def parse(text: str) -> Status:
     try:
-        found = json.loads(text)
-        if found["version"] != _FORMAT_VERSION:
-            raise ValueError(f"format version {found['version']!r}")
+        found = stored.decode(text, _FORMAT_VERSION, lambda it: ValueError(f"format version {it!r}"))
         units = [unit for gpu in found["gpus"] for unit in (gpu, *gpu["mig_devices"])]
         unreadable = {gpu["index"] for gpu in found.get("unreadable", ())}
         return Status(

@@ -8,6 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from ..base import stored
 from ..base.errors import GpunodeError
 from ..base.files import read_text
 from ..gpu.mig_geometry import Compute, Instance
@@ -39,12 +40,14 @@ def load(path: Path) -> list[MigTarget]:
     if text is None:
         return []
     try:
-        stored = dict(json.loads(text))
-        if (version := stored.pop("version")) != _FORMAT_VERSION:
-            raise ValueError(f"it has format version {version!r}, and this release reads {_FORMAT_VERSION}")
-        targets = [_target(**fields) for fields in stored.pop("gpus")]
-        if stored:
-            raise ValueError(f"it has the unknown key {min(stored)}")
+        record = stored.decode(
+            text,
+            _FORMAT_VERSION,
+            lambda it: ValueError(f"it has format version {it!r}, and this release reads {_FORMAT_VERSION}"),
+        )
+        targets = [_target(**fields) for fields in record.pop("gpus")]
+        if record:
+            raise ValueError(f"it has the unknown key {min(record)}")
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise GpunodeError(
             f"{path} cannot be used ({error}). Apply the role gpunode.k8s.mig, which writes it."

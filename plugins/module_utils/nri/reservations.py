@@ -5,16 +5,15 @@ The NRI plugin writes the file. The device plugin reads it, and keeps those GPUs
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from ..base import paths, stored
-from ..base.files import read_text
 from ..cdi.device_nodes import gpu_node
 from ..gpu.inventory import Device
+from ..host import processes
 
 # In the device plugin's state directory, which its pod mounts. The NRI plugin may write only this part.
 FILE = Path("nri/reservations.json")
@@ -49,7 +48,7 @@ class Reservation:
 
     @property
     def predates_boot(self) -> bool:
-        return self.boot_id not in (None, boot_id())
+        return self.boot_id not in (None, processes.boot_id())
 
     def is_live(self) -> bool:
         """Whether the pod has yet to end. Its cgroup outlasts its containers, and returns after a reboot.
@@ -66,11 +65,6 @@ class Reservation:
         if self.mig and device.mig:
             return self.mig == device.mig.uuid
         return self.gpu in (device.gpu.uuid, gpu_node(device.gpu.minor))
-
-
-@functools.cache
-def boot_id() -> str:
-    return (read_text(Path("/proc/sys/kernel/random/boot_id")) or "").strip()
 
 
 def read(state_dir: Path = paths.PLUGIN_STATE) -> list[Reservation]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import fcntl
-import json
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -38,9 +37,11 @@ def read(path: Path = DEFAULT) -> NriStatus | None:
         text = (path.is_file() and status_files.read(path, status_files.PLUGIN_RUNS)) or _read_flocked(path)
         if text is None:
             return None
-        document = json.loads(text)
-        if (version := document.pop("version")) != _VERSION:
-            raise GpunodeError(f"{path} has version {version}, and this release reads {_VERSION}. {_FIX}")
+        document = stored.decode(
+            text,
+            _VERSION,
+            lambda it: GpunodeError(f"{path} has version {it}, and this release reads {_VERSION}. {_FIX}"),
+        )
         return NriStatus(**document)
     except (status_files.StaleFileError, AttributeError, KeyError, TypeError, ValueError) as error:
         raise GpunodeError(f"{path} is damaged. {_FIX}") from error

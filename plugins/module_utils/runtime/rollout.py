@@ -11,6 +11,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Protocol
 
+from ..base import stored
 from ..base.errors import GpunodeError
 from ..base.files import read_text, write_atomically
 from ..host.changes import Changes
@@ -74,10 +75,9 @@ def _load(path: Path) -> Pending | None:
     text = read_text(path)
     if text is None:
         return None
+    newer = GpunodeError(f"{path} was written by a newer gpunode.k8s. Upgrade the collection.")
     try:
-        record = json.loads(text)
-        if record["format"] != _FORMAT:
-            raise GpunodeError(f"{path} was written by a newer gpunode.k8s. Upgrade the collection.")
+        record = stored.decode(text, _FORMAT, lambda _: newer, key="format")
         return Pending([Change(**change) for change in record["changes"]], record["served_cri"])
     except (ValueError, KeyError, TypeError) as error:
         raise GpunodeError(

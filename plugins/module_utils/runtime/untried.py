@@ -16,11 +16,9 @@ from pathlib import Path
 from ..base import stored
 from ..base.errors import GpunodeError
 from ..base.files import read_text, write_atomically
-from ..host.processes import PROC, server_pid
+from ..host.processes import server_pid, start_of
 from . import rollout
 from .config_files import Change
-
-_START_TIME_FIELD = 19
 
 
 @dataclass(frozen=True)
@@ -47,11 +45,11 @@ def refusal(path: str, unit: str) -> GpunodeError:
 def started_at(socket: str) -> float | None:
     """When the process that serves a socket started, as a file's time would say it."""
     pid = server_pid(socket)
-    stat = read_text(PROC / str(pid) / "stat") if pid else None
-    if not stat:
+    start = start_of(pid) if pid else None
+    if not start:
         return None
     # The kernel rounds it down to a tick.
-    ticks = int(stat.rpartition(")")[2].split()[_START_TIME_FIELD]) + 1
+    ticks = start.ticks + 1
     return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + ticks / os.sysconf("SC_CLK_TCK")
 
 

@@ -9,6 +9,8 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 
+from ...module_utils.base.errors import GpunodeError
+from ...module_utils.host import processes
 from ...module_utils.maintenance.lock import Run
 
 
@@ -34,17 +36,16 @@ def has_ended(run: Run) -> bool:
 def _controller() -> str:
     """Containers of one machine, as AWX runs its jobs in, have PIDs of their own."""
     try:
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        return f"{boot} {Path('/proc/self/ns/pid').readlink()}"
-    except OSError:  # macOS has no /proc.
+        return f"{processes.boot_id()} {Path('/proc/self/ns/pid').readlink()}"
+    except (OSError, GpunodeError):  # macOS has no /proc.
         return socket.gethostname()
 
 
 def _start_time(pid: int) -> int | None:
     """None where /proc does not show the process, and -1 if it has ended and waits for its parent."""
-    with suppress(OSError):
-        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-        return -1 if fields[0] == b"Z" else int(fields[19])
+    with suppress(GpunodeError):
+        if start := processes.start_of(pid):
+            return -1 if start.is_zombie else start.ticks
     return None
 
 

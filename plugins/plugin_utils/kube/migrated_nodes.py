@@ -12,6 +12,7 @@ import json
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
+from ...module_utils.base import stored
 from ...module_utils.base.errors import GpunodeError
 from ...module_utils.base.waiting import Deadline
 from . import lookup, pods
@@ -174,9 +175,8 @@ def _owed_strategy(found: Object) -> Object | None:
     annotations, name = found["metadata"].get("annotations") or {}, found["metadata"]["name"]
     try:
         if ANNOTATION in annotations:
-            note = json.loads(annotations[ANNOTATION])
-            if note["version"] != 1:
-                raise ValueError("a later release of gpunode.k8s wrote it")
+            newer = ValueError("a later release of gpunode.k8s wrote it")
+            note = stored.decode(annotations[ANNOTATION], 1, lambda _: newer)
             return dict(note["restore"] or {}) or None
         if found["spec"]["updateStrategy"]["type"] != "OnDelete" or not _leaves_out(
             found["spec"]["template"]

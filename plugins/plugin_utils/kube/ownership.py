@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
+from ...module_utils.base import stored
 from ...module_utils.base.errors import GpunodeError
 from ...module_utils.labels.names import PREFIX
 from .client.api import Node, Object
@@ -35,11 +36,11 @@ class Record:
 
 
 def read_record(node: Node) -> Record:
-    def build(stored: Object) -> Record:
+    def build(fields: Object) -> Record:
         # A kubelet may edit its Node's annotations, and must not have others' labels removed that way.
-        if not all(key.startswith(PREFIX) for key in stored["labels"]):
+        if not all(key.startswith(PREFIX) for key in fields["labels"]):
             raise ValueError(f"it lists a label outside {PREFIX}")
-        return Record(frozenset(stored["labels"]), Taint.parse(stored["taint"]))
+        return Record(frozenset(fields["labels"]), Taint.parse(fields["taint"]))
 
     return read_annotation(node, ANNOTATION, build, "the node's taints then count as yours") or Record()
 
@@ -48,19 +49,22 @@ def read_annotation(node: Node, key: str, build: Callable[[Object], T], after_re
     """What `build` makes of one of our versioned annotations, or None if the Node lacks it."""
     if key not in node.annotations:
         return None
+
+    def newer(version: object) -> Exception:
+        return stored.NewerFileError(
+            f"The annotation {key} of node {node.name} has format version {version!r}, and this release "
+            f"reads {FORMAT_VERSION}. Use the release of gpunode.k8s that wrote it, or a later one."
+        )
+
     try:
-        stored = json.loads(node.annotations[key])
-        if (version := stored["version"]) == FORMAT_VERSION:
-            return build(stored)
+        return build(stored.decode(node.annotations[key], FORMAT_VERSION, newer))
+    except stored.NewerFileError:
+        raise
     except (ValueError, KeyError, TypeError, AttributeError, GpunodeError) as error:
         raise GpunodeError(
             f"The annotation {key} of node {node.name} is damaged ({error}). Remove it with "
             f"`kubectl annotate node {node.name} {key}-`: {after_removal}."
         ) from error
-    raise GpunodeError(
-        f"The annotation {key} of node {node.name} has format version {version!r}, and this release "
-        f"reads {FORMAT_VERSION}. Use the release of gpunode.k8s that wrote it, or a later one."
-    )
 
 
 def nfd_lists(node: Node) -> dict[str, list[str]]:

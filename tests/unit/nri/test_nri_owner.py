@@ -9,6 +9,7 @@ import pytest
 from unit.nri.fake_runtime import PATIENCE, RUNNING, container, pack, pod
 from unit.nri.specs import GPU, KEY, LIBRARY, MANAGEMENT, MIGS, NODES, PLUGIN, UUIDS
 
+from ansible_collections.gpunode.k8s.plugins.module_utils.host import processes
 from gpunode.module_utils.kubelet import allocations
 from gpunode.module_utils.nri import reservations
 from gpunode.module_utils.nri.reservations import Reservation
@@ -78,7 +79,7 @@ def test_a_gpu_stays_its_pods_between_containers_and_is_free_once_the_pod_has_en
 
 def test_a_pods_cgroup_keeps_its_gpu_through_a_restart_of_the_plugin_and_a_new_sandbox(node):
     (cgroup := node.folder / "cgroup").mkdir()
-    earlier(node, cgroup=str(cgroup), boot_id=reservations.boot_id())
+    earlier(node, cgroup=str(cgroup), boot_id=processes.boot_id())
     node.start().runtime.call("StopPodSandbox", pack((1, pod("old", annotations={KEY: f"{GPU}=0"}))))
 
     assert TAKEN in node.ask(f"{GPU}=0").reason

@@ -18,6 +18,7 @@ from ..module_utils.gpu.inventory import Gpu
 from ..module_utils.gpu.nvml import library
 from ..module_utils.gpu.nvml.survey import read_versions
 from ..module_utils.gpu.nvml.topology import read_links
+from ..module_utils.host import processes
 from ..module_utils.plugin_config.model import Config
 from . import watcher as listener
 from .checks import Checks
@@ -53,14 +54,13 @@ def new_process_would_start(roots: Sequence[Path]) -> bool:
         return False
 
 
-_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _MODULE = Path("/sys/module/nvidia")
 
 
 def boot_id() -> str | None:
     try:
-        return _BOOT_ID.read_text().strip() or None
-    except OSError:
+        return processes.boot_id() or None
+    except GpunodeError:
         return None
 
 

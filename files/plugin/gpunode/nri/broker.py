@@ -21,6 +21,7 @@ from ..module_utils.base.files import read_text, write_atomically
 from ..module_utils.base.waiting import Deadline
 from ..module_utils.cdi import registry
 from ..module_utils.cdi.registry import Registry
+from ..module_utils.host import processes
 from ..module_utils.kubelet import allocations
 from ..module_utils.nri import edits, identity, keys, reservations
 from ..module_utils.nri.keys import DeniedError, TakenError
@@ -119,7 +120,7 @@ class Broker:
                 mig=uuids.get(unit) if unit.caps else None,
                 cgroup=cgroup,
                 sandbox=pod.id,
-                boot_id=reservations.boot_id(),
+                boot_id=processes.boot_id(),
             )
             for unit, name in units.items()
         ]
@@ -203,7 +204,7 @@ class Broker:
         in_grace, kept = time.monotonic() < self._grace_ends, []
         for each in self._held:
             if each.is_live():
-                kept.append(replace(each, boot_id=reservations.boot_id()))
+                kept.append(replace(each, boot_id=processes.boot_id()))
             elif each.predates_boot and in_grace:
                 kept.append(each)
         self._held = kept

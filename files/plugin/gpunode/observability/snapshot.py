@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Literal, TypedDict
 
 from ..agent.state import NodeState
-from ..module_utils.base import status_files
+from ..module_utils.base import status_files, stored
 from ..module_utils.base.errors import GpunodeError
 from ..module_utils.base.files import make_folder, read_text
 from ..module_utils.gpu.faults import describe
@@ -211,12 +211,15 @@ def read(state_dir: Path) -> PluginSnapshot | None:
         raise SnapshotError(str(error)) from error
     if text is None:
         return None
-    snapshot: PluginSnapshot = json.loads(text)
-    if snapshot["version"] != _VERSION:
-        raise SnapshotError(
-            f"{path} has version {snapshot['version']}, and this gpunode reads version {_VERSION}. "
+
+    def of_another_release(version: object) -> Exception:
+        return SnapshotError(
+            f"{path} has version {version}, and this gpunode reads version {_VERSION}. "
             "Restart the plugin, so that both are of one release."
         )
+
+    snapshot: PluginSnapshot = stored.decode(text, _VERSION, of_another_release)
+    snapshot["version"] = _VERSION
     return snapshot
 
 

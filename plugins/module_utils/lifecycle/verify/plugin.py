@@ -12,7 +12,7 @@ from ...base.paths import OBSTACLES, PLUGIN_CONFIG, PLUGIN_STATE, POD_RESOURCES_
 from ...cdi import coverage, registry
 from ...device_plugin import delivery
 from ...gpu.inventory import Device, Inventory
-from ...host import systemd
+from ...host import processes, systemd
 from ...kubelet import obstacles, plugin_status
 from ...kubelet.device_list import advertised, by_id, holds_of, uuid_of
 from ...kubelet.plugin_pod import LOGS
@@ -127,7 +127,7 @@ def _once(indices: Iterable[str]) -> list[str]:
 def count_reserved() -> tuple[str, dict[str, int]]:
     """The node's boot ID, and how many healthy devices of each resource pods hold by annotation."""
     reserved = plugin_status.read().reserved if reservations.read() else {}
-    return reservations.boot_id(), {name: len(ids) for name, ids in reserved.items()}
+    return processes.boot_id(), {name: len(ids) for name, ids in reserved.items()}
 
 
 def blind_spots(watcher: systemd.UnitStatus, state_dir: Path = PLUGIN_STATE) -> Findings:

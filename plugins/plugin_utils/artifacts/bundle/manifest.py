@@ -6,9 +6,9 @@ import json
 import posixpath
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any
 from urllib.parse import quote
 
+from ....module_utils.base import stored
 from ....module_utils.base.errors import GpunodeError
 
 
@@ -106,15 +106,15 @@ def wheels_directory(python: str, architecture: str) -> str:
 
 
 def decode(data: bytes, bundle: object) -> Manifest:
+    def newer(version: object) -> Exception:
+        return GpunodeError(
+            f"{bundle} has manifest version {version!r}, and this release reads {VERSION}. Use "
+            "the collection in the bundle's own directory controller/, or a later one."
+        )
+
     try:
-        fields: Mapping[str, Any] = json.loads(data)
-        if fields["format"] != FORMAT:
-            raise ValueError(f"its format is {fields['format']!r}")
-        if fields["version"] != VERSION:
-            raise GpunodeError(
-                f"{bundle} has manifest version {fields['version']!r}, and this release reads {VERSION}. Use "
-                "the collection in the bundle's own directory controller/, or a later one."
-            )
+        fields = stored.decode(data, FORMAT, lambda it: ValueError(f"its format is {it!r}"), key="format")
+        stored.take_version(fields, VERSION, newer)
         files = {path: ManifestEntry(**entry) for path, entry in fields["files"].items()}
         found = Manifest(fields["release"], [Platform(**it) for it in fields["platforms"]], files)
     except (ValueError, KeyError, TypeError, AttributeError) as error:

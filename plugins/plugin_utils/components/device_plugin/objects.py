@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import PurePosixPath
 from typing import Any
 
-from ....module_utils.base import paths
+from ....module_utils.base import paths, stored
 from ....module_utils.base.components import PLUGIN_DAEMON_SET
 from ....module_utils.base.errors import GpunodeError
 from ....module_utils.base.paths import GENERATED_SPECS, STATIC_SPECS
@@ -41,10 +41,10 @@ def key_of(found: Object) -> str:
 def variant_of(daemon_set: Object) -> Variant:
     name = daemon_set["metadata"]["name"]
     try:
-        stored = json.loads(daemon_set["metadata"]["annotations"][_VARIANT])
-        if (version := stored.pop("version")) != _FORMAT_VERSION:
-            raise ValueError(f"format version {version!r}")
-        return Variant(**stored)
+        text = daemon_set["metadata"]["annotations"][_VARIANT]
+        return Variant(
+            **stored.decode(text, _FORMAT_VERSION, lambda it: ValueError(f"format version {it!r}"))
+        )
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise GpunodeError(
             f"The annotation {_VARIANT} of the DaemonSet {name} is damaged or of a later release "
@@ -59,7 +59,7 @@ def config_map(key: str, variant: Variant) -> Object:
 
 def daemon_set(key: str, variant: Variant) -> Object:
     labels = {"name": "nvidia-device-plugin-ds", KEY_LABEL: key}
-    stored = json.dumps({"version": _FORMAT_VERSION, **asdict(variant)}, sort_keys=True)
+    annotation = json.dumps({"version": _FORMAT_VERSION, **asdict(variant)}, sort_keys=True)
     devices = {
         f"nvidia.cdi.k8s.io/container.{CONTAINER}": f"{MANAGEMENT_KIND}=all",
         "required-plugins.noderesource.dev/pod": '["gpunode"]',
@@ -68,7 +68,7 @@ def daemon_set(key: str, variant: Variant) -> Object:
     return {
         "apiVersion": "apps/v1",
         "kind": "DaemonSet",
-        "metadata": {**_metadata(DAEMON_SET, key), "annotations": {_VARIANT: stored}},
+        "metadata": {**_metadata(DAEMON_SET, key), "annotations": {_VARIANT: annotation}},
         "spec": {
             "selector": {"matchLabels": labels},
             "updateStrategy": {"type": "RollingUpdate"},

@@ -7,6 +7,7 @@ import re
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
+from ....module_utils.base import stored
 from ....module_utils.base.errors import GpunodeError
 from ..toml_document import Document, Key, lookup, parse
 
@@ -58,10 +59,9 @@ class Edit:
 
 
 def _read_edit(path: str, line: str) -> Edit:
+    newer = GpunodeError(f"{path} was edited by a newer gpunode.k8s. Upgrade the collection.")
     try:
-        fields = json.loads(line.removeprefix(_RECORD))
-        if fields.pop("format") != _FORMAT:
-            raise GpunodeError(f"{path} was edited by a newer gpunode.k8s. Upgrade the collection.")
+        fields = stored.decode(line.removeprefix(_RECORD), _FORMAT, lambda _: newer, key="format")
         return Edit(**{**fields, "key": tuple(fields["key"]), "depth": int(fields["depth"])})
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise GpunodeError(
