@@ -44,15 +44,16 @@ def ensure(changes: Changes, bus: Bus, request: DriverRequest, ours: bool) -> No
     if not files[PERSISTENCED][1]:
         changes.remove(_DROP_IN)
     for unit in wanted(bus, request):
-        if ours or systemd.status(unit).exists:
-            _run_with(changes, unit, *files.get(unit, (Path(), "")))
+        found = systemd.status(unit)
+        if ours or found.exists:
+            _run_with(changes, unit, found, *files.get(unit, (Path(), "")))
     if not request.persistenced:
         _disable(changes, PERSISTENCED)
     if _imex_is_given_up(changes, request):
         _disable(changes, IMEX)
 
 
-def _run_with(changes: Changes, unit: str, file: Path, text: str) -> None:
+def _run_with(changes: Changes, unit: str, found: systemd.UnitStatus, file: Path, text: str) -> None:
     """Have a daemon run, and with this text in one of its files if there is a text."""
     outdated = bool(text) and _outdated(changes, unit, file, text)
     if outdated:
@@ -62,7 +63,7 @@ def _run_with(changes: Changes, unit: str, file: Path, text: str) -> None:
         changes.save()
         changes.write(file, text)
         unit_files.reload(changes)
-    unit_files.ensure_running(changes, unit, outdated=outdated)
+    unit_files.ensure_running(changes, unit, outdated=outdated, found=None if outdated else found)
     if changes.record.started.pop(unit, None):
         changes.save()
 

@@ -1,0 +1,1 @@
+"""Reads and changes the node's operating system, and records what gpunode added to it."""

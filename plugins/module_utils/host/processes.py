@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import socket
 import struct
 from dataclasses import dataclass
@@ -37,7 +36,6 @@ class ProcessStart:
     is_zombie: bool
 
 
-@functools.cache
 def boot_id() -> str:
     """What tells this boot from every other. It is empty where there is no /proc."""
     return (read_text(PROC / "sys/kernel/random/boot_id") or "").strip()

@@ -40,9 +40,11 @@ def _run_reloading(changes: Changes, *words: str) -> None:
         systemd.run_reloading(*words)
 
 
-def ensure_running(changes: Changes, unit: str, *, outdated: bool = False) -> None:
-    """Have a unit active now and enabled for the next boot."""
-    found = systemd.status(unit)
+def ensure_running(
+    changes: Changes, unit: str, *, outdated: bool = False, found: UnitStatus | None = None
+) -> None:
+    """Have a unit active now and enabled for the next boot. `found` is its status, if that was just read."""
+    found = found or systemd.status(unit)
     if outdated or not found.active:
         changes.note(unit, found.state, "restarted" if found.active else "active")
         if not changes.check_mode:

@@ -1,0 +1,1 @@
+"""Reads what the kubelet and the device plugin know of a node's devices."""

@@ -5,6 +5,7 @@ The NRI plugin writes the file. The device plugin reads it, and keeps those GPUs
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -19,6 +20,7 @@ from ..host import processes
 FILE = Path("nri/reservations.json")
 # The longest that a GPU waits after a reboot for its pod to start again.
 REBOOT_GRACE_SECONDS = 300
+_boot_id = functools.cache(processes.boot_id)
 _FIX = "Run `systemctl restart gpunode-nri`, which writes it again, or remove it if NRI is off."
 
 
@@ -48,7 +50,7 @@ class Reservation:
 
     @property
     def predates_boot(self) -> bool:
-        return self.boot_id not in (None, processes.boot_id())
+        return self.boot_id not in (None, _boot_id())
 
     def is_live(self) -> bool:
         """Whether the pod has yet to end. Its cgroup outlasts its containers, and returns after a reboot.

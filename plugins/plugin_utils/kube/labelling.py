@@ -78,7 +78,7 @@ def plan(node: Node, wanted: LabelSpec) -> LabelPlan:
 
     taints, our_taint = _taints(node, record.taint, wanted.taint)
     annotations = {name: ",".join(keys) or None for name, keys in lists.items()}
-    annotations[ownership.ANNOTATION] = ownership.Record(frozenset(ours), our_taint).as_annotation()
+    annotations[ownership.ANNOTATION] = ownership.LabelRecord(frozenset(ours), our_taint).as_annotation()
     after = replace(
         node,
         labels=labels,

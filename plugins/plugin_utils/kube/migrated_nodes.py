@@ -28,10 +28,10 @@ _ON_DELETE = {"type": "OnDelete", "rollingUpdate": None}
 _SECONDS = 60
 
 
-def daemon_sets(cluster: Cluster) -> Iterator[DaemonSet]:
+def daemon_sets(cluster: Cluster) -> Iterator[NvidiaDaemonSet]:
     """Those that a migration has changed."""
     for found in _changed(cluster):
-        yield DaemonSet(cluster, found["metadata"]["namespace"], found["metadata"]["name"])
+        yield NvidiaDaemonSet(cluster, found["metadata"]["namespace"], found["metadata"]["name"])
 
 
 def labels_needed(cluster: Cluster, node: Node, leaving: Collection[str]) -> set[str]:
@@ -59,7 +59,7 @@ def remain(cluster: Cluster, but: str) -> bool:
     return any(it["metadata"]["name"] != but for it in cluster.items(NODES, 2, labelSelector=LABEL))
 
 
-class DaemonSet:
+class NvidiaDaemonSet:
     """Each method returns whether it changed anything, and finishes the work of a run that was killed."""
 
     def __init__(self, cluster: Cluster, namespace: str, name: str) -> None:

@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Record:
+class LabelRecord:
     """What the collection has put on a Node."""
 
     labels: frozenset[str] = frozenset()
@@ -35,14 +35,14 @@ class Record:
         return json.dumps({"version": FORMAT_VERSION, "labels": sorted(self.labels), "taint": taint})
 
 
-def read_record(node: Node) -> Record:
-    def build(fields: Object) -> Record:
+def read_record(node: Node) -> LabelRecord:
+    def build(fields: Object) -> LabelRecord:
         # A kubelet may edit its Node's annotations, and must not have others' labels removed that way.
         if not all(key.startswith(PREFIX) for key in fields["labels"]):
             raise ValueError(f"it lists a label outside {PREFIX}")
-        return Record(frozenset(fields["labels"]), Taint.parse(fields["taint"]))
+        return LabelRecord(frozenset(fields["labels"]), Taint.parse(fields["taint"]))
 
-    return read_annotation(node, ANNOTATION, build, "the node's taints then count as yours") or Record()
+    return read_annotation(node, ANNOTATION, build, "the node's taints then count as yours") or LabelRecord()
 
 
 def read_annotation(node: Node, key: str, build: Callable[[Object], T], after_removal: str) -> T | None:

@@ -10,7 +10,7 @@ from ...module_utils.kubelet.plugin_pod import KEY_LABEL
 from ..framework import run_memory
 from . import migrated_nodes, pods
 from .client.api import NODES, Cluster, Node, Object
-from .migrated_nodes import LABEL, DaemonSet
+from .migrated_nodes import LABEL
 
 _CONTAINERS = ("nvidia-device-plugin-ctr", "nvidia-device-plugin")
 
@@ -46,9 +46,9 @@ def require_same(theirs: Mapping[str, Collection[str]], ours: Mapping[str, Colle
         )
 
 
-def daemon_set_of(cluster: Cluster, pod: Object) -> DaemonSet:
+def daemon_set_of(cluster: Cluster, pod: Object) -> NvidiaDaemonSet:
     name = next(it["name"] for it in pod["metadata"]["ownerReferences"] if it.get("controller"))
-    return DaemonSet(cluster, pod["metadata"]["namespace"], name)
+    return NvidiaDaemonSet(cluster, pod["metadata"]["namespace"], name)
 
 
 def take(cluster: Cluster, node: Node, pod: Object | None, task: str, *, dry_run: bool) -> bool:

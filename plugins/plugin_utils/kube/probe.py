@@ -11,10 +11,11 @@ from ..framework.task import Task
 from . import access, host, listing, lookup
 from .client.api import Cluster, ForbiddenError, UnavailableError
 
-_PATIENCE_SECONDS = 10
+_PROBE_SECONDS = 10
 
 
-def check(task: Task) -> None:
+def probe(task: Task) -> None:
+    """Test that the API server answers and accepts the credentials."""
     cluster = host.connect(task)
     try:
         _ask(cluster, task.id, host.node_name(task) or host.describe(task, task.facts).names[0])
@@ -32,7 +33,7 @@ def _ask(cluster: Cluster, task: str, node_name: str) -> None:
     with run_memory.entry("probe", cluster.identity, task) as failure:
         if not failure:
             try:
-                Deadline(_PATIENCE_SECONDS).retry(partial(listing.size, cluster), lookup.TRANSIENT)
+                Deadline(_PROBE_SECONDS).retry(partial(listing.size, cluster), lookup.TRANSIENT)
             except GpunodeError as error:
                 failure.update(kind=type(error).__name__, message=str(error))
     if failure.get("kind") == ForbiddenError.__name__:

@@ -32,11 +32,13 @@ def unlabel(cluster: Cluster, name: str, *, dry_run: bool) -> list[dict[str, str
     return Deadline(_RETRY_SECONDS).retry(attempt, lookup.TRANSIENT)
 
 
-def resources(node: Node, ignored: Collection[str]) -> list[str]:
+def gpu_resources(node: Node, ignored: Collection[str]) -> list[str]:
     return [name for name in node.capacity if name.startswith(VENDOR) and name not in ignored]
 
 
-def drop(cluster: Cluster, name: str, gone: Collection[str], *, dry_run: bool) -> Iterator[dict[str, str]]:
+def drop_resources(
+    cluster: Cluster, name: str, gone: Collection[str], *, dry_run: bool
+) -> Iterator[dict[str, str]]:
     """A kubelet sets a resource that has gone to 0, and never removes it."""
     if gone:
         cluster.merge_status(

@@ -82,7 +82,7 @@ def _checks(task: Task, coming: set[str]) -> dict[str, Callable[[Task], object]]
             checks["runtime's config"] = container_runtime.observe
     if (facts.gpu_node or facts.provisioned or facts.expected_gpus == 0) and access.joined(task):
         if coming & _NEED_CLUSTER:
-            checks["cluster"] = probe.check
+            checks["cluster"] = probe.probe
         elif access.named_host(task):
             checks["cluster"] = host.connect
     return checks

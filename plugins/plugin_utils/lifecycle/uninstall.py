@@ -165,7 +165,7 @@ def _unlabel(task: Task, cluster: Cluster, node: Node) -> None:
 def _drop_capacity(task: Task, cluster: Cluster, node: Node) -> bool:
     """Returns False if a resource stays. The kubelet writes one back for five minutes after its plugin."""
     values = variables.of(task)
-    names = set(traces.resources(node, values["verify_ignored_resources"] or ()))
+    names = set(traces.gpu_resources(node, values["verify_ignored_resources"] or ()))
     lingering, timeout = set[str](), 0 if task.check_mode else values["uninstall_capacity_timeout"]
 
     def settled() -> bool:
@@ -186,6 +186,6 @@ def _drop_capacity(task: Task, cluster: Cluster, node: Node) -> bool:
             "playbook in five minutes to take that off the Node."
         )
     if gone := sorted(names - lingering):
-        task.report.diff += traces.drop(cluster, node.name, gone, dry_run=task.check_mode)
+        task.report.diff += traces.drop_resources(cluster, node.name, gone, dry_run=task.check_mode)
         task.report.did(f"{', '.join(gone)} taken off the Node")
     return not lingering

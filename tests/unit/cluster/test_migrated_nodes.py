@@ -72,7 +72,7 @@ class Cluster:
 
 
 def theirs(cluster):
-    return migrated_nodes.DaemonSet(cluster, "ns", "theirs")
+    return migrated_nodes.NvidiaDaemonSet(cluster, "ns", "theirs")
 
 
 @pytest.mark.parametrize("strategy", [ROLLING, {"type": "OnDelete"}])
@@ -151,7 +151,7 @@ def test_an_uninstall_keeps_the_labels_without_which_the_pod_cannot_return(
     cluster, patches = Cluster(**placement), []
     theirs(cluster).leave_out(dry_run=False)
     labels = {PRESENT: "true", COUNT: "8", migrated_nodes.LABEL: "true", **others}
-    record = {ownership.ANNOTATION: ownership.Record(frozenset((PRESENT, COUNT))).as_annotation()}
+    record = {ownership.ANNOTATION: ownership.LabelRecord(frozenset((PRESENT, COUNT))).as_annotation()}
     node = Node("gpu-1", "", "", frozenset(), {}, {}, "True", labels=labels, annotations=record)
     monkeypatch.setattr(traces.lookup, "by_name", lambda *_: node)
     cluster.patch = lambda _, patch, dry_run: patches.append(patch)

@@ -40,7 +40,7 @@ def test_it_costs_no_request_beyond_the_one_for_the_clusters_size():
 
 @pytest.mark.parametrize("kind", [GpunodeError, UnavailableError])
 def test_the_hosts_of_a_task_share_a_failure(kind, monkeypatch):
-    monkeypatch.setattr(probe, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(probe, "_PROBE_SECONDS", 0)
     cluster = fake_cluster(kind("No."))
     for name in "ab":
         with pytest.raises(GpunodeError, match="No") as error:
@@ -61,12 +61,12 @@ def test_a_user_who_may_not_list_nodes_has_to_be_allowed_the_hosts_own():
 def probe_from(kubeconfig, *, server):
     kubelet = replace(FACTS.kubelet, admin_kubeconfig="/etc/rancher/k3s/k3s.yaml" if server else None)
     task = make_task({"gpunode_kubeconfig": kubeconfig}, facts=replace(FACTS, kubelet=kubelet))
-    probe.check(task)
+    probe.probe(task)
     return task.report.warnings
 
 
 def test_a_silent_api_server_stops_an_agent_and_only_warns_a_server(controller, monkeypatch):
-    monkeypatch.setattr(probe, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(probe, "_PROBE_SECONDS", 0)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         config = controller.config(cluster={"server": f"https://127.0.0.1:{closed.getsockname()[1]}"})

@@ -43,7 +43,7 @@ def path(tmp_path, clock):
 
 
 def task(run, path, ended=None):
-    with lock.held(Request.decode(Request(run, ended).encode()), path):
+    with lock.held(Request(run, ended), path):
         pass
 
 

@@ -142,7 +142,8 @@ def test_pods_do_not_count_on_a_node_that_will_be_drained(changes, monkeypatch):
 
 
 def test_several_units_are_asked_about_at_once(tmp_path):
-    shown = "LoadState=loaded\nActiveState=active\nUnitFileState=enabled\n\nLoadState=not-found\nActiveState=inactive\nUnitFileState="
+    shown = "LoadState=loaded\nActiveState=active\nUnitFileState=enabled\n\n"
+    shown += "LoadState=not-found\nActiveState=inactive\nUnitFileState="
     (tmp_path / "systemctl").write_text(f'#!/bin/sh\necho "$1" >>"$HERE/calls"\necho "{shown}"\n')
     assert systemd.statuses("a.service", "b.path") == {
         "a.service": systemd.UnitStatus(True, "active", "enabled"),

@@ -57,7 +57,9 @@ def test_the_record_stays_while_the_kubelet_lists_our_gpus(
     gone, node = [], SimpleNamespace(name="node", capacity={GPU: "8", "cpu": "4"})
     monkeypatch.setattr(controller.host, "locate", lambda task: (None, node))
     monkeypatch.setattr(controller.predecessor, "pod_on", lambda *_: None)
-    monkeypatch.setattr(controller.traces, "drop", lambda _, __, names, dry_run: gone.extend(names) or [])
+    monkeypatch.setattr(
+        controller.labelling, "drop_resources", lambda _, __, names, dry_run: gone.extend(names) or []
+    )
     stand_ins = {uninstall.read_kubelet: lambda: (listed, other_plugin), uninstall.forget: lambda *_: None}
     task = make_task({"uninstall_capacity_timeout": 0}, stand_ins=stand_ins)
     task.state.outcomes["uninstall"] = controller.Removal([], [], False, False, True)

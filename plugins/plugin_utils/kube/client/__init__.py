@@ -1,0 +1,1 @@
+"""Reads kubeconfigs, and sends requests to the Kubernetes API server."""
