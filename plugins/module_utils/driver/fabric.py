@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 
 from ..base.errors import GpunodeError
+from ..base.names import some
 from ..base.process import last_lines, run
 from ..base.waiting import Deadline
-from ..base.words import some
 from ..host import systemd
 from ..maintenance.clients import FABRIC_MANAGER
 from .request import PREFIX

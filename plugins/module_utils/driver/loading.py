@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..base.errors import GpunodeError
-from ..base.words import some
+from ..base.names import some
 from ..gpu import pci
 from ..host import systemd
 from ..host.changes import Changes

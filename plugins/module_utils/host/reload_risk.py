@@ -14,7 +14,7 @@ from pathlib import Path
 
 from ..base.errors import GpunodeError
 from ..base.files import read_text
-from ..base.words import some
+from ..base.names import some
 from ..cri.containers import running
 from . import docker, processes, systemd
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from ..base import stored
 from ..base.errors import GpunodeError
 from ..base.files import make_folder, version_of
-from ..base.words import some
+from ..base.names import some
 from . import formats
 from .model import Archive
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from ..base import stored
 from ..base.errors import GpunodeError
 from ..base.files import write_atomically
+from ..base.names import some
 from ..base.paths import STATE_FILE
-from ..base.words import some
 from ..host import space
 from ..host.changes import Changes
 from ..host.space import Needs

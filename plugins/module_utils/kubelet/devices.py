@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
+from ..base.names import some
 from ..base.paths import KUBELET_SOCKET
-from ..base.words import some
 from ..host import processes
 from . import allocations
 from .device_list import socket_name, uuid_of

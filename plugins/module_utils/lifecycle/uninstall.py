@@ -13,9 +13,9 @@ from ..base import paths
 from ..base.components import BY_ROLE, COMPONENTS, PLUGIN_UNIT
 from ..base.errors import GpunodeError
 from ..base.files import read_text, write_atomically
+from ..base.names import some
 from ..base.paths import GENERATED_SPECS
 from ..base.process import search_path
-from ..base.words import some
 from ..cdi import install
 from ..cdi.names import FILE_NAMES, GPU_KIND
 from ..device_plugin import selinux

@@ -12,9 +12,9 @@ from ..base import stored
 from ..base.components import CDI_REFRESH_UNIT, CDI_UNIT, MIG_UNIT, PLUGIN_UNIT
 from ..base.errors import GpunodeError
 from ..base.files import write_atomically
+from ..base.names import some
 from ..base.paths import MIG_STOPPED_UNITS, PLUGIN_STATE, PROGRAM_LINK
 from ..base.process import run
-from ..base.words import some
 from ..cdi.spec_files import spec_lock
 from ..gpu.inventory import Gpu
 from ..gpu.mig_geometry import MigSurvey

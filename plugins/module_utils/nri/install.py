@@ -12,8 +12,8 @@ from ..base import paths, stored
 from ..base.components import NRI_UNIT
 from ..base.errors import GpunodeError
 from ..base.files import HEADER, write_atomically
+from ..base.names import some
 from ..base.waiting import Deadline
-from ..base.words import some
 from ..host import systemd, unit_files
 from ..host.changes import Changes
 from . import reservations, settings, status

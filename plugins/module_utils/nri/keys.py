@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 
-from ..base.dns import DNS_LABEL
 from ..base.errors import GpunodeError
+from ..base.names import DNS_LABEL
 from ..plugin_config.values import shown
 
 

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ..base.dns import DNS_LABEL
 from ..base.errors import GpunodeError
+from ..base.names import DNS_LABEL
 from ..plugin_config.values import shown, split
 
 

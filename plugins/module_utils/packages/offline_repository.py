@@ -10,9 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..base.digests import sha256
 from ..base.errors import GpunodeError
-from ..base.files import make_folder
+from ..base.files import make_folder, sha256
 from ..host import space
 from .model import Order, upstream
 

@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from ..base.dns import DNS_SUBDOMAIN
+from ..base.names import DNS_SUBDOMAIN
 from ..gpu.selectors import GPU_FORMS, gpu_selector, mig_selector
 
 TRUE = ("true", "True", "TRUE", "1", "t", "T")

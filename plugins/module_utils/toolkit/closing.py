@@ -14,8 +14,8 @@ from ..base import stored
 from ..base.components import TOOLKIT_UNIT
 from ..base.errors import GpunodeError
 from ..base.files import HEADER, read_text, write_atomically
+from ..base.names import some
 from ..base.paths import PROGRAM_HOME, STATE_FILE
-from ..base.words import some
 from ..host import reload_risk, systemd, unit_files
 from ..host.changes import Changes
 from . import dependents, settings

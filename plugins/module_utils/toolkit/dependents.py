@@ -13,8 +13,8 @@ from typing import Any
 
 from ..base.components import PLUGIN_UNIT
 from ..base.errors import GpunodeError
+from ..base.names import some
 from ..base.paths import KUBELET_SOCKET, PLUGIN_CONFIG
-from ..base.words import some
 from ..cri import client, wire
 from ..cri.containers import Container, running
 from ..host import systemd

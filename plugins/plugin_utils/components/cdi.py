@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...module_utils.base.components import CDI_REFRESH_UNIT, CDI_TRIGGER_UNIT, CDI_UNIT, DEVICES_UNIT
 from ...module_utils.base.errors import GpunodeError
-from ...module_utils.base.words import some
+from ...module_utils.base.names import some
 from ...module_utils.cdi import install, settings
 from ..framework import units
 from ..framework.task import Task

@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from ...module_utils.base.errors import GpunodeError, ProblemsError
-from ...module_utils.base.words import some
+from ...module_utils.base.names import some
 from ...module_utils.cdi.ctk import OLDEST
 from ...module_utils.packages.repository import Mirror
 from ...module_utils.runtime.config_files import Change

@@ -12,7 +12,7 @@ from ...module_utils.labels.names import PRESENT
 from ..framework.task import Task
 from ..kube import access, host, labelling, lookup, rounds
 from ..kube.client.api import Cluster, Node, UnavailableError
-from ..kube.taint import Taint
+from ..kube.ownership import Taint
 from ..settings import variables
 from . import device_plugin
 

@@ -11,7 +11,7 @@ import yaml
 from ansible import constants, context
 
 from ...module_utils.base.errors import GpunodeError
-from ...module_utils.base.words import some
+from ...module_utils.base.names import some
 
 GROUP = "gpu_nodes"
 _PLAYBOOKS = Path(__file__).resolve().parents[3] / "playbooks"

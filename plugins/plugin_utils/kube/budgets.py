@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ...module_utils.base.errors import GpunodeError
-from ...module_utils.base.words import some
+from ...module_utils.base.names import some
 from . import pods
 from .client.api import Cluster, Object
 

@@ -10,8 +10,8 @@ from functools import partial
 from typing import Any, Literal
 
 from ...module_utils.base.errors import GpunodeError
+from ...module_utils.base.names import some
 from ...module_utils.base.waiting import Deadline
-from ...module_utils.base.words import some
 from ...module_utils.kubelet.plugin_pod import KEY_LABEL
 from ..framework import run_memory
 from . import budgets, lookup, placeholders, pods

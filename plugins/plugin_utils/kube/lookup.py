@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Callable, Protocol, TypeVar
 
-from ...module_utils.base.dns import DNS_SUBDOMAIN
 from ...module_utils.base.errors import GpunodeError
+from ...module_utils.base.names import DNS_SUBDOMAIN
 from .client.api import Cluster, ConflictError, Node, UnavailableError
 
 _MOST_CONFLICTS = 4

@@ -17,7 +17,7 @@ from ...module_utils.base.errors import GpunodeError
 from ...module_utils.base.waiting import Deadline
 from . import lookup, pods
 from .client.api import NODES, Cluster, Node, Object, UnavailableError
-from .scheduling import REQUIRED, allows
+from .pods import REQUIRED, allows
 
 LABEL = "gpunode.k8s/migrated"
 ANNOTATION = "gpunode.k8s/update-strategy"

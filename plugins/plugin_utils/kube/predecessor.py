@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 
 from ...module_utils.base.errors import GpunodeError
-from ...module_utils.base.words import some
+from ...module_utils.base.names import some
 from ...module_utils.kubelet.plugin_pod import KEY_LABEL
 from ..framework import run_memory
 from . import migrated_nodes, pods
 from .client.api import NODES, Cluster, Node, Object
-from .migrated_nodes import LABEL
+from .migrated_nodes import LABEL, NvidiaDaemonSet
 
 _CONTAINERS = ("nvidia-device-plugin-ctr", "nvidia-device-plugin")
 

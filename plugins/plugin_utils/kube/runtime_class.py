@@ -18,8 +18,8 @@ from heapq import merge
 from itertools import islice
 from typing import Any
 
-from ...module_utils.base.dns import DNS_LABEL
 from ...module_utils.base.errors import GpunodeError
+from ...module_utils.base.names import DNS_LABEL
 from . import lookup, users
 from .client.api import NODES, Cluster, ForbiddenError, Node, Object
 

@@ -16,7 +16,7 @@ from ..artifacts.bundle import supply
 from ..components import container_runtime, device_plugin
 from ..framework.host_state import Trial
 from ..framework.task import Task
-from ..kube import access, host, probe
+from ..kube import access, host
 from ..settings import variables
 from . import roles
 
@@ -82,7 +82,7 @@ def _checks(task: Task, coming: set[str]) -> dict[str, Callable[[Task], object]]
             checks["runtime's config"] = container_runtime.observe
     if (facts.gpu_node or facts.provisioned or facts.expected_gpus == 0) and access.joined(task):
         if coming & _NEED_CLUSTER:
-            checks["cluster"] = probe.probe
+            checks["cluster"] = host.probe
         elif access.named_host(task):
             checks["cluster"] = host.connect
     return checks

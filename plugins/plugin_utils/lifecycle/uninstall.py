@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ...module_utils.base.errors import GpunodeError
+from ...module_utils.base.names import some
 from ...module_utils.base.waiting import Deadline
-from ...module_utils.base.words import some
 from ...module_utils.lifecycle import uninstall as on_node
 from ...module_utils.lifecycle.facts import gather
 from ...module_utils.lifecycle.uninstall import DRIVER, TOOLKIT
@@ -14,7 +14,7 @@ from ..artifacts.image.build import REPOSITORY
 from ..components import container_runtime, device_plugin, image_import
 from ..framework.action import require
 from ..framework.task import Task
-from ..kube import access, host, lookup, pods, predecessor, traces
+from ..kube import access, host, labelling, lookup, pods, predecessor
 from ..kube.client.api import Cluster, Node
 from ..kube.migrated_nodes import LABEL as MIGRATED
 from ..maintenance import drain
@@ -153,7 +153,7 @@ def _require_no_gpu_pods(cluster: Cluster, node: Node) -> None:
 
 
 def _unlabel(task: Task, cluster: Cluster, node: Node) -> None:
-    if diff := traces.unlabel(cluster, node.name, dry_run=task.check_mode):
+    if diff := labelling.unlabel(cluster, node.name, dry_run=task.check_mode):
         task.report.diff += diff
         task.report.did("labels removed")
     if MIGRATED in node.labels:
@@ -165,7 +165,7 @@ def _unlabel(task: Task, cluster: Cluster, node: Node) -> None:
 def _drop_capacity(task: Task, cluster: Cluster, node: Node) -> bool:
     """Returns False if a resource stays. The kubelet writes one back for five minutes after its plugin."""
     values = variables.of(task)
-    names = set(traces.gpu_resources(node, values["verify_ignored_resources"] or ()))
+    names = set(labelling.gpu_resources(node, values["verify_ignored_resources"] or ()))
     lingering, timeout = set[str](), 0 if task.check_mode else values["uninstall_capacity_timeout"]
 
     def settled() -> bool:
@@ -186,6 +186,6 @@ def _drop_capacity(task: Task, cluster: Cluster, node: Node) -> bool:
             "playbook in five minutes to take that off the Node."
         )
     if gone := sorted(names - lingering):
-        task.report.diff += traces.drop_resources(cluster, node.name, gone, dry_run=task.check_mode)
+        task.report.diff += labelling.drop_resources(cluster, node.name, gone, dry_run=task.check_mode)
         task.report.did(f"{', '.join(gone)} taken off the Node")
     return not lingering

@@ -12,7 +12,7 @@ from ...module_utils.kubelet import devices
 from ...module_utils.lifecycle import upgrade
 from ...module_utils.mig import traces
 from ..framework.task import Task
-from ..kube import admission, host
+from ..kube import cordon, host
 from ..kube.client.api import Cluster
 from ..kube.cordon import ANNOTATION, set_cordon
 
@@ -36,7 +36,7 @@ def held(task: Task, *, needed: bool = True, left_over: bool = False, noted: boo
         set_cordon(cluster, node.name, True, dry_run=False)
     try:
         if needed:
-            admission.await_arrivals(cluster, node.name)
+            cordon.await_arrivals(cluster, node.name)
         yield
     finally:
         if placed or (left_over and ANNOTATION in node.annotations):
@@ -48,9 +48,9 @@ def held(task: Task, *, needed: bool = True, left_over: bool = False, noted: boo
 def _lift(task: Task, cluster: Cluster, node: str) -> None:
     if task.node.read(upgrade.is_unfinished):
         return  # It lifts the cordon itself, once the node is verified.
-    if not admission.await_status(cluster, node, lambda: task.node.read(devices.healthy)):
+    if not cordon.await_status(cluster, node, lambda: task.node.read(devices.healthy)):
         task.warn(
-            f"After {admission.STATUS_SECONDS} s, the Node {node} still lists GPUs that its kubelet lacks. "
+            f"After {cordon.STATUS_SECONDS} s, the Node {node} still lists GPUs that its kubelet lacks. "
             "See `journalctl -u kubelet`."
         )
     if set_cordon(cluster, node, False, dry_run=False):

@@ -10,13 +10,13 @@ from functools import partial
 from typing import Callable
 
 from ...module_utils.base.errors import GpunodeError
+from ...module_utils.base.names import some
 from ...module_utils.base.waiting import Deadline
-from ...module_utils.base.words import some
 from ...module_utils.maintenance import clients, holders
 from ...module_utils.maintenance.holders import Holder
 from ...module_utils.mig.change import holders_by_uuid
 from ..framework.task import Task
-from ..kube import access, admission, host
+from ..kube import access, cordon, host
 from ..kube import drain as eviction
 from ..kube.client.api import Cluster
 from ..kube.cordon import set_cordon
@@ -71,7 +71,7 @@ def _behind_cordon(
     cordoned = set_cordon(cluster, node, True, dry_run=task.check_mode)
     try:
         if not task.check_mode:
-            admission.await_arrivals(cluster, node)
+            cordon.await_arrivals(cluster, node)
         return eviction.Outcome(evict().pods, cordoned)
     except GpunodeError:
         if cordoned:

@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from ...module_utils.base.errors import GpunodeError
+from ...module_utils.base.names import some
 from ...module_utils.base.waiting import Deadline
-from ...module_utils.base.words import some
 from ...module_utils.kubelet.devices import VENDOR
 from ..kube import lookup, pods
 from ..kube.client.api import Cluster, Node

@@ -18,8 +18,8 @@ from pathlib import Path
 from ansible import constants
 
 from ...module_utils.base.errors import GpunodeError
+from ...module_utils.base.names import some
 from ...module_utils.base.waiting import Deadline
-from ...module_utils.base.words import some
 from ...module_utils.runtime.rollout import RESTART_FAILED
 from ..framework.task import Task
 from ..kube import access, host

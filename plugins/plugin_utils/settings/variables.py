@@ -22,7 +22,7 @@ from ...module_utils.toolkit.version import wanted_version
 from ..framework.node_code import COLLECTION
 from ..framework.task import Task
 from ..kube import access
-from ..kube.taint import Taint
+from ..kube.ownership import Taint
 from . import batch_limits, driver_aliases, mig_layout, plugin_config, query
 
 _SHARED_PREFIX = "gpunode_"

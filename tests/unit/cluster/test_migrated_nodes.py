@@ -5,9 +5,9 @@ import json
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube import migrated_nodes, ownership, traces
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube import labelling, migrated_nodes, ownership
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.client.api import Node
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.scheduling import REQUIRED
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.pods import REQUIRED
 
 ROLLING = {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 2}}
 AWAY = {"key": migrated_nodes.LABEL, "operator": "DoesNotExist"}
@@ -153,9 +153,9 @@ def test_an_uninstall_keeps_the_labels_without_which_the_pod_cannot_return(
     labels = {PRESENT: "true", COUNT: "8", migrated_nodes.LABEL: "true", **others}
     record = {ownership.ANNOTATION: ownership.LabelRecord(frozenset((PRESENT, COUNT))).as_annotation()}
     node = Node("gpu-1", "", "", frozenset(), {}, {}, "True", labels=labels, annotations=record)
-    monkeypatch.setattr(traces.lookup, "by_name", lambda *_: node)
+    monkeypatch.setattr(labelling.lookup, "by_name", lambda *_: node)
     cluster.patch = lambda _, patch, dry_run: patches.append(patch)
 
-    traces.unlabel(cluster, node.name, dry_run=False)
+    labelling.unlabel(cluster, node.name, dry_run=False)
 
     assert [set(it["metadata"]["labels"]) for it in patches] == [removed]

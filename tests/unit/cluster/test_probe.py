@@ -17,7 +17,7 @@ from unit.framework.test_preflight import FACTS
 from unit.tasks import make_task
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube import listing, probe
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube import host, listing
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.client.api import (
     ForbiddenError,
     UnavailableError,
@@ -33,40 +33,40 @@ def fake_cluster(answer):
 def test_it_costs_no_request_beyond_the_one_for_the_clusters_size():
     cluster = fake_cluster(7)
     for task in ("one", "one", "two"):
-        probe._ask(cluster, task, "a")
+        host._ask(cluster, task, "a")
     assert listing.size(cluster) == 7
     assert len(cluster.method_calls) == 1
 
 
 @pytest.mark.parametrize("kind", [GpunodeError, UnavailableError])
 def test_the_hosts_of_a_task_share_a_failure(kind, monkeypatch):
-    monkeypatch.setattr(probe, "_PROBE_SECONDS", 0)
+    monkeypatch.setattr(host, "_PROBE_SECONDS", 0)
     cluster = fake_cluster(kind("No."))
     for name in "ab":
         with pytest.raises(GpunodeError, match="No") as error:
-            probe._ask(cluster, "one", name)
+            host._ask(cluster, "one", name)
         assert error.type is kind
     cluster.count.side_effect = [7]
-    probe._ask(cluster, "two", "a")
+    host._ask(cluster, "two", "a")
 
 
 def test_a_user_who_may_not_list_nodes_has_to_be_allowed_the_hosts_own():
     cluster = fake_cluster(ForbiddenError("No list."))
-    probe._ask(cluster, "one", "a")
+    host._ask(cluster, "one", "a")
     cluster.node.side_effect = ForbiddenError("Not b.")
     with pytest.raises(ForbiddenError, match="Not b"):
-        probe._ask(cluster, "one", "b")
+        host._ask(cluster, "one", "b")
 
 
 def probe_from(kubeconfig, *, server):
     kubelet = replace(FACTS.kubelet, admin_kubeconfig="/etc/rancher/k3s/k3s.yaml" if server else None)
     task = make_task({"gpunode_kubeconfig": kubeconfig}, facts=replace(FACTS, kubelet=kubelet))
-    probe.probe(task)
+    host.probe(task)
     return task.report.warnings
 
 
 def test_a_silent_api_server_stops_an_agent_and_only_warns_a_server(controller, monkeypatch):
-    monkeypatch.setattr(probe, "_PROBE_SECONDS", 0)
+    monkeypatch.setattr(host, "_PROBE_SECONDS", 0)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         config = controller.config(cluster={"server": f"https://127.0.0.1:{closed.getsockname()[1]}"})

@@ -9,8 +9,7 @@ import pytest
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube import labelling
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.client.api import Cluster
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.ownership import ANNOTATION
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.taint import Taint
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.ownership import ANNOTATION, Taint
 
 PRESENT, COUNT, CLIQUE = "nvidia.com/gpu.present", "nvidia.com/gpu.count", "nvidia.com/gpu.clique"
 LABELS = {PRESENT: "true", COUNT: "2"}

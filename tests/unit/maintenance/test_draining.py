@@ -27,7 +27,7 @@ def events(monkeypatch):
     monkeypatch.setattr(waiting.time, "sleep", lambda seconds: None)
     monkeypatch.setattr(drain.host, "locate", lambda task: (None, SimpleNamespace(name="n")))
     monkeypatch.setattr(drain.eviction, "Drain", job)
-    monkeypatch.setattr(drain.admission, "await_arrivals", lambda *_: events.append("arrived"))
+    monkeypatch.setattr(drain.cordon, "await_arrivals", lambda *_: events.append("arrived"))
     monkeypatch.setattr(drain, "set_cordon", lambda _, __, on, dry_run: events.append(on) or True)
     return events
 

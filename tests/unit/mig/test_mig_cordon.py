@@ -13,7 +13,8 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.kubelet import devices
 from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle import upgrade
 from ansible_collections.gpunode.k8s.plugins.module_utils.mig import install, traces
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.components import mig
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube import admission, host, lookup
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube import cordon as admission
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube import host, lookup
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.maintenance import cordon
 
 GPU = "nvidia.com/gpu"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from ...base import paths
-from ...base.words import some
+from ...base.names import some
 from ...cdi.names import GPU_KIND
 from ...cri.containers import pod_annotations, running
 from ...nri import keys, reservations

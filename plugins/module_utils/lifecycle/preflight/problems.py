@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ...base.components import Component
-from ...base.words import some
+from ...base.names import some
 from ...host.system import ARCHITECTURES
 from ...runtime.discovery import SOCKETS
 from ..chain import Findings, at

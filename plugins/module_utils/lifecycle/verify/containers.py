@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from ...base.words import some
+from ...base.names import some
 from ...cdi import registry
 from ...cri.containers import Container, pod_annotations, running
 from ...host import processes

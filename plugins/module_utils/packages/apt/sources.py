@@ -12,8 +12,8 @@ from pathlib import Path
 
 from ...base.errors import GpunodeError
 from ...base.files import read_text
+from ...base.names import some
 from ...base.process import last_lines, run
-from ...base.words import some
 from ..repository import Repository
 
 _OUR_PREFIX = "gpunode-"

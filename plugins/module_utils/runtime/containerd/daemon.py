@@ -11,10 +11,10 @@ from pathlib import Path
 
 from ...base.errors import GpunodeError
 from ...base.files import read_text
+from ...base.names import some
 from ...base.paths import CONTAINERD_CONFIG
 from ...base.process import last_lines, run
 from ...base.waiting import Deadline
-from ...base.words import some
 from ...cri import client, wire
 from ...host import systemd
 from ...host.processes import Process, server_pid

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from ...base.errors import GpunodeError
 from ...base.files import read_text
+from ...base.names import some
 from ...base.process import run
-from ...base.words import some
 from ...host.processes import PROC
 from ..live import Live
 

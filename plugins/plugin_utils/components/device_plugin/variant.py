@@ -12,7 +12,7 @@ from ....module_utils.base.errors import GpunodeError
 from ....module_utils.images import names
 from ....module_utils.plugin_config.load import from_text
 from ....module_utils.runtime.discovery import KUBELET_ROOT
-from ...kube.taint import Taint
+from ...kube.ownership import Taint
 from ...settings import plugin_config
 
 _MIG_LAYOUTS = ("mig_layout", "mig_parted_config", "mig_parted_config_file", "mig_parted_selected_config")

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 
 from ....module_utils.base.errors import GpunodeError
-from ....module_utils.base.words import some
+from ....module_utils.base.names import some
 from ....module_utils.device_plugin import delivery
 from ....module_utils.kubelet.devices import given_to
 from ....module_utils.lifecycle.verify import audit

@@ -9,7 +9,7 @@ from ....module_utils.kubelet.plugin_pod import KEY_LABEL
 from ....module_utils.runtime.engines import VARIABLE
 from ....module_utils.toolkit.dependents import MOUNTS, READ_BY_TOOLKIT, asks_by_variable
 from ...framework import run_memory
-from ...kube import pods, scheduling, users
+from ...kube import pods, users
 from ...kube.client.api import Cluster, Node, Object
 from ...kube.runtime_class import CLASSES
 
@@ -46,7 +46,7 @@ def relying(
 
     `read_images` gives the environments of those images that the node has.
     """
-    here = [it for it in candidates if it["handler"] in handlers and scheduling.allows(it["placement"], node)]
+    here = [it for it in candidates if it["handler"] in handlers and pods.allows(it["placement"], node)]
     unsettled = {
         it["image"] for each in here for it in each["containers"] if VARIABLE not in it["environment"]
     }
