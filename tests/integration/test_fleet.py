@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from bench.fleet import machines
-from bench.fleet.plays import NODES, play, register
+from bench.fleet.plays import NODES, play, register, site
 from bench.fleet.server import running
 
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.client.api import Cluster
@@ -16,9 +16,6 @@ from lab.shell import LabError
 from lab.wait import wait_until
 
 CAPACITY = {"gpunode.k8s.gpu_capacity": {"expected": 8, "node": "{{ inventory_hostname }}", "timeout": 0}}
-PREFLIGHT, VERIFY = (
-    {"ansible.builtin.import_role": {"name": f"gpunode.k8s.{it}"}} for it in ("preflight", "verify")
-)
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +26,10 @@ def server(tmp_path_factory):
 
 
 def requests(server, *arguments, **keywords):
-    run = play(server, *arguments, **keywords)
+    return requests_of(play(server, *arguments, **keywords))
+
+
+def requests_of(run):
     assert run.succeeded, run.output
     assert "[WARNING]" not in run.output
     return run.requests
@@ -60,23 +60,17 @@ def failed(run):
 
 def test_a_converged_fleet_is_only_read_and_by_no_request_per_host(server):
     hosts = register(server, 5)
-    first = requests(server, hosts, LABELLING)
-    assert first["patch nodes"] == 2 * len(hosts)
-    # Any fork may be the first of a task, also that of the host whose Node has another name.
-    assert first["get nodes"] + first["get nodes 404"] == 3
-    # Each of six tasks has its first host's read and one list, and the run asks once for the cluster's size.
-    expected = {"get nodes": 6, "list nodes": 7, "get runtimeclasses": 3}
-    assert requests(server, hosts, [*LABELLING, *VERIFYING], "--forks=1") == expected
+    assert requests_of(site(server, hosts))["patch nodes"] == 2 * len(hosts)
+    few, many = (requests_of(site(server, it, "--forks=1")) for it in (hosts[:3], hosts))
+    assert few == many
+    assert {request.split()[0] for request in many} == {"get", "list"}
 
 
 def test_a_first_host_whose_node_has_another_name_lists_once_more(server):
     hosts = sorted(register(server, 5), key=lambda host: machines.node_name(host) == host)
+    by_host = {"gpunode.k8s.gpu_capacity": {"expected": 8, "timeout": 0}}
     # Its own list, the cluster's size, and the list that the others share.
-    assert requests(server, hosts, [FACTS, PLUGIN_LABEL], "--forks=1") == {
-        "get nodes 404": 1,
-        "list nodes": 3,
-        "get runtimeclasses 404": 1,
-    }
+    assert requests(server, hosts, [by_host], "--forks=1") == {"get nodes 404": 1, "list nodes": 3}
 
 
 @pytest.mark.slow
@@ -130,8 +124,12 @@ def test_a_node_that_changes_after_the_list_keeps_the_change(server):
     meddling = (
         f"lookup('pipe', command | map('quote') | join(' ')) if inventory_hostname == '{hosts[-1]}' else ''"
     )
-    task = {"gpunode.k8s.node_labels": {"taint": f"gpu:NoSchedule{{{{ ({meddling})[:0] }}}}"}}
-    counted = requests(server, hosts, [FACTS, task], "--forks=1", vars={"command": command})
+    settings = {"taint": f"gpu:NoSchedule{{{{ ({meddling})[:0] }}}}"}
+    tasks = [
+        {"ansible.builtin.import_role": {"name": "gpunode.k8s.preflight"}},
+        {"gpunode.k8s.component": {"role": "node_labels", "settings": settings}},
+    ]
+    counted = requests(server, hosts, tasks, "--forks=1", vars={"command": command})
     assert (counted["patch nodes 409"], counted["patch nodes"]) == (1, 3)
     taints = server.call("GET", f"{NODES}/{hosts[-1]}")["spec"]["taints"]
     assert taints == [taint, {"key": "gpu", "effect": "NoSchedule"}]
