@@ -13,7 +13,7 @@ from typing import Any
 
 import pynvml
 
-from gpunode.module_utils.gpu.nvml import events, library, mig_geometry, read_inventory, vitals
+from gpunode.module_utils.gpu.nvml import events, library, mig_geometry, read_inventory, topology, vitals
 
 # The calls that change nothing. Any other is refused.
 _READS = re.compile(r"nvml(Init|Shutdown|ErrorString|EventSet|\w+?Get[A-Z]|\w+?Is[A-Z]|DeviceRegisterEvents)")
@@ -26,6 +26,12 @@ def _each_gpu(read: Callable[[Any, int], object]) -> Callable[[], None]:
                 read(nvml, index)
 
     return reader
+
+
+def _inventory() -> None:
+    gpus = read_inventory().gpus
+    with library.session() as nvml:
+        topology.read_links(nvml, gpus)
 
 
 def _gauges(nvml: Any, index: int) -> None:
@@ -42,7 +48,7 @@ def _xids(nvml: Any, index: int) -> None:
 
 
 READERS: dict[str, Callable[[], object]] = {
-    "inventory": read_inventory,
+    "inventory": _inventory,
     "gauges": _each_gpu(_gauges),
     "xids": _each_gpu(_xids),
     "mig": mig_geometry.read_survey,

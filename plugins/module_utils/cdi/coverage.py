@@ -2,23 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from ..base.errors import GpunodeError
+from ..base.files import read_text
 from ..gpu.inventory import Device
 from . import registry
 from .device_nodes import gives_a_gpu, nodes_of
+from .encoding import is_ours
 from .names import PLUGIN_VENDOR, plugin_device
 from .schema import Spec
 
 FIX = "Run `gpunode cdi generate` on the node."
 
 
+def plugin_devices(directories: Sequence[Path]) -> dict[str, frozenset[str]]:
+    """The names that a runtime would resolve for the plugin, with their nodes. There may be others too."""
+    return registry.resolvable_devices(directories, _unrelated(directories))
+
+
+def _unrelated(directories: Sequence[Path]) -> set[Path]:
+    """Our own specs of the kinds that the plugin never names. They are YAML, which is slow to parse."""
+    found = set()
+    for path in registry.spec_paths(directories):
+        with suppress(GpunodeError):
+            text = read_text(path) or ""
+            if is_ours(text) and PLUGIN_VENDOR not in text:
+                found.add(path)
+    return found
+
+
 def gaps(devices: Mapping[str, Device], defined: Mapping[str, frozenset[str]]) -> dict[str, str]:
     """Why a GPU or MIG device cannot be handed over, by UUID.
 
-    `devices` has them under their names in the specs. `defined` is from registry.resolvable_devices.
+    `devices` has them under their names in the specs. `defined` is from `plugin_devices`.
     """
     reasons = ((device.uuid, _gap(plugin_device(id), device, defined)) for id, device in devices.items())
     return {uuid: reason for uuid, reason in reasons if reason}
@@ -57,11 +76,10 @@ def named_paths(spec: Spec) -> list[str]:
     return sorted(path for path in paths if path.startswith("/"))
 
 
-def missing_paths(directories: Iterable[Path] = registry.DEFAULT) -> list[str]:
+def missing_paths(directories: Sequence[Path] = registry.DEFAULT) -> list[str]:
     """What the plugin's specs name and the node lacks. Any one of them stops a container's start."""
-    specs = [
-        s for s in registry.resolve(directories).specs.values() if s["kind"].startswith(f"{PLUGIN_VENDOR}/")
-    ]
+    found = registry.resolve(directories, skipped=_unrelated(directories))
+    specs = [spec for spec in found.specs.values() if spec["kind"].startswith(f"{PLUGIN_VENDOR}/")]
     return sorted({path for spec in specs for path in named_paths(spec) if not Path(path).exists()})
 
 

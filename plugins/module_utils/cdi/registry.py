@@ -49,11 +49,13 @@ def load(path: Path) -> Spec:
     return decode(read_text(path) or "")
 
 
-def resolve(directories: Iterable[Path] = DEFAULT, load: Callable[[Path], Spec] = load) -> Registry:
+def resolve(
+    directories: Iterable[Path] = DEFAULT, load: Callable[[Path], Spec] = load, skipped: Container[Path] = ()
+) -> Registry:
     """Load the directories as a runtime does: a later one overrides an earlier one."""
     found = Registry()
     definitions: dict[str, list[Resolved]] = {}
-    for path in (path for directory in _distinct(directories) for path in _spec_paths(directory)):
+    for path in spec_paths(directories, skipped):
         try:
             spec = found.specs[path] = load(path)
         except GpunodeError as error:  # It is invalid, or this process may not read it.
@@ -76,9 +78,11 @@ def resolve(directories: Iterable[Path] = DEFAULT, load: Callable[[Path], Spec] 
     return found
 
 
-def resolvable_devices(directories: Iterable[Path] = DEFAULT) -> dict[str, frozenset[str]]:
+def resolvable_devices(
+    directories: Iterable[Path] = DEFAULT, skipped: Container[Path] = ()
+) -> dict[str, frozenset[str]]:
     """Each name that a runtime would resolve, with its own device nodes."""
-    return {name: device.nodes for name, device in resolve(directories).devices.items()}
+    return {name: device.nodes for name, device in resolve(directories, skipped=skipped).devices.items()}
 
 
 def host_nodes(part: Spec) -> list[str]:
@@ -90,11 +94,15 @@ def host_nodes(part: Spec) -> list[str]:
 def valid_specs(directory: Path, skipped: Container[Path] = ()) -> dict[Path, Spec]:
     """The specs that a runtime would load from a directory."""
     specs = {}
-    for path in _spec_paths(directory):
-        if path not in skipped:
-            with suppress(GpunodeError):
-                specs[path] = load(path)
+    for path in spec_paths([directory], skipped):
+        with suppress(GpunodeError):
+            specs[path] = load(path)
     return specs
+
+
+def spec_paths(directories: Iterable[Path], skipped: Container[Path] = ()) -> list[Path]:
+    """The files that a runtime tries to load, in its order."""
+    return [path for directory in _distinct(directories) for path in _files(directory) if path not in skipped]
 
 
 def _distinct(directories: Iterable[Path]) -> list[Path]:
@@ -103,7 +111,7 @@ def _distinct(directories: Iterable[Path]) -> list[Path]:
     return list(reversed(last.values()))
 
 
-def _spec_paths(directory: Path) -> list[Path]:
+def _files(directory: Path) -> list[Path]:
     try:
         return sorted(p for p in directory.iterdir() if p.suffix in (".json", ".yaml") and p.is_file())
     except (FileNotFoundError, NotADirectoryError):

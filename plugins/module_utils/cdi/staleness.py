@@ -66,9 +66,11 @@ def _misnamed(spec: Spec, devices: Sequence[Device]) -> Iterator[str]:
 
 def complaints(directories: Sequence[Path], ours: Sequence[SpecFile], devices: Sequence[Device]) -> list[str]:
     """Warnings about other programs' specs of our kinds, which are never touched."""
-    found = registry.resolve(directories)
     # In a dry run the disk still has what these files held before.
     handled = {file.path for file in ours if file.foreign != file.path}
+    if not registry.spec_paths(directories, handled):
+        return []
+    found = registry.resolve(directories)
     texts = []
     for path, spec in found.specs.items():
         if path in handled or spec["kind"] not in FILE_NAMES:

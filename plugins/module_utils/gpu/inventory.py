@@ -119,7 +119,7 @@ class Inventory:
     cuda_version: str | None  # The newest CUDA that the driver runs, such as 13.0.
     gpus: tuple[Gpu, ...]
     unreadable: tuple[UnreadableGpu, ...] = ()
-    links: tuple[Link, ...] = ()
+    links: tuple[Link, ...] = ()  # Only the plugin reads them.
     forgotten: tuple[Gpu, ...] = ()  # Those that are missing, and that the admin has given up.
     unseen: frozenset[str] = frozenset()  # The PCI addresses of the GPUs that NVML has never read.
     renumbered: frozenset[str] = frozenset()  # The UUIDs of the GPUs that have another index in NVML.

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..base.errors import GpunodeError
+from ..gpu.inventory import Inventory
 from ..gpu.mig_geometry import MigSurvey
 from ..gpu.nvml.mig_geometry import read_survey
 from .change import REFUSED, MigChange, MigOutcome
@@ -51,8 +52,8 @@ def restore(
     return [line for outcome in outcomes for line in _report(outcome)], failures
 
 
-def differences(stored: Sequence[MigTarget]) -> list[str]:
-    survey = read_survey()
+def differences(stored: Sequence[MigTarget], inventory: Inventory | None = None) -> list[str]:
+    survey = read_survey(inventory)
     found, missing = recognise(stored, survey)
     steps, refusals = plan(found, survey)
     return [

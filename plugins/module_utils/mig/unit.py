@@ -7,8 +7,9 @@ from pathlib import Path
 
 from ..base.components import MIG_UNIT
 from ..base.errors import GpunodeError
+from ..base.names import some
 from ..base.paths import MIG_LAYOUT
-from ..base.words import some
+from ..gpu.inventory import Inventory
 from ..gpu.nvml import read_inventory
 from ..host import systemd, unit_files
 from ..host.changes import Changes
@@ -95,13 +96,13 @@ def withdraw(changes: Changes) -> None:
         changes.report.warnings += daemons.resume(wait=True)
 
 
-def problems() -> list[str]:
+def problems(inventory: Inventory | None = None) -> list[str]:
     """Where the node departs from its stored layout, now or after the next boot."""
     try:
         stored = store.load(MIG_LAYOUT)
         if not stored:
             return []
-        found = restore.differences(stored)
+        found = restore.differences(stored, inventory)
     except GpunodeError as error:
         return [str(error)]
     if systemd.status(MIG_UNIT).enablement != "enabled":

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from gpunode.module_utils.cdi.coverage import gaps, missing_paths
-from gpunode.module_utils.cdi.registry import resolvable_devices
+from gpunode.module_utils.cdi.coverage import gaps, missing_paths, plugin_devices
+from gpunode.module_utils.cdi.encoding import encode
 from gpunode.module_utils.gpu.inventory import Device, Gpu, MigDevice
 
 GPU = Gpu(0, "GPU-a", "A100", 1, "0000:17:00.0", None, None, None, None)
@@ -26,7 +26,7 @@ def write(folder, own, common=(), cls="gpu"):
         "containerEdits": edits(common),
     }
     (folder / "spec.json").write_text(json.dumps(spec))
-    return resolvable_devices([folder])
+    return plugin_devices([folder])
 
 
 @pytest.mark.parametrize(
@@ -64,6 +64,18 @@ def test_a_missing_or_a_foreign_node_is_a_gap(tmp_path, device, own, common, rea
 
 def test_an_undefined_name_is_a_gap():
     assert "defines k8s.device-plugin.nvidia.com/gpu=0:0" in gaps({"0:0": PART}, {})["MIG-a"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "names"),
+    [("nvidia.com/gpu", {"k8s.device-plugin.nvidia.com/gpu=x"}), ("k8s.device-plugin.nvidia.com/gpu", set())],
+)
+def test_a_spec_of_our_own_is_passed_over_unless_it_has_the_plugins_kind(tmp_path, kind, names):
+    device = {"name": "x", "containerEdits": {"deviceNodes": [{"path": "/dev/nvidia1"}]}}
+    spec = {"cdiVersion": "0.5.0", "kind": kind, "devices": [device]}
+    (tmp_path / "nvidia.yaml").write_text(encode(spec, "nvidia.yaml"))
+
+    assert set(write(tmp_path, ["/dev/nvidia1"])) == names
 
 
 def test_a_class_that_names_a_vanished_node_is_found(tmp_path):

@@ -46,6 +46,12 @@ def read(machine, prepare="", call="nvml.read_inventory()"):
     return answer
 
 
+def with_links(machine, prepare=""):
+    call = "(found := nvml.read_inventory(), topology.read_links(library.start(), found.gpus))"
+    inventory, links = read(machine, prepare, call)
+    return replace(inventory, links=links)
+
+
 @pytest.mark.parametrize("name", ["rtx", "hgx", "spark"])
 def test_the_inventory_matches_the_hardware(boot, name):
     machine = boot(name)
@@ -59,6 +65,12 @@ def test_the_inventory_matches_the_hardware(boot, name):
         assert found.memory == real.memory_bytes
         assert found.numa_node == (None if real.numa_node < 0 else real.numa_node)
         assert found.mig_mode == ("disabled" if real.mig_capable else None)
+
+
+def test_the_inventory_asks_nothing_about_pairs(boot):
+    prepare = "import pynvml; pynvml.nvmlDeviceGetTopologyCommonAncestor = lambda *_: os._exit(1)"
+
+    assert len(read(boot("hgx"), prepare).gpus) == 8
 
 
 def test_a_lost_gpu_does_not_hide_the_others(boot):
@@ -79,7 +91,7 @@ def test_a_hung_gpu_does_not_hold_up_the_others_or_the_exit(boot):
     machine = boot("a100")
     faults.hang(machine.state, 1)
 
-    inventory = read(machine, "nvml.survey._PATIENCE_SECONDS = 1")
+    inventory = with_links(machine, "nvml.survey._PATIENCE_SECONDS = 1")
 
     assert [(gpu.index, gpu.reason) for gpu in inventory.unreadable] == [(1, "no answer within 1 s")]
     assert [gpu.index for gpu in inventory.gpus] == [0, 2, 3]
@@ -94,7 +106,7 @@ def test_no_optional_call_makes_a_gpu_unreadable(boot, status):
         faults.fail_call(machine.state, f"nvmlDeviceGet{call}", status)
     faults.fail_call(machine.state, "nvmlSystemGetCudaDriverVersion", status)
 
-    inventory = read(machine)
+    inventory = with_links(machine)
 
     assert [(gpu.memory, gpu.compute_capability) for gpu in inventory.gpus] == [(None, None)] * 4
     assert {(link.pcie_level, link.nvlinks) for link in inventory.links} == {(None, 0)}
@@ -234,7 +246,7 @@ def by_index(inventory):
 
 @pytest.mark.parametrize("name", ["dgx1", "pcie16", "hgx", "rtx"])
 def test_each_pair_is_listed_once_with_its_direct_nvlinks(boot, name):
-    inventory = read(boot(name))
+    inventory = with_links(boot(name))
 
     count = len(inventory.gpus)
     assert len(inventory.links) == len(by_index(inventory)) == count * (count - 1) // 2
@@ -247,7 +259,7 @@ def test_a_gpu_lost_midway_costs_only_its_own_links(boot):
     for call in ("NvLinkState", "TopologyCommonAncestor"):
         faults.fail_call(machine.state, f"nvmlDeviceGet{call}", LOST, 2)
 
-    links = by_index(read(machine))
+    links = by_index(with_links(machine))
 
     assert [links[0, other].pcie_level for other in (1, 3, 5, 6, 9)] == [10, 20, 30, 40, 50]
     assert (links[0, 1].nvlinks, links[2, 3].nvlinks, links[2, 3].pcie_level) == (4, 0, None)

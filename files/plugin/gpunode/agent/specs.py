@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..module_utils.base.errors import GpunodeError
 from ..module_utils.base.files import version_of
-from ..module_utils.cdi import coverage, registry
+from ..module_utils.cdi import coverage
 from ..module_utils.gpu.inventory import Device
 from ..module_utils.gpu.numbering import NO_MINOR
 from ..module_utils.plugin_config.model import Config
@@ -25,14 +25,14 @@ class Specs:
         self._cache: tuple[object, Defined] = (None, {})
 
     def defined(self) -> Defined:
-        """The names that the runtime resolves now. The same object, until a file changes."""
+        """The plugin's names that the runtime resolves now. The same object, until a file changes."""
         versions = [
             (path, version_of(path)) for directory in self._directories for path in _entries(directory)
         ]
         cached_for, defined = self._cache
         if versions != cached_for:
             try:
-                defined = registry.resolvable_devices(self._directories)
+                defined = coverage.plugin_devices(self._directories)
             except GpunodeError as error:
                 log.error("%s", error)
                 defined = {}

@@ -14,8 +14,8 @@ from .library import dispensable, optional, text
 from .mig_profiles import Profile
 
 _MIG_MINORS = Path("/proc/driver/nvidia-caps/mig-minors")
-# The driver's table is fixed, and has thousands of lines.
-_known_minors: dict[tuple[int, int, int], tuple[int, int]] = {}
+# The driver's table is fixed, and has thousands of lines. This has those of the GPUs with MIG devices.
+_known_minors: dict[str, int] = {}
 # By GPU model and profile ID. Finding one takes a call for each profile.
 _known_suffixes: dict[tuple[str, int], str] = {}
 
@@ -107,12 +107,10 @@ def _memory_mib(nvml: Any, handle: Any) -> int:
 
 
 def _cap_minors(gpu_minor: int, gpu_instance: int, compute_instance: int) -> tuple[int, int] | None:
-    key = (gpu_minor, gpu_instance, compute_instance)
-    if key not in _known_minors:
-        table = read_text(_MIG_MINORS) or ""
-        instance = f"gpu{gpu_minor}/gi{gpu_instance}"
-        outer = re.search(rf"{instance}/access (\d+)", table)
-        inner = re.search(rf"{instance}/ci{compute_instance}/access (\d+)", table)
-        if outer and inner:
-            _known_minors[key] = (int(outer[1]), int(inner[1]))
-    return _known_minors.get(key)
+    instance = f"gpu{gpu_minor}/gi{gpu_instance}"
+    names = (instance, f"{instance}/ci{compute_instance}")
+    if not all(name in _known_minors for name in names):
+        lines = re.findall(rf"(gpu{gpu_minor}/\S+)/access (\d+)", read_text(_MIG_MINORS) or "")
+        _known_minors.update({name: int(minor) for name, minor in lines})
+    outer, inner = map(_known_minors.get, names)
+    return None if outer is None or inner is None else (outer, inner)

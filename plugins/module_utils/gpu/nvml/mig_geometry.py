@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any, Callable, NamedTuple
 
 from ...base.errors import GpunodeError
-from ..inventory import Gpu
+from ..inventory import Gpu, Inventory
 from ..mig_geometry import Compute, GpuProfile, Instance, MigGeometry, MigSurvey
 from . import library, mig_profiles
 from .library import optional
@@ -29,8 +29,9 @@ class LiveInstance(NamedTuple):
     compute_handles: list[Any]
 
 
-def read_survey() -> MigSurvey:
-    inventory = read_inventory()  # It finds the GPUs that hang, which are asked nothing more.
+def read_survey(inventory: Inventory | None = None) -> MigSurvey:
+    """Read each GPU's geometry. `inventory` is one that the caller has just read."""
+    inventory = inventory or read_inventory()  # It finds the GPUs that hang, which are asked nothing more.
     geometries = {}
     with library.session() as nvml:
         for gpu in inventory.gpus:
@@ -73,10 +74,13 @@ def explained(nvml: Any, gpu: Gpu, action: str) -> Iterator[None]:
 
 def live_instances(nvml: Any, handle: Any, profiles: Sequence[GpuProfile]) -> Iterator[LiveInstance]:
     for profile in profiles:
-        for outer in _listed(nvml.nvmlDeviceGetGpuInstances, handle, profile.id, nvml.c_nvmlGpuInstance_t):
+        outers = _listed(nvml.nvmlDeviceGetGpuInstances, handle, profile.id, nvml.c_nvmlGpuInstance_t)
+        # The instances of one profile offer the same compute profiles, and finding those takes many calls.
+        kinds = compute_profiles(nvml, outers[0]) if outers else []
+        for outer in outers:
             inner = {
                 nvml.nvmlComputeInstanceGetInfo(each).id: (Compute(kind.sliceCount, kind.id), each)
-                for kind in compute_profiles(nvml, outer)
+                for kind in kinds
                 for each in _listed(
                     nvml.nvmlGpuInstanceGetComputeInstances, outer, kind.id, nvml.c_nvmlComputeInstance_t
                 )

@@ -19,7 +19,6 @@ from ..inventory import Gpu, Inventory, MigMode, UnreadableGpu
 from . import library, topology
 from .library import LOOK_SECONDS, Progress, dispensable, optional, pci_address, text
 from .mig import read_mig_devices
-from .topology import read_links
 
 
 def read_versions(nvml: Any) -> tuple[str, str | None]:
@@ -84,7 +83,10 @@ _T = TypeVar("_T")
 
 
 def read_inventory(roots: Iterable[Path] = (), state_dir: Path | None = None) -> Inventory:
-    """Describe every GPU that answers, and list those that do not, under the indices that the node keeps."""
+    """Describe every GPU that answers, and list those that do not, under the indices that the node keeps.
+
+    The links are left out. They take a call for each pair of GPUs, and only the plugin needs them.
+    """
     return known_gpus.numbered(_read_nvml(roots), state_dir or paths.PLUGIN_STATE)
 
 
@@ -97,8 +99,7 @@ def _read_nvml(roots: Iterable[Path]) -> Inventory:
             nvml, [partial(_read, nvml, index) for index in range(nvml.nvmlDeviceGetCount())]
         )
         gpus = tuple(gpu for gpu in found if isinstance(gpu, Gpu))
-        (links,) = _side_by_side(nvml, [partial(read_links, nvml, gpus)])
-        hung = links is None or None in found
+        hung = None in found
     except nvml.NVMLError as error:
         raise GpunodeError(
             f"NVML started but then failed: {error}. Look for NVRM lines in `journalctl -k`."
@@ -112,7 +113,7 @@ def _read_nvml(roots: Iterable[Path]) -> Inventory:
         for index, gpu in enumerate(found)
         if not isinstance(gpu, Gpu)
     )
-    return Inventory(driver, cuda, gpus, unreadable, links or ())
+    return Inventory(driver, cuda, gpus, unreadable)
 
 
 def _read(nvml: Any, index: int) -> Gpu | UnreadableGpu:

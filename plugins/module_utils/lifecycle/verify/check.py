@@ -79,7 +79,7 @@ def inspect(facts: Facts, *, nri_wanted: bool = False, timeout: float = 0, audit
     found = Inspection(facts, problems.by_link(facts), checked=["pci"])
     if inventory := _driver(facts, found.problems, found.checked):
         socket = facts.runtime.socket if facts.runtime and facts.runtime.running else None
-        found.problems.update({**at("mig", unit.problems()), **_kubelet_problems(facts)})
+        found.problems.update({**at("mig", unit.problems(inventory)), **_kubelet_problems(facts)})
         if nri_wanted or facts.nri_installed:
             missed = containers.annotation_problems(socket) if socket else []
             found.problems.update(at("nri", [*nri.problems(runtime_runs=bool(socket)), *missed]))

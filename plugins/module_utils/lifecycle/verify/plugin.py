@@ -9,7 +9,7 @@ from pathlib import Path
 from ...base.components import DEVICES_UNIT, PLUGIN_UNIT
 from ...base.errors import GpunodeError
 from ...base.paths import OBSTACLES, PLUGIN_CONFIG, PLUGIN_STATE, POD_RESOURCES_SOCKET
-from ...cdi import coverage, registry
+from ...cdi import coverage
 from ...device_plugin import delivery
 from ...gpu.inventory import Device, Inventory
 from ...host import processes, systemd
@@ -206,7 +206,7 @@ def _cdi_gaps(config: Config, units: Sequence[Device]) -> list[str]:
     if not config.uses_cdi:
         return []
     named = {unit.uuid: unit for unit in units}
-    return list(coverage.gaps(named, registry.resolvable_devices(config.cdi_spec_dirs)).values())
+    return list(coverage.gaps(named, coverage.plugin_devices(config.cdi_spec_dirs)).values())
 
 
 def _missing_paths(config: Config) -> Iterator[str]:
