@@ -83,6 +83,11 @@ bench-site: lab-up ## The playbooks beside a ping, and a first install beside th
 	@$(LAB) only hgx
 	@PYTHONPATH=tests python -m bench.site --baseline='$(BASELINE)'
 
+.PHONY: bench-commands
+bench-commands: lab-up ## Every playbook, module and command on 1, 8 and 64 GPUs and 56 MIG devices (root)
+	@$(LAB) only wide
+	@PYTHONPATH=tests python -m bench.commands
+
 scenarios: $(SCENARIOS:%=scenario-%) ## Every Molecule scenario, on one shared lab (root)
 
 scenario-%: lab-up ## One scenario, such as scenario-cdi (root)

@@ -86,6 +86,7 @@ SPARES = (
     Machine("microk8s", "microk8s", 30, "a100", flavour="microk8s"),
     Machine("ubuntu", "ubuntu", 38, "a100", flavour="ubuntu"),
     Machine("el9", "el9", 39, "hgx", flavour="enterprise", dnf=True),
+    Machine("wide", "wide", 40, "wide"),
     Machine("vm", "vm", 60, "t4", flavour="virtual", virtual=True),
     Machine("selinux", "selinux", 61, "t4", flavour="virtual", virtual=True, selinux=True),
     Machine("secboot", "secboot", 62, "t4", flavour="virtual", virtual=True, secure_boot=True),
