@@ -98,7 +98,7 @@ def _is_installed(digest: str) -> bool:
     return all(
         hashlib.sha256((_LIBRARIES.parent / name).read_bytes()).hexdigest() == expected
         for name, expected in unpacked.items()
-        if name.startswith("lib/yaml/") and name.endswith(".py")
+        if name.startswith(("lib/yaml/", "lib/gpunode/__init__")) and name.endswith(".py")
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import socket
 import struct
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from ..base.errors import GpunodeError
 from ..base.files import read_text
 
 PROC = Path("/proc")
+_OWN_ANCESTORS: set[int] = set()
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,21 @@ def start_of(pid: int) -> ProcessStart | None:
     """None where /proc does not show the process."""
     fields = (read_text(PROC / str(pid) / "stat") or "").rpartition(")")[2].split()
     return ProcessStart(int(fields[19]), fields[0] == "Z") if fields else None
+
+
+def count_siblings_as_own() -> None:
+    """Have `is_own` include all that this process's parent has started."""
+    _OWN_ANCESTORS.add(os.getppid())
+
+
+def is_own(pid: int, proc: Path = PROC) -> bool:
+    """Whether a process is this one, or works beside it for the same request."""
+    if pid == os.getpid():
+        return True
+    while _OWN_ANCESTORS and pid and pid not in _OWN_ANCESTORS:
+        fields = (read_text(proc / f"{pid}/stat") or "").rpartition(")")[2].split()
+        pid = int(fields[1]) if fields else 0
+    return pid in _OWN_ANCESTORS
 
 
 def named(name: str, proc: Path = PROC) -> Process | None:

@@ -7,7 +7,6 @@ it, whether or not one of its containers runs.
 from __future__ import annotations
 
 import json
-import os
 import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
@@ -77,10 +76,11 @@ def holding(
     """The processes that have one of the driver's device nodes open."""
     pods = {space: it.pod for it in containers if (space := _mount_namespace(proc / str(it.pid)))}
     for directory in sorted(proc.glob("[0-9]*"), key=lambda directory: int(directory.name)):
-        nodes = _open_nodes(directory) if int(directory.name) not in (os.getpid(), *spared) else []
+        nodes = _open_nodes(directory) if int(directory.name) not in spared else []
         # It may end while we look.
         with suppress(OSError, GpunodeError):
-            if nodes and processes.read(directory).unit not in ignored_units:
+            foreign = nodes and not processes.is_own(int(directory.name), proc)
+            if foreign and processes.read(directory).unit not in ignored_units:
                 yield Holder(_process_name(directory), _minors(nodes), pods.get(_mount_namespace(directory)))
 
 

@@ -10,6 +10,7 @@ from typing import Any, Callable
 
 from ..base.errors import GpunodeError
 from ..base.report import Report
+from ..host import processes
 from ..host.changes import Changes
 from ..maintenance import lock
 from . import codec
@@ -85,6 +86,8 @@ def _start(call: Call) -> Callable[[], str]:
     reader, writer = os.pipe()
     if (child := os.fork()) == 0:
         try:
+            # One dry run may have the GPUs open through NVML while another looks for who uses them.
+            processes.count_siblings_as_own()
             with os.fdopen(writer, "w") as pipe:
                 pipe.write(_answer(call))
         except Exception:

@@ -63,7 +63,8 @@ class Channel:
         return [codec.decode(text) for text in result["answers"]]
 
     def _python_problem(self) -> str | None:
-        variables = self.runner.variables
+        own = self.runner.variables
+        variables = own.get("ansible_delegated_vars", {}).get(self.runner.connected_host, own)
         python = self.runner.template(variables.get("ansible_python_interpreter")) or "auto"
         if python.startswith("auto"):
             facts = {**variables.get("ansible_facts", {}), **self.runner.discovered}

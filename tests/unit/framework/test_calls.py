@@ -1,6 +1,7 @@
 """The typed call: its encoding, the node's side, and the module that carries it."""
 
 import base64
+import hashlib
 import json
 import os
 import subprocess
@@ -18,7 +19,7 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import Gpu
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.report import Report
 from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.pci import Bus, PciGpu
 from ansible_collections.gpunode.k8s.plugins.module_utils.host import unit_files
-from ansible_collections.gpunode.k8s.plugins.module_utils.maintenance import lock
+from ansible_collections.gpunode.k8s.plugins.module_utils.maintenance import holders, lock
 from ansible_collections.gpunode.k8s.plugins.module_utils.messages import codec, dispatch
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.framework import node_code
 
@@ -86,6 +87,31 @@ def test_calls_side_by_side_answer_in_order_and_fail_alone(tmp_path):
     assert missing == dispatch.Answer()
 
 
+def test_dry_runs_side_by_side_do_not_take_each_other_for_users_of_the_gpus(tmp_path):
+    sibling, its_tool, job = 2**22 + 1, 2**22 + 2, 2**22 + 3  # Past the kernel's highest PID.
+    for pid, parent in ((sibling, os.getpid()), (its_tool, sibling), (job, 1)):
+        directory = tmp_path / f"proc/{pid}"
+        (directory / "fd").mkdir(parents=True)
+        (directory / "fd/3").symlink_to("/dev/nvidia0")
+        (directory / "exe").symlink_to("/usr/bin/python3")
+        (directory / "stat").write_text(f"{pid} (a) b) S {parent} 0")
+    search = dispatch.Call(codec.name_of(holders.find), (None,), {"root": tmp_path})
+
+    together, _ = served(search, call(files.read_text, tmp_path / "none"))
+    assert [it.name for it in together.value] == [f"process {job}"]
+    assert len(served(search)[0].value) == 3
+
+
+def test_a_delegate_that_fails_is_asked_about_its_own_python():
+    delegated = {"server": {"ansible_python_interpreter": "/its/python"}}
+    task = make_task({"ansible_python_interpreter": "/our/python", "ansible_delegated_vars": delegated})
+    task.runner.connected_host = "server"
+    task.runner.run_module = lambda *_, **__: {"failed": True}
+    task.runner.run_command = lambda _: {"rc": 0, "stdout": "Python 3.6.8"}
+    with pytest.raises(GpunodeError, match=r"/its/python is Python 3\.6\.8"):
+        task.node.read(files.read_text, Path("/none"))
+
+
 def reloading(changes):
     changes.note("unit", "old", "new")
     changes.warn("Mind it.")
@@ -144,15 +170,18 @@ def test_a_bare_node_runs_the_code_from_memory(carry, tmp_path):
     assert set(tmp_path.rglob("*")) == before
 
 
-def test_the_installed_release_runs_only_while_it_is_whole(carry, tmp_path):
+@pytest.mark.parametrize("damaged", ["module_utils/base/files.py", "__init__.py"])
+def test_the_installed_release_runs_only_while_it_is_whole(carry, tmp_path, damaged):
     installed = tmp_path / "lib/gpunode/module_utils"
     for name, content in node_code.FILES.items():
         (tmp_path / "lib" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "lib" / name).write_bytes(content)
-    (tmp_path / "release.json").write_text(json.dumps({"version": 1, "files": {}}))
+    (installed.parent / "__init__.py").touch()
+    listed = {"lib/gpunode/__init__.py": hashlib.sha256().hexdigest()}
+    (tmp_path / "release.json").write_text(json.dumps({"version": 1, "files": listed}))
     assert carry() == (True, ["read"])
     assert not list(installed.rglob("*.pyc"))
 
-    (installed / "base/files.py").write_text("")
+    (installed.parent / damaged).write_text("(")
     assert carry() == (False, [])
     assert carry(source=node_code.source()) == (False, ["read"])
