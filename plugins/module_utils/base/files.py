@@ -37,7 +37,7 @@ def read_text(path: Path) -> str | None:
 
 
 def write_atomically(path: Path, text: str, *, mode: int = 0o644) -> None:
-    """Replace a file by a rename inside its own folder.
+    """Replace a file by a rename inside its own directory.
 
     A link is followed, and an existing file keeps its owner, mode and SELinux label. The temporary
     name ends in .tmp, which apt, systemd and the CDI watchers all pass over.
@@ -45,7 +45,7 @@ def write_atomically(path: Path, text: str, *, mode: int = 0o644) -> None:
     target = path.resolve()
     temporary = None
     try:
-        make_folder(target.parent)
+        make_directory(target.parent)
         _remove_abandoned(target)
         descriptor, temporary = _locked_temporary(target)
         with os.fdopen(descriptor, "wb") as stream:
@@ -87,17 +87,17 @@ def _remove_abandoned(target: Path) -> None:
             path.unlink()
 
 
-def make_folder(path: Path) -> None:
-    """Create a folder and its missing parents with mode 0755, whatever the umask."""
+def make_directory(path: Path) -> None:
+    """Create a directory and its missing parents with mode 0755, whatever the umask."""
     if not path.is_dir():
-        make_folder(path.parent)
+        make_directory(path.parent)
         path.mkdir(exist_ok=True)
         path.chmod(0o755)
 
 
 def link_atomically(link: Path, target: str) -> None:
     """Point a symbolic link at a target, with no moment at which it is missing."""
-    make_folder(link.parent)
+    make_directory(link.parent)
     temporary = link.with_name(f".{link.name}.tmp")
     temporary.unlink(missing_ok=True)
     temporary.symlink_to(target)

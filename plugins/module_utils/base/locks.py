@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from .errors import GpunodeError
-from .files import make_folder
+from .files import make_directory
 from .waiting import Deadline
 
 
@@ -17,7 +17,7 @@ from .waiting import Deadline
 def exclusive(lock: Path, seconds: float, holder: str, fix: str) -> Iterator[None]:
     """`holder` and `fix` are for the error after that many seconds."""
     try:
-        make_folder(lock.parent)
+        make_directory(lock.parent)
         descriptor = os.open(lock, os.O_RDWR | os.O_CREAT, 0o600)
     except OSError as error:
         raise GpunodeError(f"Cannot open {lock}: {error.strerror}. Run as root (`become: true`).") from error
@@ -33,7 +33,7 @@ def exclusive(lock: Path, seconds: float, holder: str, fix: str) -> Iterator[Non
 def locked_directory(state_dir: Path) -> Iterator[None]:
     """For an edit of a file in the plugin's state directory. What is renamed there outlasts a power cut."""
     try:
-        make_folder(state_dir)
+        make_directory(state_dir)
         descriptor = os.open(state_dir, os.O_RDONLY | os.O_DIRECTORY)
     except OSError as error:
         fix = "Run as root." if isinstance(error, PermissionError) else "Check --state-dir."

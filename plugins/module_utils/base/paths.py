@@ -8,9 +8,9 @@ PROGRAM_LINK = Path("/usr/local/bin/gpunode")
 STATE_FILE = Path("/var/lib/gpunode/state.json")
 SIGNING_KEYS = Path("/var/lib/gpunode/signing")
 PLUGIN_CONFIG = Path("/etc/gpunode/device-plugin.yaml")
-# A folder of its own, so that the plugin's sandbox need not let it write the state file.
+# A directory of its own, so that the plugin's sandbox need not let it write the state file.
 PLUGIN_STATE = Path("/var/lib/gpunode/plugin")
-# In that folder. It is rewritten when the CDI specs are due to be written again.
+# In that directory. It is rewritten when the CDI specs are due to be written again.
 CDI_STAMP = "cdi.stamp"
 # Names a file that the plugin renews for as long as it responds.
 HEARTBEAT_VARIABLE = "GPUNODE_HEARTBEAT_FILE"
@@ -23,7 +23,7 @@ CDI_LOCK = Path("/run/gpunode-cdi.lock")
 MIG_LAYOUT = Path("/etc/gpunode/mig.json")
 MIG_STOPPED_UNITS = Path("/run/gpunode-mig.json")
 
-# The folders of CDI specs.
+# The directories of CDI specs.
 STATIC_SPECS = Path("/etc/cdi")
 GENERATED_SPECS = Path("/var/run/cdi")
 

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from .errors import GpunodeError
 from .waiting import Deadline
 
-# A login through SSH and sudo does not always have the sbin folders on its PATH.
+# A login through SSH and sudo does not always have the sbin directories on its PATH.
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 # Programs in Python, such as dnf, read LANGUAGE first.
@@ -19,7 +19,7 @@ _C_LOCALE = {"LC_ALL": "C", "LANGUAGE": "C"}
 
 
 def search_path() -> str:
-    """The caller's PATH, then the system's folders."""
+    """The caller's PATH, then the system's directories."""
     return os.pathsep.join(filter(None, [os.environ.get("PATH"), _SYSTEM_PATH]))
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..base.errors import GpunodeError
-from ..base.files import link_atomically, make_folder, read_text
+from ..base.files import link_atomically, make_directory, read_text
 from ..gpu.inventory import Device
 from ..host import selinux
 
@@ -169,7 +169,7 @@ def _make(path: Path, node: Node, root: Path) -> None:
         params = {}
     else:  # The admin may restrict these nodes through the nvidia module's parameters.
         params = _device_file_settings(read_text(root / "proc/driver/nvidia/params"))
-    make_folder(path.parent)
+    make_directory(path.parent)
     temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
         os.mknod(temporary, stat.S_IFCHR, os.makedev(node.major, node.minor))

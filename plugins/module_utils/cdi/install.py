@@ -58,7 +58,7 @@ class SpecsKept:
 
 def in_place(changes: Changes) -> bool:
     """Whether the node has anything of ours that CDI needs and the legacy stack does not."""
-    return bool(set(changes.record.files) - {str(systemd.UNIT_FOLDER / DEVICES_UNIT)})
+    return bool(set(changes.record.files) - {str(systemd.UNIT_DIRECTORY / DEVICES_UNIT)})
 
 
 def ensure(changes: Changes, setup: CdiSetup, *, is_trial: bool = False) -> None:

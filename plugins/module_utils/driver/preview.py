@@ -154,7 +154,7 @@ def space_problems(context: InstallContext, *, rebuilds_initramfs: bool) -> list
     """The problems of the change that a dry run has noted. A run that changes nothing has none."""
     if not context.changes.pending:
         return []
-    needs: Needs = [(STATE_FILE.parent, MIB), (modprobe.OPTIONS.parent, MIB), (systemd.UNIT_FOLDER, MIB)]
+    needs: Needs = [(STATE_FILE.parent, MIB), (modprobe.OPTIONS.parent, MIB), (systemd.UNIT_DIRECTORY, MIB)]
     executes: list[Path] = []
     packages = context.packages
     if packages and packages.lacking:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..base.errors import GpunodeError
-from ..base.files import HEADER, make_folder, read_text, write_atomically
+from ..base.files import HEADER, make_directory, read_text, write_atomically
 from ..base.paths import SIGNING_KEYS
 from ..base.process import run, search_path
 from ..host.changes import Changes
@@ -166,8 +166,8 @@ def _create(signing: Signing) -> None:
     key, certificate = (
         path.with_name(f".{path.name}.tmp") for path in (signing.key_file, signing.certificate_file)
     )
-    make_folder(key.parent)
-    make_folder(certificate.parent)
+    make_directory(key.parent)
+    make_directory(certificate.parent)
     key.touch(mode=0o600)
     request = ["openssl", "req", "-new", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "36500"]
     subject = ["-subj", "/CN=DKMS module signing key", "-addext", _USAGE]

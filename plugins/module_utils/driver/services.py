@@ -13,7 +13,7 @@ from ..maintenance.clients import DRIVER_DAEMONS, IMEX, PERSISTENCED
 from .request import DriverRequest
 
 IMEX_NODES = Path("/etc/nvidia-imex/nodes_config.cfg")
-_DROP_IN = systemd.UNIT_FOLDER / f"{PERSISTENCED}.d/gpunode.conf"
+_DROP_IN = systemd.UNIT_DIRECTORY / f"{PERSISTENCED}.d/gpunode.conf"
 _RESTART_DUE = "restart due"
 
 

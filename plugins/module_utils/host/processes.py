@@ -66,13 +66,15 @@ def is_own(pid: int, proc: Path = PROC) -> bool:
 
 def named(name: str, proc: Path = PROC) -> Process | None:
     """The host's own process of this name. One inside a container, such as kind's, does not count."""
-    for folder in proc.glob("[0-9]*"):
+    for directory in proc.glob("[0-9]*"):
         try:
-            if (folder / "comm").read_bytes().strip() != name.encode():
+            if (directory / "comm").read_bytes().strip() != name.encode():
                 continue
-            pids = [line for line in (folder / "status").read_text().splitlines() if line.startswith("NSpid")]
+            pids = [
+                line for line in (directory / "status").read_text().splitlines() if line.startswith("NSpid")
+            ]
             if all(len(line.split()) == 2 for line in pids):
-                return read(folder)
+                return read(directory)
         except (OSError, GpunodeError):
             continue  # It ended while we looked.
     return None
@@ -95,11 +97,11 @@ def server_pid(path: str) -> int | None:
     return int(struct.unpack("3i", credentials)[0])
 
 
-def read(folder: Path) -> Process:
-    argv = tuple((read_text(folder / "cmdline") or "").rstrip("\0").split("\0"))
+def read(directory: Path) -> Process:
+    argv = tuple((read_text(directory / "cmdline") or "").rstrip("\0").split("\0"))
     try:
-        executable = str((folder / "exe").readlink()).removesuffix(" (deleted)")
+        executable = str((directory / "exe").readlink()).removesuffix(" (deleted)")
     except PermissionError:
         executable = argv[0]
-    groups = (read_text(folder / "cgroup") or "").replace("\n", "/").split("/")
+    groups = (read_text(directory / "cgroup") or "").replace("\n", "/").split("/")
     return Process(argv, executable, next((g for g in reversed(groups) if g.endswith(".service")), None))

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from ..base import stored
 from ..base.errors import GpunodeError
-from ..base.files import link_atomically, make_folder, sha256, version_of, write_atomically
+from ..base.files import link_atomically, make_directory, sha256, version_of, write_atomically
 from ..base.paths import PROGRAM_HOME, PROGRAM_LINK
 from ..base.process import run
 from . import selinux
@@ -153,7 +153,7 @@ def _unpack(home: Path, release: str, delivery: Delivery) -> None:
     shutil.rmtree(staging, ignore_errors=True)
     umask = os.umask(0o022)
     try:
-        make_folder(libraries)
+        make_directory(libraries)
         with zipfile.ZipFile(delivery.archive) as archives:
             for name in archives.namelist():
                 with zipfile.ZipFile(BytesIO(archives.read(name))) as members:

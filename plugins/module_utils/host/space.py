@@ -11,7 +11,7 @@ from ..base.errors import GpunodeError
 from ..base.files import read_text
 
 Needs = list[tuple[Path, int]]
-"""Bytes, each with a folder on the disk that they take."""
+"""Bytes, each with a directory on the disk that they take."""
 
 MIB = 1 << 20
 SYSTEMD_RELOAD: Needs = [(Path("/run/systemd"), 16 * MIB)]
@@ -21,7 +21,7 @@ _FEWEST_INODES = 64
 
 @dataclass(frozen=True)
 class Disk:
-    folders: str
+    directories: str
     """Those that are to take something, for a message."""
     needed: int
     free: int
@@ -30,15 +30,15 @@ class Disk:
 
 
 def disks(needs: Needs) -> Iterator[Disk]:
-    """The needs added up for each disk. A folder that is yet to be made counts as its nearest parent."""
+    """The needs added up for each disk. A directory that is yet to be made counts as its nearest parent."""
     by_device: dict[int, Needs] = {}
-    for folder, size in needs:
-        existing = _nearest(folder)
+    for directory, size in needs:
+        existing = _nearest(directory)
         by_device.setdefault(existing.stat().st_dev, []).append((existing, size))
     for shares in by_device.values():
         room = os.statvfs(shares[0][0])
         yield Disk(
-            folders=", ".join(dict.fromkeys(str(folder) for folder, _ in shares)),
+            directories=", ".join(dict.fromkeys(str(directory) for directory, _ in shares)),
             needed=sum(size for _, size in shares),
             free=room.f_bavail * room.f_frsize,
             size=room.f_blocks * room.f_frsize,
@@ -48,31 +48,33 @@ def disks(needs: Needs) -> Iterator[Disk]:
 
 
 def problems(subject: str, needs: Needs, executes: Iterable[Path] = ()) -> list[str]:
-    """Why `subject` could not write what it needs, or run programs from the folders in `executes`."""
+    """Why `subject` could not write what it needs, or run programs from the directories in `executes`."""
     found = []
-    read_only = {folder: _mount_point(folder) for folder, _ in needs if _has_flag(folder, os.ST_RDONLY)}
+    read_only = {
+        directory: _mount_point(directory) for directory, _ in needs if _has_flag(directory, os.ST_RDONLY)
+    }
     for mount in dict.fromkeys(read_only.values()):
-        folders = ", ".join(str(folder) for folder in read_only if read_only[folder] == mount)
+        directories = ", ".join(str(directory) for directory in read_only if read_only[directory] == mount)
         found.append(
-            f"{mount} is mounted read-only, and {subject} has to write to {folders}. Look for disk errors in "
-            f"`journalctl -k`, and if there are none, run `mount -o remount,rw {mount}`."
+            f"{mount} is mounted read-only, and {subject} has to write to {directories}. Look for disk "
+            f"errors in `journalctl -k`, and if there are none, run `mount -o remount,rw {mount}`."
         )
     for disk in disks([need for need in needs if need[0] not in read_only]):
         if disk.free < disk.needed:
             found.append(
-                f"The disk of {disk.folders} has {disk.free // MIB} MiB free, and {subject} needs "
+                f"The disk of {disk.directories} has {disk.free // MIB} MiB free, and {subject} needs "
                 f"{-(-disk.needed // MIB)} MiB there. Free some, or enlarge it."
             )
         elif disk.out_of_inodes:
             found.append(
-                f"The disk of {disk.folders} has run out of inodes, and {subject} has to make files there. "
-                "Remove some files: `du --inodes -x` finds them."
+                f"The disk of {disk.directories} has run out of inodes, and {subject} has to make files "
+                "there. Remove some files: `du --inodes -x` finds them."
             )
-    for folder in executes:
-        if _has_flag(folder, os.ST_NOEXEC):
-            mount = _mount_point(folder)
+    for directory in executes:
+        if _has_flag(directory, os.ST_NOEXEC):
+            mount = _mount_point(directory)
             found.append(
-                f"{mount} is mounted noexec, and {subject} has to run programs from {folder}. Run "
+                f"{mount} is mounted noexec, and {subject} has to run programs from {directory}. Run "
                 f"`mount -o remount,exec {mount}`, and take noexec out of its line in /etc/fstab."
             )
     return found
@@ -85,23 +87,23 @@ def require(needs: Needs, keep_free_percent: int) -> None:
         if disk.needed and disk.needed + reserve > disk.free:
             why = f", and {keep_free_percent} % of it is to stay free, or the kubelet may evict pods"
             raise GpunodeError(
-                f"The disk of {disk.folders} has {disk.free // MIB} MiB free. This needs about "
+                f"The disk of {disk.directories} has {disk.free // MIB} MiB free. This needs about "
                 f"{-(-disk.needed // MIB)} MiB there{why * bool(reserve)}. Free some"
                 f"{', or lower keep_free_percent' * bool(reserve)}."
             )
 
 
-def _nearest(folder: Path) -> Path:
-    return next(path for path in (folder, *folder.parents) if path.exists())
+def _nearest(directory: Path) -> Path:
+    return next(path for path in (directory, *directory.parents) if path.exists())
 
 
-def _has_flag(folder: Path, flag: int) -> bool:
-    return bool(os.statvfs(_nearest(folder)).f_flag & flag)
+def _has_flag(directory: Path, flag: int) -> bool:
+    return bool(os.statvfs(_nearest(directory)).f_flag & flag)
 
 
-def _mount_point(folder: Path) -> Path:
+def _mount_point(directory: Path) -> Path:
     """From the mount table, since a bind mount has the device number of its parent."""
     table = (read_text(Path("/proc/self/mounts")) or "").splitlines()
     mounted = {Path(line.split()[1].replace("\\040", " ")) for line in table}
-    real = _nearest(folder).resolve()
+    real = _nearest(directory).resolve()
     return next((path for path in (real, *real.parents) if path in mounted), real)

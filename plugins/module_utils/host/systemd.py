@@ -15,7 +15,7 @@ from typing import Literal
 from ..base.errors import GpunodeError
 from ..base.process import run
 
-UNIT_FOLDER = Path("/etc/systemd/system")
+UNIT_DIRECTORY = Path("/etc/systemd/system")
 JOB_SECONDS = 600
 _STATUS = ("LoadState", "ActiveState", "UnitFileState")
 

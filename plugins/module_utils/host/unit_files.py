@@ -75,9 +75,9 @@ def ensure_unit(
     if found.enablement.startswith("masked"):
         raise GpunodeError(f"{unit} is masked. Run `systemctl unmask {unit}`, or skip the role.")
     digest = hashlib.sha256("\0".join([content, *restart_on]).encode()).hexdigest()
-    if read_text(systemd.UNIT_FOLDER / unit) != content:
+    if read_text(systemd.UNIT_DIRECTORY / unit) != content:
         plan_reload(changes)
-    rewritten = changes.write(systemd.UNIT_FOLDER / unit, content)
+    rewritten = changes.write(systemd.UNIT_DIRECTORY / unit, content)
     outdated = rewritten or changes.record.started.get(unit) != digest
     # A new release of the program needs only a restart.
     if rewritten or (outdated and systemd.needs_reload(unit, *overridden)):
@@ -96,7 +96,7 @@ def ensure_unit(
 
 def remove_unit(changes: Changes, unit: str) -> None:
     """Stop one of our units and take it off the node."""
-    path = systemd.UNIT_FOLDER / unit
+    path = systemd.UNIT_DIRECTORY / unit
     if path.exists():
         disable(changes, unit, now=True)
         if not changes.check_mode:

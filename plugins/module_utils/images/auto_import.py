@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Callable
 
-from ..base.files import make_folder
+from ..base.files import make_directory
 from ..host.changes import Changes
 from ..host.space import Needs
 from . import layout
@@ -45,7 +45,7 @@ class ImportDirectory:
         return [(self.path, sum(packed_size([image]) for image in images))]
 
     def write(self, archive: Archive, images: Sequence[Image]) -> None:
-        make_folder(self.path)
+        make_directory(self.path)
         with scratch(self.staging):
             paths = [
                 self.staging / f"{_prefix(it.name)}-{it.id.removeprefix('sha256:')}.tar" for it in images

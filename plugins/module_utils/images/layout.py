@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
-from ..base.files import make_folder
+from ..base.files import make_directory
 from . import names, tarstream
 from .formats import NAME, REFERENCE, blob_name
 from .model import Archive, Image, blobs_of
@@ -36,7 +36,7 @@ def write_names(images: Sequence[Image], sink: IO[bytes]) -> None:
 
 def write_directory(archive: Archive, images: Sequence[Image], directory: Path) -> None:
     """It has no index until `point_at` writes one."""
-    make_folder(directory / "blobs/sha256")
+    make_directory(directory / "blobs/sha256")
     for name, data in {"oci-layout": _MARKER, **_manifests(images)}.items():
         (directory / name).write_bytes(data)
     for digest, _, chunks in _blobs(archive, blobs_of(images)):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ..base import stored
 from ..base.errors import GpunodeError
-from ..base.files import make_folder, version_of
+from ..base.files import make_directory, version_of
 from ..base.names import some
 from . import formats
 from .model import Archive
@@ -49,7 +49,7 @@ def _scanned(path: Path, cache: Path, remember: bool) -> Archive:
     entry = cache / f"{hashlib.sha256(bytes(path.absolute())).hexdigest()[:32]}.json"
     try:
         if remember:
-            make_folder(cache)
+            make_directory(cache)
         file = entry.open("a+" if remember else "r")
     except OSError:
         return formats.scan(path)

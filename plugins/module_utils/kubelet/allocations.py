@@ -91,7 +91,7 @@ def pod_cgroup(uid: str, cgroups: Path = CGROUPS) -> str | None:
 
 
 def _pod_directories(cgroups: Path) -> list[str]:
-    # Version 1 has a folder for each controller, and pods that are not Guaranteed one for their class.
+    # Version 1 has a directory for each controller, and pods that are not Guaranteed one for their class.
     patterns = [f"{cgroups}/{top}*kubepods*/{middle}*pod*" for top in ("", "*/") for middle in ("", "*/")]
-    # Path.glob would raise for a folder that goes while it is read.
+    # Path.glob would raise for a directory that goes while it is read.
     return [path for pattern in patterns for path in glob.glob(pattern)]  # noqa: PTH207

@@ -20,7 +20,7 @@ from ..gpu import known_gpus, pci
 from ..gpu.inventory import UnreadableGpu
 from ..host import release, selinux, systemd
 from ..host.system import Identity, System, read_identity, read_system
-from ..host.systemd import UNIT_FOLDER
+from ..host.systemd import UNIT_DIRECTORY
 from ..kubelet import kubeconfig, plugin_pod
 from ..runtime.discovery import Kubelet, Runtime, link_targets, passes_cdi_devices
 from ..runtime.distributions.detection import Stack, detect
@@ -117,7 +117,7 @@ def gather(expected_gpus: int | None, runtime: str = "auto") -> Facts:
         expected_gpus=expected_gpus,
         release=release.current(PROGRAM_HOME),
         releases=release.present(PROGRAM_HOME),
-        nri_installed=(UNIT_FOLDER / NRI_UNIT).exists(),
+        nri_installed=(UNIT_DIRECTORY / NRI_UNIT).exists(),
         plugin_in_pod=root and plugin_pod.is_marked(),
         toolkit_runtime=toolkit,
         toolkit_open=bool(toolkit and root) and settings.accepts().variable,

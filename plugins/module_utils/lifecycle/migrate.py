@@ -29,7 +29,7 @@ def withdraw_plugin(changes: Changes) -> None:
     systemd is not reloaded, as that could take GPUs from containers that have started meanwhile.
     """
     for unit in (PLUGIN_READY_UNIT, PLUGIN_UNIT):
-        path = systemd.UNIT_FOLDER / unit
+        path = systemd.UNIT_DIRECTORY / unit
         if path.exists() and not changes.check_mode:
             systemd.disable_without_reload(unit)
         changes.remove(path)

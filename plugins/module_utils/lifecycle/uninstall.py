@@ -114,7 +114,7 @@ def remove_role(
     elif role == DRIVER and any(map(catalog.holds_modules, changes.record.packages)):
         _unload(changes, socket)
     for path in map(Path, list(changes.record.files)):
-        if path.parent == systemd.UNIT_FOLDER:
+        if path.parent == systemd.UNIT_DIRECTORY:
             unit_files.remove_unit(changes, path.name)
     if changes.record.packages or changes.record.holds:
         remove_packages(changes, managers.native(read_system()), [PLUGIN] if staying else [])
@@ -227,7 +227,7 @@ def _remove_files(changes: Changes, shared: Collection[str]) -> None:
 
 
 def _has_units(record: state.Record) -> bool:
-    return any(systemd.UNIT_FOLDER in Path(name).parents for name in record.files)
+    return any(systemd.UNIT_DIRECTORY in Path(name).parents for name in record.files)
 
 
 def _delete(path: Path) -> None:

@@ -9,7 +9,7 @@ from ..base.errors import GpunodeError
 from ..base.paths import MIG_LAYOUT, MIG_STOPPED_UNITS, STATE_FILE
 from ..host import state
 from ..host.changes import Changes
-from ..host.systemd import UNIT_FOLDER
+from ..host.systemd import UNIT_DIRECTORY
 
 ROLE = "mig"
 _CORDON = "cordon"  # A key of `started` in the role's record.
@@ -17,7 +17,7 @@ _CORDON = "cordon"  # A key of `started` in the role's record.
 
 def found(root: Path = Path("/")) -> bool:
     """What cannot be read counts, so that the role gets to say what is wrong with it."""
-    files = (MIG_LAYOUT, MIG_STOPPED_UNITS, UNIT_FOLDER / MIG_UNIT)
+    files = (MIG_LAYOUT, MIG_STOPPED_UNITS, UNIT_DIRECTORY / MIG_UNIT)
     try:
         record = state.load(root / STATE_FILE.relative_to("/")).get(ROLE, state.Record())
         return record != state.Record() or any((root / file.relative_to("/")).exists() for file in files)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..base.errors import GpunodeError
-from ..base.files import make_folder, sha256
+from ..base.files import make_directory, sha256
 from ..host import space
 from .model import Order, upstream
 
@@ -127,7 +127,7 @@ class PackageSupply:
 def _receive(sent: Path, item: BundledPackage, pool: Path) -> None:
     if not _is(sent, item):
         raise GpunodeError(f"{item.file} was damaged on its way from the bundle. Run the play again.")
-    make_folder(pool)
+    make_directory(pool)
     # A copy, as a move would keep the SELinux label of a home directory.
     shutil.copyfile(sent, pool / item.file)
     (pool / item.file).chmod(0o644)

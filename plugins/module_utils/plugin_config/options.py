@@ -98,7 +98,7 @@ OPTIONS = (
     Option("--metrics-address", "METRICS_ADDRESS", "",
            "metrics_address", values.address, "HOST:PORT", "serve Prometheus metrics there"),
     Option("--cdi-spec-dir", "", "",
-           "cdi_spec_dirs", values.folders, "FOLDERS",
+           "cdi_spec_dirs", values.directories, "FOLDERS",
            "a folder in which the runtime looks for CDI specs; repeat it for each, in the runtime's order"),
 
     Option("--oneshot", "GFD_ONESHOT", "flags.gfd.oneshot",

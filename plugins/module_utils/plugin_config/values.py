@@ -155,7 +155,7 @@ def imex_channels(texts: Sequence[str]) -> tuple[int, ...]:
     return tuple(map(int, split(texts)))
 
 
-def folders(texts: Sequence[str]) -> tuple[Path, ...]:
+def directories(texts: Sequence[str]) -> tuple[Path, ...]:
     return tuple(map(path, texts))
 
 

@@ -62,7 +62,7 @@ def read(path: Path = FILE) -> Closing | None:
 
 
 def is_installed() -> bool:
-    return (systemd.UNIT_FOLDER / TOOLKIT_UNIT).exists()
+    return (systemd.UNIT_DIRECTORY / TOOLKIT_UNIT).exists()
 
 
 def schedule(changes: Changes, closing: Closing) -> None:

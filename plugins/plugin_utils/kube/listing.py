@@ -1,6 +1,6 @@
 """One list of a cluster's nodes for all the hosts of a round.
 
-It is kept in a database in the run's own folder, so that each host's process loads only its own node.
+It is kept in a database in the run's own directory, so that each host's process loads only its own node.
 """
 
 from __future__ import annotations

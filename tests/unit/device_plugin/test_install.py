@@ -58,7 +58,7 @@ class Node:
 def node(tmp_path, monkeypatch):
     node = Node(tmp_path)
     monkeypatch.setattr(systemd, "run", node.systemctl)
-    monkeypatch.setattr(systemd, "UNIT_FOLDER", tmp_path)
+    monkeypatch.setattr(systemd, "UNIT_DIRECTORY", tmp_path)
     monkeypatch.setattr(unit_files.reload_risk, "require_none", lambda: None)
     monkeypatch.setattr(install.selinux, "allow_gpus", lambda _: None)
     monkeypatch.setattr(install, "PLUGIN_CONFIG", tmp_path / "config")

@@ -37,7 +37,7 @@ def host(tmp_path, monkeypatch):
     shown = f'printf "LoadState=loaded\\nActiveState=inactive\\nMainPID=0\\n"; cat {tmp_path}/units/$4; true'
     write(tmp_path / "opt/systemctl", f"#!/bin/sh\n{shown}\n").chmod(0o755)
     host = Host()
-    monkeypatch.setattr(systemd, "UNIT_FOLDER", tmp_path / "units")
+    monkeypatch.setattr(systemd, "UNIT_DIRECTORY", tmp_path / "units")
     monkeypatch.setattr(processes, "named", host.running.get)
     monkeypatch.setattr(processes, "listening_on", lambda _: None)
     monkeypatch.setenv("PATH", str(tmp_path / "opt"))

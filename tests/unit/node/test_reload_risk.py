@@ -32,7 +32,7 @@ def programs(tmp_path, monkeypatch):
         (tmp_path / name).write_text(text)
     monkeypatch.setenv("HERE", str(tmp_path))
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
-    monkeypatch.setattr(systemd, "UNIT_FOLDER", tmp_path / "units")
+    monkeypatch.setattr(systemd, "UNIT_DIRECTORY", tmp_path / "units")
     monkeypatch.setattr(docker, "container_name", {ID: "trainer"}.get)
 
 

@@ -43,7 +43,7 @@ class Host:
 @pytest.fixture
 def host(tmp_path, monkeypatch):
     host = Host(tmp_path)
-    monkeypatch.setattr(service, "UNIT_FOLDERS", [tmp_path / "units"])
+    monkeypatch.setattr(service, "UNIT_DIRECTORYS", [tmp_path / "units"])
     monkeypatch.setattr(service, "CONFIG_ROOT", tmp_path / "etc")
     monkeypatch.setattr(startup, "SEARCHED_FIRST", [f"{tmp_path}/operator"])
     monkeypatch.setattr(systemd, "show", lambda unit, *names: host.units[unit])

@@ -17,7 +17,7 @@ from ..kubelet.sockets import listens
 from ..module_utils.base.components import BOOT_PLUGIN_UNIT, PLUGIN_DAEMON_SET
 from ..module_utils.base.paths import KUBELET_SOCKET
 from ..module_utils.base.waiting import Deadline
-from ..module_utils.host.systemd import UNIT_FOLDER
+from ..module_utils.host.systemd import UNIT_DIRECTORY
 from ..module_utils.plugin_config.load import load, value
 from ..module_utils.plugin_config.options import add_flag
 from . import serve
@@ -49,7 +49,7 @@ def run(arguments: argparse.Namespace) -> None:
     socket = value(arguments, os.environ, "--kubelet-socket") or KUBELET_SOCKET
     if arguments.boot_command == "wait":
         state_dir = value(arguments, os.environ, "--state-dir")
-        in_pod = (UNIT_FOLDER / BOOT_PLUGIN_UNIT).exists()
+        in_pod = (UNIT_DIRECTORY / BOOT_PLUGIN_UNIT).exists()
         try:
             prepare(state_dir, socket, arguments.kubelet_root, BOOT_PLUGIN_UNIT if in_pod else None)
         finally:

@@ -73,7 +73,8 @@ _OPTIONS = (
     options.BY_FLAG["--state-dir"]._replace(help="the device plugin's, where the reservations are kept too"),
     options.BY_FLAG["--kubelet-socket"]._replace(help="beside it, the kubelet records which pod has a GPU"),
     options.BY_FLAG["--cdi-spec-dir"]._replace(
-        flags="--cdi-spec-dir --cdi-spec-dirs", convert=lambda texts: values.folders(values.split(texts))),
+        flags="--cdi-spec-dir --cdi-spec-dirs",
+        convert=lambda texts: values.directories(values.split(texts))),
 )
 # fmt: on
 

@@ -13,7 +13,7 @@ from typing import Literal, TypedDict
 from ..agent.state import NodeState
 from ..module_utils.base import status_files, stored
 from ..module_utils.base.errors import GpunodeError
-from ..module_utils.base.files import make_folder, read_text
+from ..module_utils.base.files import make_directory, read_text
 from ..module_utils.gpu.faults import describe
 from ..module_utils.gpu.inventory import Device
 from ..module_utils.gpu.selectors import find_gpu
@@ -226,7 +226,7 @@ def read(state_dir: Path) -> PluginSnapshot | None:
 def note_start(state_dir: Path) -> None:
     """Show the NRI plugin that a snapshot is coming, for as long as this process lives."""
     with suppress(OSError):  # The publisher reports a directory that cannot be used.
-        make_folder(state_dir)
+        make_directory(state_dir)
         status_files.hold(state_dir, status_files.PLUGIN_STARTED)
 
 

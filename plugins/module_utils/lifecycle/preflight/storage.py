@@ -8,7 +8,7 @@ from pathlib import Path
 from ...base import paths
 from ...host import space
 from ...host.space import MIB
-from ...host.systemd import UNIT_FOLDER
+from ...host.systemd import UNIT_DIRECTORY
 from ..facts import Facts
 
 _RELEASE = 64 * MIB
@@ -27,7 +27,7 @@ class Obstacles:
 
 def survey(facts: Facts) -> Obstacles:
     link = [] if paths.PROGRAM_LINK.is_symlink() else [(paths.PROGRAM_LINK.parent, 0)]
-    units = [(UNIT_FOLDER, MIB), (paths.PLUGIN_CONFIG.parent, MIB), (paths.GENERATED_SPECS, MIB), _STATE]
+    units = [(UNIT_DIRECTORY, MIB), (paths.PLUGIN_CONFIG.parent, MIB), (paths.GENERATED_SPECS, MIB), _STATE]
     config = facts.runtime and facts.runtime.config
     runtime = [(Path(config).parent, MIB)] if config else []
     return Obstacles(

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...base.errors import GpunodeError
-from ...base.files import make_folder, write_atomically
+from ...base.files import make_directory, write_atomically
 from ..config_files import Change, read_config
 
 CONFIG = "/etc/crio/crio.conf"
@@ -86,7 +86,7 @@ class DropIn(Change):
         if text is None:
             target.unlink(missing_ok=True)
             return
-        make_folder(target.parent)
+        make_directory(target.parent)
         staged = target.parent.with_name(f".{target.name}.tmp")
         write_atomically(staged, text)
         try:

@@ -118,7 +118,7 @@ def only_controls() -> bool:
 def _installed() -> _Service | None:
     """`k0s reset` removes the unit, and leaves the program."""
     if (
-        not any(Path(systemd.UNIT_FOLDER, unit).exists() for unit in (_WORKER, _CONTROLLER))
+        not any(Path(systemd.UNIT_DIRECTORY, unit).exists() for unit in (_WORKER, _CONTROLLER))
         and not _program()
     ):
         return None

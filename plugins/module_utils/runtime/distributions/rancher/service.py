@@ -13,7 +13,9 @@ from typing import NamedTuple
 from ....host import unit_command
 from . import options_file
 
-UNIT_FOLDERS = [Path(top, "systemd/system") for top in ("/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib")]
+UNIT_DIRECTORYS = [
+    Path(top, "systemd/system") for top in ("/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib")
+]
 CONFIG_ROOT = Path("/etc/rancher")
 _SYSTEMD_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"
 _SHORT_FLAGS = {"c": "config", "d": "data-dir", "o": "write-kubeconfig"}
@@ -96,7 +98,7 @@ class RancherService:
 
 def installed(program: str) -> list[RancherService]:
     """k3s's installer can give a unit any name that starts with k3s."""
-    units = {path.name for directory in UNIT_FOLDERS for path in directory.glob(f"{program}*.service")}
+    units = {path.name for directory in UNIT_DIRECTORYS for path in directory.glob(f"{program}*.service")}
     services = (load(program, unit) for unit in sorted(units) if not unit.endswith("@.service"))
     return [service for service in services if service]
 
