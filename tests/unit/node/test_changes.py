@@ -39,8 +39,9 @@ def test_format_version_1_opens_whole_and_survives_another_roles_change(file):
 def test_a_state_that_cannot_be_read_is_refused_and_kept(file, text, message):
     file.write_text(text)
     with pytest.raises(GpunodeError, match=message):
-        Changes("cdi", False, file)
+        Changes("cdi", False, file).write(file.with_name("unit"), "text")
     assert file.read_text() == text
+    assert not file.with_name("unit").exists()
 
 
 def test_check_mode_gives_the_diff_and_writes_nothing(tmp_path, file):
@@ -55,7 +56,7 @@ def test_a_second_write_is_no_change(tmp_path, file):
     Changes("cdi", False, file).write(tmp_path / "unit", "text")
     again = Changes("cdi", False, file)
     assert not again.write(tmp_path / "unit", "text")
-    assert not again.result()["changed"]
+    assert not again.report.changed
     assert again.record.files == [str(tmp_path / "unit")]
 
 
