@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from ansible.errors import AnsibleConnectionFailure
+
 from ...module_utils.base.errors import GpunodeError
 from ...module_utils.base.waiting import Deadline
 from ...module_utils.kubelet.plugin_pod import KEY_LABEL, NAMESPACE
@@ -62,7 +64,10 @@ class Membership:
 
 @contextmanager
 def paused(task: Task, in_pod: bool = False) -> Iterator[None]:
-    """Keep the plugin's pod off the GPUs for the block, if the facts or `in_pod` say that there is one."""
+    """Keep the plugin's pod off the GPUs for the block, if the facts or `in_pod` say that there is one.
+
+    After a lost connection it stays off, as the node may still be at work. The next run brings it back.
+    """
     if task.is_trial or not (in_pod or (task.state.facts and task.state.facts.plugin_in_pod)):
         yield
         return
@@ -70,7 +75,19 @@ def paused(task: Task, in_pod: bool = False) -> Iterator[None]:
     try:
         member.withdraw(member.key and PAUSED + member.key)
         yield
-    finally:
-        # Found anew, as the block may have rebooted the API server's machine.
-        member = Membership(task)
-        member.relabel(member.key)
+    except AnsibleConnectionFailure:
+        raise
+    except Exception:
+        try:
+            _resume(task)
+        except GpunodeError as error:
+            # The block's own error is the one that the admin needs.
+            task.warn(f"The plugin's pod stays off the node until the next run. {error}")
+        raise
+    _resume(task)
+
+
+def _resume(task: Task) -> None:
+    # Found anew, as the API server's machine may have been rebooted.
+    member = Membership(task)
+    member.relabel(member.key)
