@@ -61,7 +61,7 @@ class Runner:
             if rescue and inside.isdisjoint(it._uuid for it in (*rescue, *child.always)):
                 return True
             inside.add(child._uuid)
-        return bool(task.register or task.ignore_errors)
+        return bool(task.failed_when or task.ignore_errors)
 
     @property
     def address(self) -> str | None:

@@ -66,8 +66,6 @@ def _checked_plan(task: Task) -> UpgradePlan:
     plan = upgrade_plan.make(has, _forecast(task))
     if stops := [it for trial in trials for it in trial.stops]:
         raise ProblemsError(stops)
-    if plan.reboots and not variables.of(task)["gpunode_allow_reboot"]:
-        raise GpunodeError("The MIG layout needs a reboot. Set gpunode_allow_reboot: true.")
     if PLUGIN_CONFIG in plan.earlier:
         with task.during(replace(UPGRADE, overrides=plan.overrides)):
             if problem := _failure(lambda: device_plugin.compose(task.dry_run())):

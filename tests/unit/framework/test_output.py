@@ -27,6 +27,11 @@ def test_all_bad_variables_appear_once_as_plain_lines(tmp_path):
     assert [outcome.text.count(it) for it in WORDS] == [1] * len(WORDS)
 
 
+def test_a_task_that_registers_its_result_still_fails_in_plain_lines(tmp_path):
+    outcome = play(tmp_path, [{"gpunode.k8s.check_variables": {}, "register": "result"}])
+    assert [outcome.text.count(it) for it in WORDS] == [1] * len(WORDS), outcome.output
+
+
 def test_a_rescue_gets_the_text(tmp_path):
     rescue = [{"assert": {"that": "'is -1' in ansible_failed_result.msg"}}]
     tasks = [{"block": [{how: COMMON}], "rescue": rescue} for how in ("import_role", "include_role")]
