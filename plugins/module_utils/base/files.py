@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import fcntl
 import glob
-import hashlib
 import os
 import stat
 import tempfile
@@ -12,15 +11,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from .errors import GpunodeError
-
-
-def sha256(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while chunk := file.read(1 << 20):
-            digest.update(chunk)
-    return digest.hexdigest()
-
 
 HEADER = "# Managed by gpunode.k8s. Edits are overwritten.\n"
 _SELINUX_LABEL = "security.selinux"

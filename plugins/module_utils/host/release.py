@@ -13,8 +13,9 @@ from io import BytesIO
 from pathlib import Path
 
 from ..base import stored
+from ..base.digests import sha256
 from ..base.errors import GpunodeError
-from ..base.files import link_atomically, make_directory, sha256, version_of, write_atomically
+from ..base.files import link_atomically, make_directory, version_of, write_atomically
 from ..base.paths import PROGRAM_HOME, PROGRAM_LINK
 from ..base.process import run
 from . import selinux

@@ -10,8 +10,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..base.digests import sha256
 from ..base.errors import GpunodeError
-from ..base.files import make_directory, sha256
+from ..base.files import make_directory
 from ..host import space
 from .model import Order, upstream
 

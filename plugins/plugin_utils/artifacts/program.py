@@ -18,8 +18,8 @@ from pathlib import Path
 import yaml
 
 from ...module_utils.base.components import COMPONENTS
+from ...module_utils.base.digests import sha256
 from ...module_utils.base.errors import GpunodeError
-from ...module_utils.base.files import sha256
 from ...module_utils.base.process import run
 from ...module_utils.host.release import LAUNCHER
 from ..framework import node_code

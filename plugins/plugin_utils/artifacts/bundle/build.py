@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ....module_utils.base.digests import sha256
 from ....module_utils.base.errors import GpunodeError
-from ....module_utils.base.files import sha256
 from ....module_utils.base.locks import exclusive
 from ....module_utils.host import space
 from .. import program

@@ -8,8 +8,9 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from ....module_utils.base.digests import sha256
 from ....module_utils.base.errors import GpunodeError
-from ....module_utils.base.files import read_text, sha256, version_of, write_atomically
+from ....module_utils.base.files import read_text, version_of, write_atomically
 from ....module_utils.base.locks import exclusive
 from ....module_utils.host import space
 from ....module_utils.host.system import System

@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from ....module_utils.base.digests import sha256
 from ....module_utils.base.errors import GpunodeError
-from ....module_utils.base.files import sha256
 from ....module_utils.base.process import run
 from ....module_utils.driver import compilers
 from ....module_utils.host.system import ARCHITECTURES
