@@ -7,7 +7,7 @@ from ...module_utils.base.errors import GpunodeError
 from ...module_utils.base.names import some
 from ...module_utils.cdi import install, settings
 from ..framework import units
-from ..framework.task import Task
+from ..framework.task import InconclusiveError, Task
 from ..kube import access, host
 from ..settings import variables
 from . import node_tools
@@ -30,6 +30,8 @@ def apply(task: Task) -> None:
         toolkit_drop_in=units.render("nvidia-cdi-refresh.conf"),
         code_version=node_tools.code_version(task, DEVICES_UNIT),
     )
+    if not task.may_start_nvml:
+        raise InconclusiveError
     task.node.change(_ROLE, install.ensure, setup, is_trial=task.is_trial)
 
 

@@ -9,7 +9,7 @@ from ...module_utils.base.prerequisites import MissingPrerequisiteError
 from ...module_utils.base.report import Report
 from ...module_utils.labels import install
 from ...module_utils.labels.names import PRESENT
-from ..framework.task import Task
+from ..framework.task import InconclusiveError, Task
 from ..kube import access, host, labelling, lookup, rounds
 from ..kube.client.api import Cluster, Node, UnavailableError
 from ..kube.ownership import Taint
@@ -22,6 +22,8 @@ _RETRY_SECONDS = 60
 
 
 def apply(task: Task) -> None:
+    if not task.may_start_nvml:
+        raise InconclusiveError
     with task.tentative():
         _apply(task)
 

@@ -88,6 +88,11 @@ class Task:
         return self.batch is not None
 
     @property
+    def may_start_nvml(self) -> bool:
+        """NVML loads an installed driver. A trial must not, as the module's options may be still to come."""
+        return not self.is_trial or any(gpu.driver == "nvidia" for gpu in self.facts.bus.gpus)
+
+    @property
     def as_if_drained(self) -> bool:
         """Whether this is a dry run for an upgrade, which will make the GPUs idle."""
         return self.check_mode and self.operation.will_drain

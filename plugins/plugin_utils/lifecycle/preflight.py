@@ -115,7 +115,8 @@ def _storage(obstacles: Obstacles, trials: Mapping[str, Trial[Any]], coming: set
 def _writes(trial: Trial[Any]) -> bool:
     report = trial.report
     files = any(it["before_header"].startswith("/") for it in report.diff)
-    return files or report.reloads_systemd or report.unrecorded
+    unknown = not (trial.complete or trial.problems)
+    return files or unknown or report.reloads_systemd or report.unrecorded
 
 
 def _reload(task: Task, found: Survey) -> Iterator[str]:

@@ -16,6 +16,7 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.facts import
 from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.preflight.storage import Obstacles
 from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.preflight.survey import Survey, survey
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.discovery import Kubelet, Runtime
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.components import cdi, node_labels
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.framework.host_state import Operation
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.lifecycle import preflight, roles
 
@@ -250,3 +251,12 @@ def test_a_reload_of_systemd_is_refused_under_exposed_containers_unless_a_drain_
 
     assert play.problems(found=found, operation=Operation("upgrade", will_drain=True)) == []
     assert preflight.needs_drain(play.task)
+
+
+@pytest.mark.parametrize("role", [cdi, node_labels])
+def test_no_trial_starts_nvml_while_that_would_load_the_driver(play, role):
+    name = role.__name__.rpartition(".")[2]
+    play.modules[name] = role
+    play.preflight(["preflight"], replace(FACTS, bus=Bus((PciGpu("0000:01:00.0", 0x2330, None),))))
+    assert not play.task.state.trials[name].complete
+    assert {gather, survey, files.read_text} == set(play.task.runner.called)

@@ -46,7 +46,9 @@ def apply(task: Task) -> PluginState:
         spec = _spec(task, composed, in_pod, label.deploy)
         leaves_pod = (task.facts.plugin_in_pod or label.in_pod) and not in_pod
         if task.is_trial:
-            installed = _try_out(task, spec, composed, units_only)
+            # Without the driver, its config has not been checked against the GPUs.
+            task.report.unrecorded |= not task.may_start_nvml
+            installed = _try_out(task, spec, composed, units_only or not task.may_start_nvml)
         else:
             route = _route(task, composed)
             if leaves_pod:
