@@ -37,7 +37,7 @@ def check(task: Task) -> None:
     if not facts.gpu_node:
         task.say(f"This host is skipped: {facts.skip_reason}.")
     tried = [it.role for it in COMPONENTS if it.role in coming and node_problems.can_try(facts, it)]
-    # A migration cannot be refused for the plugin, which NVIDIA's still stands in the way of. Its units count.
+    # NVIDIA's plugin is still in the way of ours, so a migration tries that role only for its units.
     unjudged = ["device_plugin"] if task.operation.kind == "migrate" and "cdi" in tried else []
     roles.try_out(task, dict.fromkeys([*tried, *unjudged]), _checks(task, coming))
     trials = task.state.trials

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.components import BY_ROLE
 from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.pci import Bus, PciGpu
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.processes import Process
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.system import Identity, System
@@ -40,7 +41,7 @@ def test_no_system_is_refused_for_its_name(name):
     distribution, release = name.split()
     facts = replace(GOOD, system=replace(SYSTEM, distribution=distribution, release=release))
     assert problems.problems(facts) == []
-    assert problems.can_try(facts) == {"driver": True, "runtime": True}
+    assert all(problems.can_try(facts, it) for it in BY_ROLE.values())
 
 
 @pytest.mark.parametrize(
@@ -64,7 +65,7 @@ def test_a_blocked_module_breaks_verifys_link_and_leaves_the_driver_to_be_tried(
     facts = replace(GOOD, blocked_modules=["off.conf has an alias"])
     assert problems.problems(facts) == ["off.conf has an alias"]
     assert problems.by_link(facts) == {"off.conf has an alias": "module"}
-    assert problems.can_try(facts)["driver"]
+    assert problems.can_try(facts, BY_ROLE["nvidia_driver"])
 
 
 def test_the_expected_count_confirms_gpus_that_are_lent_out():
