@@ -19,7 +19,7 @@ from ..plugin_utils.artifacts.fetching import targets
 from ..plugin_utils.framework.action import Action
 from ..plugin_utils.framework.runner import Result
 from ..plugin_utils.framework.task import Task
-from ..plugin_utils.settings import mirror_ca, user_files
+from ..plugin_utils.settings import downloads, user_files
 
 
 class ActionModule(Action):
@@ -60,7 +60,7 @@ class ActionModule(Action):
                 Mirror.parse(
                     params["mirror_url"],
                     params["mirror_fingerprints"],
-                    params["mirror_ca"] or mirror_ca.of(task),
+                    params["mirror_ca"] or downloads.mirror_ca_of(task),
                 ),
             ),
             images=params["images"] or (),

@@ -9,7 +9,7 @@ from ..module_utils.runtime.containerd import node
 from ..plugin_utils.framework.action import Action, require
 from ..plugin_utils.framework.runner import Result
 from ..plugin_utils.framework.task import Task
-from ..plugin_utils.runtime_config.containerd.backend import Containerd
+from ..plugin_utils.runtime_config.containerd.backend import ContainerdBackend
 from ..plugin_utils.runtime_config.contract import OPTIONS, from_options
 
 
@@ -26,5 +26,5 @@ class ActionModule(Action):
         at = node.ContainerdInstallation(
             params["path"], params["executable"], params["service"], version=params["containerd_version"]
         )
-        runtime = Containerd.parse(task, task.node.unlogged.locked.read(node.read, at))
+        runtime = ContainerdBackend.parse(task, task.node.unlogged.locked.read(node.read, at))
         return {**runtime.converge(wanted).as_result(), "containerd_version": runtime.version}

@@ -9,7 +9,7 @@ from ..plugin_utils.framework.action import Action, require
 from ..plugin_utils.framework.runner import Result
 from ..plugin_utils.framework.task import Task
 from ..plugin_utils.runtime_config.contract import OPTIONS, from_options
-from ..plugin_utils.runtime_config.crio.backend import Crio
+from ..plugin_utils.runtime_config.crio.backend import CrioBackend
 
 
 class ActionModule(Action):
@@ -30,5 +30,5 @@ class ActionModule(Action):
             params["service"],
             version=params["crio_version"],
         )
-        runtime = Crio.parse(task, task.node.unlogged.locked.read(node.read, at))
+        runtime = CrioBackend.parse(task, task.node.unlogged.locked.read(node.read, at))
         return {**runtime.converge(wanted).as_result(), "crio_version": runtime.version}

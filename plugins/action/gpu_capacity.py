@@ -12,7 +12,7 @@ from ..module_utils.plugin_config.model import GPU_RESOURCE
 from ..plugin_utils.framework.action import Action
 from ..plugin_utils.framework.runner import Result
 from ..plugin_utils.framework.task import Task
-from ..plugin_utils.kube import access, capacity, host, listing, rounds
+from ..plugin_utils.kube import access, capacity, host, rounds
 
 
 class ActionModule(Action):
@@ -34,7 +34,7 @@ class ActionModule(Action):
         goal = capacity.Goal(_counts(params), params["exclusive"], params["ignored"], reserved)
         cluster = access.connect(task, params["kubeconfig"], params["context"])
         find = host.finder(task, params["node"], partial(_facts, task))
-        listed = listing.search(rounds.join(task), cluster, find)
+        listed = rounds.search_nodes(rounds.join(task), cluster, find)
         found = capacity.read(listed, goal) if listed else None
         if not found or found.problem:
             found = capacity.wait(cluster, partial(find, cluster), goal, params["timeout"])

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.artifacts.image import build
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.artifacts import plugin_image
 from lab import driver, handles, plugin
 from lab.observe import snapshot
 from lab.wait import wait_until
@@ -166,6 +166,6 @@ def test_the_image_serves_in_a_manifest_like_nvidias_static_one(lab, play, rtx, 
 @slow
 def test_two_builds_have_one_digest(tmp_path, monkeypatch):
     monkeypatch.setenv("APT_CONFIG", "")
-    first, second = (build.ensure(platform.machine(), [handles.DEBIAN], tmp_path / it) for it in "ab")
+    first, second = (plugin_image.ensure(platform.machine(), [handles.DEBIAN], tmp_path / it) for it in "ab")
     assert (first.digest, first.path.read_bytes()) == (second.digest, second.path.read_bytes())
-    assert build.ensure("aarch64", [handles.DEBIAN], tmp_path / "a").digest != first.digest
+    assert plugin_image.ensure("aarch64", [handles.DEBIAN], tmp_path / "a").digest != first.digest

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.artifacts.image import build
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.artifacts import plugin_image
 from lab import handles, plugin, toolkit
 from lab.wait import wait_until
 from lab.workloads import advertised, wait_advertised
@@ -41,7 +41,7 @@ def cordoned(lab):
 
 @pytest.fixture
 def theirs(lab, play):
-    image = build.ensure(platform.machine(), [handles.DEBIAN], Path.home() / ".cache/gpunode")
+    image = plugin_image.ensure(platform.machine(), [handles.DEBIAN], Path.home() / ".cache/gpunode")
     for name in ("rtx", "spark"):
         plugin.show_hardware_to_pods(lab.node(name))
     roles = "nvidia_driver,container_toolkit,container_runtime,image_import"

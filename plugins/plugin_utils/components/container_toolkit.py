@@ -20,14 +20,14 @@ from ...module_utils.toolkit.settings import CONFIG, OPT_OUT, Accepts
 from ...module_utils.toolkit.version import VARIABLE
 from ..artifacts.bundle import supply
 from ..framework.action import require
-from ..framework.node import Node
+from ..framework.node import NodeCaller
 from ..framework.task import Task
 from ..kube import access, host, lookup
 from ..kube.migrated_nodes import LABEL as MIGRATED
+from ..runtime_config import toolkit_workloads
 from ..runtime_config.config_secrets import diffs
-from ..runtime_config.toolkit import workloads
-from ..runtime_config.toolkit.planner import is_admins, plan, same_settings
-from ..settings import mirror_ca, variables
+from ..runtime_config.toolkit_config import is_admins, plan, same_settings
+from ..settings import downloads, variables
 
 _ROLE = "container_toolkit"
 _HARDENED = Accepts(variable=False, mounts=True)
@@ -56,7 +56,7 @@ def apply(task: Task) -> ToolkitState:
         facts.system.installable and values["container_runtime_nvidia_handler"] is not False
     )
     mirror = Mirror.parse(
-        values["gpunode_mirror_url"], values["gpunode_mirror_fingerprints"], mirror_ca.of(task)
+        values["gpunode_mirror_url"], values["gpunode_mirror_fingerprints"], downloads.mirror_ca_of(task)
     )
     request = ToolkitRequest(runtime, values[VARIABLE], managed, exposed, mirror, supply.packages(task))
     return _converge(task, request, opted_out=values[OPT_OUT], present=present)
@@ -113,7 +113,7 @@ def _converge(task: Task, request: ToolkitRequest, *, opted_out: bool, present: 
     return ToolkitState(version, request.manages_packages, wanted)
 
 
-def _downloading(task: Task, request: ToolkitRequest) -> Node:
+def _downloading(task: Task, request: ToolkitRequest) -> NodeCaller:
     """The node, for a call that carries the proxy and so perhaps its password."""
     return task.node.unlogged if request.supply.proxy else task.node
 
@@ -166,7 +166,7 @@ def _needed_by(task: Task, request: ToolkitRequest, found: ToolkitSurvey) -> Dep
 def _workloads(task: Task, socket: str, handlers: list[str]) -> list[str]:
     try:
         cluster, node = host.locate(task)
-        candidates = workloads.listed(cluster, task.play_id)
+        candidates = toolkit_workloads.listed(cluster, task.play_id)
     except lookup.NodeNotFoundError:
         return []
     except GpunodeError as error:
@@ -174,7 +174,7 @@ def _workloads(task: Task, socket: str, handlers: list[str]) -> list[str]:
             "The toolkit is not hardened, as the CronJobs and other workloads that may rely on "
             f"NVIDIA_VISIBLE_DEVICES cannot be listed. {error} To leave it open, set {OPT_OUT}: true."
         ) from error
-    return workloads.relying(
+    return toolkit_workloads.relying(
         candidates,
         node,
         handlers,

@@ -19,7 +19,7 @@ from ...module_utils.mig.strategy import NEEDS_STRATEGY
 from ...module_utils.plugin_config.model import Config
 from ..framework import units
 from ..framework.task import Task
-from ..maintenance import cordon, plugin_pod
+from ..maintenance import drain, plugin_pod
 from ..maintenance.reboot import reboot
 from ..settings import config_source, mig_layout, user_files, variables
 
@@ -81,7 +81,7 @@ def _cordoned_if_needed(task: Task, attempt: Callable[[bool], MigResult]) -> Mig
     with ExitStack() as preparations:
         try:
             preparations.enter_context(
-                cordon.held(task, needed=result.needs_cordon, left_over=result.cordon_left)
+                drain.cordoned(task, needed=result.needs_cordon, left_over=result.cordon_left)
             )
             task.report.changed |= result.cordon_left
         except GpunodeError as error:

@@ -18,7 +18,7 @@ from ..framework import units
 from ..framework.task import Task
 from ..maintenance import plugin_pod
 from ..maintenance.reboot import reboot
-from ..settings import driver_aliases, mig_layout, mirror_ca, signing_key, user_files, variables
+from ..settings import downloads, driver_aliases, mig_layout, signing_key, user_files, variables
 
 _ADVICE = "See `journalctl -k` and the kernel's command line."
 
@@ -101,7 +101,7 @@ def _settings(task: Task) -> tuple[DriverRequest, UserKey | None]:
     values, warnings = driver_aliases.apply(aliases, ours, base)
     task.warn(*warnings)
     key = signing_key.load(values[signing_key.KEY], values[signing_key.CERTIFICATE], partial(_secret, task))
-    wanted = request.parse(values, mirror_ca.of(task))
+    wanted = request.parse(values, downloads.mirror_ca_of(task))
     # MIG decides the memory mode of a Grace CPU's GPUs.
     if generations.coherent(task.facts.bus.gpus):
         rules = mig_layout.declared(ours, partial(user_files.read, task))

@@ -1,4 +1,4 @@
-"""The typed call from the controller to a node.
+"""The typed call from the controller to a node, and the controller's side of the node's lock.
 
 The controller names a function of module_utils, so mypy checks the arguments and the result on both sides.
 They may be whatever messages.codec carries. A GpunodeError is raised here as it was there.
@@ -6,8 +6,13 @@ They may be whatever messages.codec carries. A GpunodeError is raised here as it
 
 from __future__ import annotations
 
+import multiprocessing
+import os
+import pwd
+import socket
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Callable, Concatenate, ParamSpec, TypeVar
@@ -15,19 +20,61 @@ from typing import Any, Callable, Concatenate, ParamSpec, TypeVar
 from ...module_utils.base import versions
 from ...module_utils.base.errors import GpunodeError
 from ...module_utils.base.report import Report
+from ...module_utils.host import processes
 from ...module_utils.host.changes import Changes
 from ...module_utils.maintenance import lock
+from ...module_utils.maintenance.lock import Run
 from ...module_utils.messages import codec
 from ...module_utils.messages.dispatch import Answer, Call, Request
-from . import node_code, node_lock
+from . import node_code
 from .host_state import HostState
 from .runner import Result, Runner
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
 _OLDEST_PYTHON = "3.9"
 _NOT_FOUND = 127
+
+
+def this_run() -> Run:
+    """The run that this task is part of. Ansible forks a worker for each task from the run's process."""
+    pid = (multiprocessing.parent_process() or multiprocessing.current_process()).pid or os.getpid()
+    return Run(_controller(), pid, _start_time(pid) or 0, f"{_user()}@{socket.gethostname()}")
+
+
+def has_ended(run: Run) -> bool:
+    """Whether the run's process is known to be gone. That of another controller cannot be seen."""
+    if run.controller != _controller():
+        return False
+    try:
+        os.kill(run.pid, 0)
+    except ProcessLookupError:
+        return True
+    except PermissionError:
+        pass  # Another user's.
+    return _start_time(run.pid) not in (None, run.start_time)
+
+
+def _controller() -> str:
+    """Containers of one machine, as AWX runs its jobs in, have PIDs of their own."""
+    try:
+        return f"{processes.boot_id()} {Path('/proc/self/ns/pid').readlink()}"
+    except (OSError, GpunodeError):  # macOS has no /proc.
+        return socket.gethostname()
+
+
+def _start_time(pid: int) -> int | None:
+    """None where /proc does not show the process, and -1 if it has ended and waits for its parent."""
+    with suppress(GpunodeError):
+        if start := processes.start_of(pid):
+            return -1 if start.is_zombie else start.ticks
+    return None
+
+
+def _user() -> str:
+    with suppress(KeyError):  # An execution environment may run under a UID with no name.
+        return pwd.getpwuid(os.getuid()).pw_name
+    return f"UID {os.getuid()}"
 
 
 class Channel:
@@ -38,11 +85,11 @@ class Channel:
         self.lock_renewed = time.monotonic()
 
     def exchange(self, calls: Sequence[Call], *, secret: bool = False, locked: bool = False) -> list[Answer]:
-        wanted = lock.Request(node_lock.this_run()) if locked else None
+        wanted = lock.Request(this_run()) if locked else None
         while True:
             answers = self._deliver(Request(list(calls), wanted), secret)
             error = answers[0].error
-            if not (wanted and isinstance(error, lock.HeldError) and node_lock.has_ended(error.holder)):
+            if not (wanted and isinstance(error, lock.HeldError) and has_ended(error.holder)):
                 break
             wanted = replace(wanted, ended=error.holder)
         if locked:
@@ -93,7 +140,7 @@ def _failure(result: Result, secret: bool) -> str:
 
 
 @dataclass(frozen=True)
-class Node:
+class NodeCaller:
     channel: Channel
     report: Report
     """The task's, to which `change` adds."""
@@ -129,17 +176,17 @@ class Node:
         return _value(answer), answer.report
 
     @property
-    def unlogged(self) -> Node:
+    def unlogged(self) -> NodeCaller:
         """For a call that takes or returns secrets."""
         return replace(self, is_secret=True)
 
     @property
-    def locked(self) -> Node:
+    def locked(self) -> NodeCaller:
         """For a reading that is also to take the node's lock. Check mode never does."""
         return replace(self, is_locked=not self.check_mode)
 
     @property
-    def alone(self) -> Node:
+    def alone(self) -> NodeCaller:
         """For a call that must not wait for other dry runs, as it is made inside a `run_memory.entry`."""
         return replace(self, batch=None)
 
@@ -159,7 +206,7 @@ class Node:
 
     def release_lock(self) -> None:
         if not self.check_mode:
-            self.read(lock.release, node_lock.this_run())
+            self.read(lock.release, this_run())
 
     def _answer(self, call: Call) -> Answer:
         if self.batch:

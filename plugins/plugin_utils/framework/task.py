@@ -13,7 +13,7 @@ from ...module_utils.lifecycle.facts import Facts
 from . import output
 from .batch import Batch
 from .host_state import HostState, Operation, Trial
-from .node import Channel, Node
+from .node import Channel, NodeCaller
 from .runner import Runner
 
 T = TypeVar("T")
@@ -49,8 +49,8 @@ class Task:
         return replace(self, check_mode=True, report=Report(), stops=[], batch=batch or self.batch)
 
     @property
-    def node(self) -> Node:
-        return Node(self.channel, self.report, self.check_mode, self.batch.call if self.batch else None)
+    def node(self) -> NodeCaller:
+        return NodeCaller(self.channel, self.report, self.check_mode, self.batch.call if self.batch else None)
 
     @property
     def host(self) -> str:

@@ -17,7 +17,7 @@ from ..framework import run_memory
 from . import budgets, lookup, placeholders, pods
 from .client.api import Cluster, Node, Object, UnavailableError
 from .cordon import is_ours, set_cordon
-from .placeholders import DaemonSet
+from .placeholders import DaemonSetRef
 
 Scope = Literal["holders", "gpu", "all"]
 """Only the named pods, also any other that asks for a GPU, or every pod that can leave the node."""
@@ -176,7 +176,7 @@ class Drain:
         return [pod for pod in found if _OUR_LABELS.isdisjoint(pod["metadata"].get("labels") or {})]
 
     def _has_gpu(self, pod: Object) -> bool:
-        held = pod["metadata"]["uid"] in self._holders or DaemonSet.of(pod) in self._daemonsets
+        held = pod["metadata"]["uid"] in self._holders or DaemonSetRef.of(pod) in self._daemonsets
         return held or (self._scope != "holders" and pods.asks_for_gpus(pod))
 
     def _due(self) -> list[Object]:
@@ -227,8 +227,8 @@ def leftovers(cluster: Cluster, node: Node) -> list[str]:
     return [f"Node {node.name} {' and '.join(left)}. {fix}"] if left else []
 
 
-def _daemonsets_of(found: Iterable[Object]) -> set[DaemonSet]:
-    return {owner for pod in found if (owner := DaemonSet.of(pod))}
+def _daemonsets_of(found: Iterable[Object]) -> set[DaemonSetRef]:
+    return {owner for pod in found if (owner := DaemonSetRef.of(pod))}
 
 
 def _refusals(node: str, leaving: Sequence[Object], rules: Rules) -> list[str]:

@@ -10,7 +10,7 @@ from ...module_utils.base.waiting import Deadline
 from ...module_utils.lifecycle.facts import Facts
 from ..framework import run_memory
 from ..framework.task import Task
-from . import access, listing, lookup
+from . import access, lookup, rounds
 from .client.api import Cluster, ForbiddenError, Node, UnavailableError
 from .rounds import Round
 
@@ -36,7 +36,7 @@ def _ask(cluster: Cluster, task: str, node_name: str) -> None:
     with run_memory.entry("probe", cluster.identity, task) as failure:
         if not failure:
             try:
-                Deadline(_PROBE_SECONDS).retry(partial(listing.size, cluster), lookup.TRANSIENT)
+                Deadline(_PROBE_SECONDS).retry(partial(rounds.cluster_size, cluster), lookup.TRANSIENT)
             except GpunodeError as error:
                 failure.update(kind=type(error).__name__, message=str(error))
     if failure.get("kind") == ForbiddenError.__name__:
@@ -77,7 +77,7 @@ def find_node(
     With `shared`, the reading may be from any time since the task's first host began.
     """
     find = finder(task, name, lambda: task.state.facts)
-    return listing.search(shared, cluster, find) or Deadline(timeout).retry(
+    return rounds.search_nodes(shared, cluster, find) or Deadline(timeout).retry(
         partial(find, cluster), lookup.TRANSIENT
     )
 

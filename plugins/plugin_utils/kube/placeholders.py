@@ -23,12 +23,12 @@ _RETRY_SECONDS = 30
 
 
 @dataclass(frozen=True, order=True)
-class DaemonSet:
+class DaemonSetRef:
     namespace: str
     name: str
 
     @classmethod
-    def of(cls, pod: Object) -> DaemonSet | None:
+    def of(cls, pod: Object) -> DaemonSetRef | None:
         owner = pods.controller(pod)
         return cls(pod["metadata"]["namespace"], owner["name"]) if owner.get("kind") == "DaemonSet" else None
 
@@ -36,17 +36,17 @@ class DaemonSet:
         return f"{self.namespace}/{self.name}"
 
 
-def paused(node: Node) -> set[DaemonSet]:
+def paused(node: Node) -> set[DaemonSetRef]:
     """Those that the Node's annotation lists."""
 
-    def build(stored: Object) -> set[DaemonSet]:
-        return {DaemonSet(*it.split("/")) for it in stored["daemonsets"]}
+    def build(stored: Object) -> set[DaemonSetRef]:
+        return {DaemonSetRef(*it.split("/")) for it in stored["daemonsets"]}
 
     fix = f"then delete the node's pods that have the label {LABEL}"
     return ownership.read_annotation(node, ANNOTATION, build, fix) or set()
 
 
-def pause(cluster: Cluster, node: str, owners: Collection[DaemonSet], *, dry_run: bool) -> None:
+def pause(cluster: Cluster, node: str, owners: Collection[DaemonSetRef], *, dry_run: bool) -> None:
     """Keep their next pods off the node. The Node lists each placeholder before it exists."""
     if not owners:
         return
@@ -74,7 +74,7 @@ def resume(cluster: Cluster, node: str, *, dry_run: bool) -> list[str]:
                 cluster.delete(kind, present, dry_run=dry_run, at_once=True)
             # The scheduler may take five minutes to try a waiting pod again. A new one is tried at once.
             for pod in list(cluster.items(kind, fieldSelector="spec.nodeName=")):
-                if DaemonSet.of(pod) == owner and _is_meant_for(pod, node):
+                if DaemonSetRef.of(pod) == owner and _is_meant_for(pod, node):
                     cluster.delete(kind, pod, dry_run=dry_run)
         if owners:
             _record(cluster, lookup.by_name(cluster, node), (), dry_run=dry_run)
@@ -83,14 +83,14 @@ def resume(cluster: Cluster, node: str, *, dry_run: bool) -> list[str]:
     return Deadline(_RETRY_SECONDS).retry(attempt, lookup.TRANSIENT)
 
 
-def _record(cluster: Cluster, node: Node, owners: Collection[DaemonSet], *, dry_run: bool) -> None:
+def _record(cluster: Cluster, node: Node, owners: Collection[DaemonSetRef], *, dry_run: bool) -> None:
     stored = {"version": ownership.FORMAT_VERSION, "daemonsets": sorted(map(str, owners))}
     text = json.dumps(stored) if owners else None
     if text != node.annotations.get(ANNOTATION):
         cluster.patch(node, {"metadata": {"annotations": {ANNOTATION: text}}}, dry_run=dry_run)
 
 
-def _name(owner: DaemonSet, node: str) -> str:
+def _name(owner: DaemonSetRef, node: str) -> str:
     return f"gpunode-placeholder-{hashlib.sha256(f'{owner} {node}'.encode()).hexdigest()[:12]}"
 
 
@@ -101,7 +101,7 @@ def _is_meant_for(pod: Object, node: str) -> bool:
     return any(it.get("values") == [node] for term in terms for it in term.get("matchFields", ()))
 
 
-def _create(cluster: Cluster, owner: DaemonSet, node: str, *, dry_run: bool) -> None:
+def _create(cluster: Cluster, owner: DaemonSetRef, node: str, *, dry_run: bool) -> None:
     found = cluster.get(f"/apis/apps/v1/namespaces/{owner.namespace}/daemonsets", owner.name)
     if found is None:
         return
@@ -117,7 +117,7 @@ def _create(cluster: Cluster, owner: DaemonSet, node: str, *, dry_run: bool) -> 
         raise type(error)(f"No placeholder can keep the DaemonSet {owner} off the node. {error}") from error
 
 
-def _placeholder(owner: DaemonSet, daemonset: Object, node: str) -> Object:
+def _placeholder(owner: DaemonSetRef, daemonset: Object, node: str) -> Object:
     """A pod that never starts, as its volume does not exist. So it needs no image, and sees no GPU."""
     template, nothing = daemonset["template"]["spec"], {"cpu": "0", "memory": "0"}
     name = _name(owner, node)

@@ -20,7 +20,7 @@ from typing import Any
 
 from ...module_utils.base.errors import GpunodeError
 from ...module_utils.base.names import DNS_LABEL
-from . import lookup, users
+from . import lookup, pods
 from .client.api import NODES, Cluster, ForbiddenError, Node, Object
 
 HANDLER = "nvidia"
@@ -152,7 +152,7 @@ class RuntimeClass:
 
     def _users(self) -> str | None:
         if "users" not in self.seen:
-            self.seen["users"] = _some(users.of_class(self.cluster, self.name))
+            self.seen["users"] = _some(pods.users_of_class(self.cluster, self.name))
         some: str | None = self.seen["users"]
         return some and f"it is in use: {some}. Remove their runtimeClassName, and play again to delete it."
 

@@ -19,10 +19,10 @@ from ..components import container_toolkit, device_plugin
 from ..framework import run_memory
 from ..framework.host_state import Operation
 from ..framework.task import Task
-from ..kube import host, pods, predecessor, rounds
+from ..kube import host, migrated_nodes, pods, rounds
 from ..kube.migrated_nodes import LABEL
-from ..maintenance import cordon
-from ..runtime_config.toolkit import workloads
+from ..maintenance import drain
+from ..runtime_config import toolkit_workloads
 from ..settings import variables
 from . import preflight, roles, verify
 from .verify import reports
@@ -60,7 +60,7 @@ def switch(task: Task) -> None:
         return
     with task.during(_SWITCHING):
         # The kubelet fails a GPU pod for good that arrives between the two plugins.
-        held = cordon.held(task, needed=handover.nvidia_serves, left_over=True, noted=False)
+        held = drain.cordoned(task, needed=handover.nvidia_serves, left_over=True, noted=False)
         with held, _or_else_back(task, handover):
             _take(task)
             if task.check_mode:
@@ -78,7 +78,7 @@ def _lay_ground(task: Task) -> Handover | None:
     roles.apply(task, "node_tools")
     config = device_plugin.compose(task).text
     cluster, node = host.locate(task)
-    pod, taken = predecessor.pod_on(cluster, node.name), LABEL in node.labels
+    pod, taken = migrated_nodes.pod_on(cluster, node.name), LABEL in node.labels
     if not (pod or taken):
         return None
     if pod:
@@ -86,11 +86,11 @@ def _lay_ground(task: Task) -> Handover | None:
             raise GpunodeError(
                 "Migrate under systemd. Set device_plugin_mode: daemonset once NVIDIA's is deleted."
             )
-        predecessor.daemon_set_of(cluster, pod).leave_out(dry_run=True)
+        migrated_nodes.daemon_set_of(cluster, pod).leave_out(dry_run=True)
         if task.check_mode and not task.facts.release:
             task.warn("Only a real run can compare the devices on this node.")
         elif not taken:
-            predecessor.require_same(*task.node.read(migration.devices_before_and_after, config))
+            migrated_nodes.require_same(*task.node.read(migration.devices_before_and_after, config))
     for role in _GROUNDWORK:
         roles.apply(task, role)
     toolkit = task.outcome_of(container_toolkit.apply)
@@ -101,19 +101,19 @@ def _take(task: Task) -> None:
     """Have NVIDIA's DaemonSet leave the node, and wait until its pod has gone."""
     # Only the first to join a task's round may use it, so all that follows reads the Node afresh.
     cluster, node = host.locate(task, rounds.join(task))
-    pod = predecessor.pod_on(cluster, node.name)
+    pod = migrated_nodes.pod_on(cluster, node.name)
     if not (pod or LABEL in node.labels):
         raise GpunodeError("NVIDIA's pod has left the node since it was compared. Re-run the playbook.")
-    if predecessor.take(cluster, node, pod, task.id, dry_run=task.check_mode):
+    if migrated_nodes.take(cluster, node, pod, task.id, dry_run=task.check_mode):
         task.report.did("NVIDIA's DaemonSet updated")
         # As it was listed, the DaemonSet would count as needing the toolkit open on the nodes that it leaves.
-        workloads.forget(cluster, task.play_id)
+        toolkit_workloads.forget(cluster, task.play_id)
     if pod is None:
         return
     task.report.did("taken over from NVIDIA's plugin")
     if not task.check_mode:
         task.say("Waiting for NVIDIA's plugin to leave the node. That usually takes a few seconds.")
-        if not Deadline(_POD_SECONDS).wait_until(lambda: not predecessor.pod_on(cluster, node.name)):
+        if not Deadline(_POD_SECONDS).wait_until(lambda: not migrated_nodes.pod_on(cluster, node.name)):
             raise GpunodeError(
                 f"The pod {pods.name_of(pod)} stays. See whether a GitOps tool restores its DaemonSet."
             )
@@ -145,14 +145,14 @@ def _go_back(task: Task, handover: Handover) -> str:
             "and re-run the playbook. To go back, run uninstall.yml."
         )
     task.say("Giving the node back to NVIDIA's plugin.")
-    with cordon.held(task, noted=False):
+    with drain.cordoned(task, noted=False):
         task.node.change("device_plugin", migration.withdraw_plugin)
         if handover.toolkit_was_open:
             with task.during(replace(_PREPARING, toolkit="reopen")):
                 roles.apply(task, "container_toolkit")
         cluster, node = host.locate(task)
-        predecessor.give_back(cluster, node, dry_run=False)
+        migrated_nodes.give_back(cluster, node, dry_run=False)
         task.report.did("given back to NVIDIA's plugin")
-        ready = Deadline(_POD_SECONDS).wait_until(lambda: predecessor.serves(cluster, node.name))
+        ready = Deadline(_POD_SECONDS).wait_until(lambda: migrated_nodes.serves(cluster, node.name))
     doubt = "" if ready else " Its pod is not ready there: look at its DaemonSet."
     return f"{task.host} is back with NVIDIA's plugin, for the reason above.{doubt}"

@@ -10,15 +10,15 @@ from ...module_utils.base.waiting import Deadline
 from ...module_utils.lifecycle import uninstall as on_node
 from ...module_utils.lifecycle.facts import gather
 from ...module_utils.lifecycle.uninstall import DRIVER, TOOLKIT
-from ..artifacts.image.build import REPOSITORY
+from ..artifacts.plugin_image import REPOSITORY
 from ..components import container_runtime, device_plugin, image_import
 from ..framework.action import require
 from ..framework.task import Task
-from ..kube import access, host, labelling, lookup, pods, predecessor
+from ..kube import access, host, labelling, lookup, migrated_nodes, pods
 from ..kube.client.api import Cluster, Node
 from ..kube.migrated_nodes import LABEL as MIGRATED
 from ..maintenance import drain
-from ..runtime_config.toolkit.planner import restore
+from ..runtime_config.toolkit_config import restore
 from ..settings import variables
 
 _ROLE = "uninstall"
@@ -157,7 +157,7 @@ def _unlabel(task: Task, cluster: Cluster, node: Node) -> None:
         task.report.diff += diff
         task.report.did("labels removed")
     if MIGRATED in node.labels:
-        predecessor.give_back(cluster, node, dry_run=task.check_mode)
+        migrated_nodes.give_back(cluster, node, dry_run=task.check_mode)
         task.report.note(f"Node {node.name}", MIGRATED, "")
         task.report.did("given back to NVIDIA's plugin")
 
@@ -172,7 +172,7 @@ def _drop_capacity(task: Task, cluster: Cluster, node: Node) -> bool:
         nonlocal names, lingering
         listed, has_other_plugin = task.node.locked.read(on_node.read_kubelet)
         # NVIDIA's plugin may be on its way back to a node that was migrated.
-        if has_other_plugin or predecessor.pod_on(cluster, node.name):
+        if has_other_plugin or migrated_nodes.pod_on(cluster, node.name):
             names = set()
         lingering = set() if task.check_mode else names & listed
         return not lingering

@@ -1,28 +1,76 @@
-"""Drains a host's node by the variables gpunode_drain_*, and gives it back to the scheduler.
+"""Cordons a host's node, drains it by the variables gpunode_drain_*, and gives it back to the scheduler.
 
-A node that has joined no cluster has nothing to drain.
+A cordon alone evicts no pod. It covers a change of the devices or of the device plugin, because the kubelet
+fails a GPU pod for good that arrives for a device which has just gone. A node that has joined no cluster has
+nothing to drain.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Callable
 
 from ...module_utils.base.errors import GpunodeError
 from ...module_utils.base.names import some
 from ...module_utils.base.waiting import Deadline
+from ...module_utils.kubelet import devices
+from ...module_utils.lifecycle import upgrade
 from ...module_utils.maintenance import clients, holders
 from ...module_utils.maintenance.holders import Holder
+from ...module_utils.mig import traces
 from ...module_utils.mig.change import holders_by_uuid
 from ..framework.task import Task
 from ..kube import access, cordon, host
 from ..kube import drain as eviction
 from ..kube.client.api import Cluster
-from ..kube.cordon import set_cordon
+from ..kube.cordon import ANNOTATION, set_cordon
 from ..settings import variables
 
 _TEARDOWN_SECONDS = 120
+
+
+@contextmanager
+def cordoned(
+    task: Task, *, needed: bool = True, left_over: bool = False, noted: bool = True
+) -> Iterator[None]:
+    """Cordon the node for the block, and until the Node's status has caught up. A dry run does nothing.
+
+    A cordon that is there already stays, unless it is ours and may be `left_over` from a killed run. Where
+    none is `needed`, that lifting is all. By the note on the node, the role mig lifts a killed run's cordon.
+    """
+    if task.check_mode:
+        yield
+        return
+    cluster, node = host.locate(task)
+    if placed := needed and not node.cordoned:
+        if noted:
+            # This shows missing rights before the note is made.
+            set_cordon(cluster, node.name, True, dry_run=True)
+            task.node.change(traces.ROLE, traces.note_cordon, True)
+        set_cordon(cluster, node.name, True, dry_run=False)
+    try:
+        if needed:
+            cordon.await_arrivals(cluster, node.name)
+        yield
+    finally:
+        if placed or (left_over and ANNOTATION in node.annotations):
+            _lift(task, cluster, node.name)
+        if noted and (placed or left_over):
+            task.node.change(traces.ROLE, traces.note_cordon, False)
+
+
+def _lift(task: Task, cluster: Cluster, node: str) -> None:
+    if task.node.read(upgrade.is_unfinished):
+        return  # It lifts the cordon itself, once the node is verified.
+    if not cordon.await_status(cluster, node, lambda: task.node.read(devices.healthy)):
+        task.warn(
+            f"After {cordon.STATUS_SECONDS} s, the Node {node} still lists GPUs that its kubelet lacks. "
+            "See `journalctl -u kubelet`."
+        )
+    if set_cordon(cluster, node, False, dry_run=False):
+        task.report.note(node, "cordoned", "")
 
 
 def drain(

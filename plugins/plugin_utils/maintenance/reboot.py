@@ -14,7 +14,7 @@ from ...module_utils.lifecycle.preflight.problems import problems
 from ..framework.task import Task
 from ..kube import host
 from ..settings import variables
-from . import drain, health, turn
+from . import drain, turn
 from .turn import NodeKind
 
 _RUNTIME_SECONDS = 120
@@ -68,10 +68,10 @@ def _drain(task: Task, reason: str) -> bool:
         raise GpunodeError(f"{reason} It is not rebooted, as it cannot be drained. {error}") from error
 
 
-def _health(task: Task) -> tuple[health.Health, bool]:
+def _health(task: Task) -> tuple[turn.Health, bool]:
     """What works on the node now, and whether it offers GPUs."""
     cluster, node = host.locate(task)
-    return health.Health.read(cluster, node), health.has_gpus(node.capacity)
+    return turn.Health.read(cluster, node), turn.has_gpus(node.capacity)
 
 
 def _restart(task: Task, reason: str) -> None:
@@ -96,7 +96,7 @@ def _restart(task: Task, reason: str) -> None:
         raise GpunodeError(" ".join(["The node has a problem after its reboot.", *problems(task.facts)]))
 
 
-def _await_service(task: Task, before: health.Health, with_gpus: bool) -> None:
+def _await_service(task: Task, before: turn.Health, with_gpus: bool) -> None:
     gpus = with_gpus and task.node.read(systemd.status, PLUGIN_UNIT).enablement.startswith("enabled")
     wanted = replace(before, boot_id=task.facts.identity.boot_id, gpus=gpus)
     wanted.wait(turn.recovery_seconds(task), task.node.renew_lock)

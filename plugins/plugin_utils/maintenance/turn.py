@@ -1,5 +1,7 @@
 """Gives a host its turn to be out of service: it waits for a slot, and keeps that until it is healthy again.
 
+A node is healthy again when what the cluster said of it before its turn holds once more.
+
 The slots are a semaphore over the hosts of one run. A slot is taken and given back within one task. So
 whoever holds one has a fork, and waiting cannot deadlock.
 """
@@ -20,12 +22,77 @@ from ansible import constants
 from ...module_utils.base.errors import GpunodeError
 from ...module_utils.base.names import some
 from ...module_utils.base.waiting import Deadline
+from ...module_utils.kubelet.devices import VENDOR
 from ...module_utils.runtime.rollout import RESTART_FAILED
 from ..framework.task import Task
-from ..kube import access, host
+from ..kube import access, host, lookup, pods
 from ..kube.client.api import Cluster, Node
 from ..settings.batch_limits import VARIABLE, count
-from . import health
+
+_TIMEOUT = "gpunode_reboot_timeout"
+_RECOVERY_SECONDS = 600
+
+
+def _has_workloads(cluster: Cluster, node: str) -> bool:
+    """Whether it has a pod that is neither static nor a DaemonSet's."""
+    return any(pods.controller_kind(pod) not in ("DaemonSet", "Node") for pod in cluster.pods(node))
+
+
+def has_gpus(counts: dict[str, str]) -> bool:
+    return any(name.startswith(VENDOR) and count != "0" for name, count in counts.items())
+
+
+def _ready_static_pods(cluster: Cluster, node: str) -> frozenset[str]:
+    return frozenset(
+        pods.name_of(pod)
+        for pod in cluster.pods(node)
+        if pods.controller_kind(pod) == "Node"
+        and any((it["type"], it["status"]) == ("Ready", "True") for it in pod["status"].get("conditions", ()))
+    )
+
+
+@dataclass(frozen=True)
+class Health:
+    """Only what worked before is waited for: a new cluster may have no network yet, and so no Ready node."""
+
+    cluster: Cluster
+    node: str
+    ready: bool
+    static_pods: frozenset[str] = frozenset()
+    """The control plane's, under kubeadm and RKE2."""
+    boot_id: str | None = None
+    """The Node has to report this one, since its status is from before the reboot until then."""
+    gpus: bool = False
+
+    @classmethod
+    def read(cls, cluster: Cluster, node: Node) -> Health:
+        static_pods = frozenset[str]()
+        with suppress(GpunodeError):
+            static_pods = _ready_static_pods(cluster, node.name)
+        return cls(cluster, node.name, node.ready == "True", static_pods)
+
+    def problem(self) -> str | None:
+        try:
+            node = lookup.by_name(self.cluster, self.node)
+            if self.boot_id not in (None, node.boot_id):
+                return "Its kubelet has not reported to the cluster since the reboot."
+            if self.ready and node.ready != "True":
+                return f"The Node {self.node} is not Ready."
+            if self.static_pods and (down := self.static_pods - _ready_static_pods(self.cluster, self.node)):
+                return f"These static pods are not ready: {some(sorted(down))}."
+        except GpunodeError as error:
+            return str(error)
+        if self.gpus and not has_gpus(node.allocatable):
+            return "It advertises no healthy GPU. Run `gpunode doctor` on it."
+        return None
+
+    def wait(self, seconds: float, while_waiting: Callable[[], None]) -> None:
+        def healthy() -> bool:
+            while_waiting()
+            return self.problem() is None
+
+        if not Deadline(seconds).wait_until(healthy, pause=1) and (problem := self.problem()):
+            raise GpunodeError(f"{self.node} is not back in service after {seconds:g} s. {problem}")
 
 
 class NodeKind(str, Enum):
@@ -109,10 +176,6 @@ def _check_failures(failed: dict[str, str], kind: NodeKind, limit: int) -> None:
     )
 
 
-_TIMEOUT = "gpunode_reboot_timeout"
-_RECOVERY_SECONDS = 600
-
-
 def kind_of(task: Task) -> NodeKind:
     """A node counts as busy unless the cluster says otherwise."""
     facts = task.state.facts
@@ -126,7 +189,7 @@ def kind_of(task: Task) -> NodeKind:
         cluster, node = host.locate(task, patience=0)
         if any(f"node-role.kubernetes.io/{role}" in node.labels for role in ("control-plane", "etcd")):
             return NodeKind.SERVER
-        if not health.has_workloads(cluster, node.name):
+        if not _has_workloads(cluster, node.name):
             return NodeKind.EMPTY
     return NodeKind.BUSY
 
@@ -154,12 +217,12 @@ def take(task: Task, kind: NodeKind) -> Iterator[Slot]:
             own_api.wait(recovery_seconds(task), task.node.renew_lock)
 
 
-def _own_api(task: Task) -> health.Health | None:
+def _own_api(task: Task) -> Health | None:
     """The play's kubeconfig may lead to another server. A read through this one needs its etcd member too."""
     with suppress(GpunodeError):
         cluster = access.through(task, task.host)
         name = task.values_of(["gpunode_node_name"]).get("gpunode_node_name")
-        return health.Health(cluster, host.find_node(task, cluster, name, 0).name, ready=False)
+        return Health(cluster, host.find_node(task, cluster, name, 0).name, ready=False)
     return None
 
 
@@ -172,7 +235,7 @@ def restarting(task: Task, restarts: bool) -> Iterator[None]:
     kind = kind_of(task)
     with take(task, kind) as slot:
         found = _locate(task) if kind is not NodeKind.UNJOINED and task.state.facts else None
-        before = health.Health.read(*found) if found else None
+        before = Health.read(*found) if found else None
         slot.disrupted = True
         try:
             yield

@@ -10,7 +10,7 @@ from ...module_utils.runtime.config_files import Change
 from ...module_utils.runtime.containerd.snapshot import Snapshot
 from ...module_utils.runtime.distributions.k0s import CONFIG, DROP_IN, PATTERN
 from .containerd import planner
-from .containerd.backend import Containerd
+from .containerd.backend import ContainerdBackend
 from .containerd.config_file import ConfigFile, ContainerdRelease
 from .containerd.effective import CRI_V2, NRI, RUNC_SHIM, ContainerdConfig, Section, load
 from .contract import DesiredConfig, RuntimeState
@@ -30,7 +30,7 @@ _GENERATED = {
 }
 
 
-class K0s(Containerd):
+class K0s(ContainerdBackend):
     """Its installation has `watched` only where k0s manages the config."""
 
     def converge(self, wanted: DesiredConfig) -> RuntimeState:
@@ -57,7 +57,7 @@ class K0s(Containerd):
         config = self.config
         if self.reading.installation.watched:
             config = _config_of(self.reading.snapshot, self.release)
-        return _without_drop_in(Containerd.observe(replace(self, config=config)))
+        return _without_drop_in(ContainerdBackend.observe(replace(self, config=config)))
 
 
 def _without_drop_in(state: RuntimeState) -> RuntimeState:

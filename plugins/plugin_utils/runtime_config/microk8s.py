@@ -7,7 +7,7 @@ from typing import Any
 
 from ...module_utils.base.errors import GpunodeError
 from ...module_utils.runtime.distributions.microk8s import MANIFEST, TEMPLATE, manifest_value
-from .containerd.backend import Containerd
+from .containerd.backend import ContainerdBackend
 from .containerd.effective import RUNC_SHIM, ContainerdConfig, load
 from .contract import DesiredConfig, RuntimeState
 from .toml_document import Table
@@ -29,7 +29,7 @@ class _TemplateConfig(ContainerdConfig):
         return dict(_filled(super().cri_table()))
 
 
-class MicroK8s(Containerd):
+class MicroK8s(ContainerdBackend):
     def converge(self, wanted: DesiredConfig) -> RuntimeState:
         template = self._template()
         if manifest_value(self.reading.snapshot.texts[str(MANIFEST)] or "", "confinement") == "strict":
@@ -47,7 +47,7 @@ class MicroK8s(Containerd):
     def observe(self) -> RuntimeState:
         return self._template().observe()
 
-    def _template(self) -> Containerd:
+    def _template(self) -> ContainerdBackend:
         """The same containerd, with the template for its config."""
         snapshot = replace(self.reading.snapshot, root=TEMPLATE)
         if snapshot.texts[TEMPLATE] is None:
@@ -56,4 +56,4 @@ class MicroK8s(Containerd):
                 f"{MANIFEST.parents[1]}/default-args."
             )
         config = _TemplateConfig(load(snapshot, self.release), self.release)
-        return Containerd(self.task, self.reading, self.version, config, self.validates)
+        return ContainerdBackend(self.task, self.reading, self.version, config, self.validates)

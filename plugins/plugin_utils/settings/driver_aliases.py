@@ -63,7 +63,7 @@ _FIXED = {
     "epel_repo_key": (r"https://dl\.fedoraproject\.org/.*", _EPEL_FIRST),
 }
 
-Setting = tuple[str, str, Any]
+_Setting = tuple[str, str, Any]
 """The alias, our variable, and its value."""
 
 
@@ -88,7 +88,7 @@ def apply(
     }
     values, origins = dict(ours), {name: name for name in ours}
     refusals, warnings = list(_unhonoured(aliases)), []
-    settings: list[Setting] = []
+    settings: list[_Setting] = []
     for translate in (_version, _switches, _module_params):
         try:
             settings += translate(aliases, base)
@@ -119,8 +119,8 @@ def _unhonoured(aliases: Mapping[str, Any]) -> Iterator[str]:
             yield f"{name} of NVIDIA's role cannot be honoured with this value: {reason}. Remove it."
 
 
-def _version(aliases: Mapping[str, Any], base: str | None) -> list[Setting]:
-    settings: list[Setting] = []
+def _version(aliases: Mapping[str, Any], base: str | None) -> list[_Setting]:
+    settings: list[_Setting] = []
     if alias := next((name for name in ("ubuntu_branch", "rhel_branch", "branch") if name in aliases), None):
         settings.append((alias, "version", versions.requested(str(aliases[alias]), PREFIX + alias)))
     if "package_version" not in aliases:
@@ -142,8 +142,8 @@ def _version(aliases: Mapping[str, Any], base: str | None) -> list[Setting]:
     return settings
 
 
-def _switches(aliases: Mapping[str, Any], base: str | None) -> list[Setting]:
-    settings: list[Setting] = []
+def _switches(aliases: Mapping[str, Any], base: str | None) -> list[_Setting]:
+    settings: list[_Setting] = []
     for alias, name in (("persistence_mode_on", "persistenced"), ("add_repos", "add_repository")):
         if alias in aliases:
             settings.append((alias, name, _boolean(aliases, alias)))
@@ -165,7 +165,7 @@ def _switches(aliases: Mapping[str, Any], base: str | None) -> list[Setting]:
     ]
 
 
-def _module_params(aliases: Mapping[str, Any], base: str | None) -> list[Setting]:
+def _module_params(aliases: Mapping[str, Any], base: str | None) -> list[_Setting]:
     """In that role it is the whole text of a file in modprobe.d."""
     name, texts = f"{PREFIX}module_params", dict[str, str]()
     text = re.sub(r"\r\n?", "\n", str(aliases.get("module_params", "")).lstrip("\ufeff")).replace("\\\n", " ")

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.components import container_runtime
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.components.container_runtime import runtime_class
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.framework.action import Action
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.framework.task import Task
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.lifecycle import preflight
@@ -24,7 +23,7 @@ class ActionModule(Action):
         elif params["step"] == "configure":
             container_runtime.configure(task)
         elif params["step"] == "class":
-            runtime_class.settle(task, params["needed"], params["name"])
+            container_runtime.settle_class(task, params["needed"], params["name"])
         else:
-            return {"changed": not runtime_class.is_settled(task, params["needed"], params["name"])}
+            return {"changed": not container_runtime.class_is_settled(task, params["needed"], params["name"])}
         return {}

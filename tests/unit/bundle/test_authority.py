@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.settings.mirror_ca import certificates
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.settings.downloads import certificates
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.host.system import Sys
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.model import Family, Order
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.offline_repository import require_harmless
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.artifacts import program
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.artifacts.bundle import archive, signature, unpacked
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.artifacts.bundle import archive, supply
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.artifacts.bundle.build import entry_of
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.artifacts.bundle.manifest import Manifest, Platform
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.artifacts.fetching.parts import Part
@@ -33,7 +33,7 @@ def bundle(tmp_path, key):
     parts = {PACKAGE: Part(tmp_path / "content", "https://me:secret@a.test/a.rpm", "a", "1-1")}
     parts[INDEX] = Part(tmp_path / "content", "generated")
     text = Manifest("0.1.0", [PLATFORM], {name: entry_of(part) for name, part in parts.items()}).encode()
-    head = archive.Head(text, signature.sign(text, key))
+    head = archive.Head(text, archive.sign(text, key))
     archive.write(tmp_path / "b.tar", head, {name: part.path for name, part in parts.items()})
     return tmp_path / "b.tar"
 
@@ -43,7 +43,7 @@ def digest_of(path):
 
 
 def load(path, signers=None):
-    return unpacked.load(path, signers, None if signers else digest_of(path), path.parent / "cache")
+    return supply.load(path, signers, None if signers else digest_of(path), path.parent / "cache")
 
 
 def refusal(path, signers=None):
@@ -136,9 +136,9 @@ def test_only_a_listed_keys_signature_of_this_manifest_counts(bundle, key, tmp_p
     ours, other = key.with_suffix(".pub"), make_key(tmp_path / "other")
     assert "is not signed by any key" in refusal(bundle, other.with_suffix(".pub"))
     heads = [
-        archive.Head(text, signature.sign(text, it)) for text, it in ((b"a", key), (b"b", key), (b"a", other))
+        archive.Head(text, archive.sign(text, it)) for text, it in ((b"a", key), (b"b", key), (b"a", other))
     ]
-    assert [signature.signer(head) == signature.signer(heads[0]) for head in heads] == [True, True, False]
+    assert [archive.signer(head) == archive.signer(heads[0]) for head in heads] == [True, True, False]
     assert "altered after it was signed" in refusal(
         rewritten(bundle, bundle, with_manifest(release="9")), ours
     )
@@ -153,30 +153,30 @@ def test_nothing_is_unpacked_without_signers_or_the_right_sha256(bundle, key, tm
         rewritten(bundle, bundle, lambda files: files.pop("manifest.json.sig"))
     cache = tmp_path / "cache"
     with pytest.raises(GpunodeError, match=r"Nothing shows who built .* gpunode_bundle_sha256"):
-        unpacked.load(bundle, None, None, cache)
+        supply.load(bundle, None, None, cache)
     with pytest.raises(GpunodeError, match="does not have the SHA-256"):
-        unpacked.load(bundle, key.with_suffix(".pub") if signed else None, "0" * 64, cache)
+        supply.load(bundle, key.with_suffix(".pub") if signed else None, "0" * 64, cache)
     assert not list(cache.glob("bundles/*/*"))
-    assert unpacked.load(bundle, None, digest_of(bundle), cache).package(NODE, "a.rpm").exists()
+    assert supply.load(bundle, None, digest_of(bundle), cache).package(NODE, "a.rpm").exists()
 
 
 def test_a_sha256_is_read_once_and_vouches_for_no_other_file(bundle, tmp_path, monkeypatch):
     digest, cache, reads = digest_of(bundle), tmp_path / "cache", []
-    monkeypatch.setattr(unpacked, "sha256", lambda path: reads.append(path) or digest_of(path))
+    monkeypatch.setattr(supply, "sha256", lambda path: reads.append(path) or digest_of(path))
     for _ in range(2):
-        unpacked.load(bundle, None, digest, cache)
+        supply.load(bundle, None, digest, cache)
     assert len(reads) == 1
     with pytest.raises(GpunodeError, match="does not have the SHA-256"):
-        unpacked.load(bundle, None, "0" * 64, cache)
+        supply.load(bundle, None, "0" * 64, cache)
     rewritten(bundle, bundle, with_manifest(release="9"))
     with pytest.raises(GpunodeError, match="does not have the SHA-256"):
-        unpacked.load(bundle, None, digest, cache)
+        supply.load(bundle, None, digest, cache)
 
 
 def test_a_sha256_is_read_as_people_paste_it():
-    assert {unpacked.parse_sha256(it) for it in ("ab" * 32, f" SHA256:{'AB' * 32}\r\n")} == {"ab" * 32}
+    assert {supply.parse_sha256(it) for it in ("ab" * 32, f" SHA256:{'AB' * 32}\r\n")} == {"ab" * 32}
     with pytest.raises(GpunodeError, match="64 hexadecimal digits"):
-        unpacked.parse_sha256("ab" * 31)
+        supply.parse_sha256("ab" * 31)
 
 
 def test_wheels_of_another_release_are_refused(tmp_path):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gpunode.cdi_watch.device_watch import DeviceWatch
+from gpunode.cdi_watch import DeviceWatch
 from gpunode.module_utils.cdi.coverage import missing_paths
 from gpunode.module_utils.cdi.names import FILE_NAMES, PLUGIN_KIND
 from lab.sim import DRIVER_VERSION

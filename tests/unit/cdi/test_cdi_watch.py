@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import gpunode
-from gpunode.cdi_watch.device_watch import DeviceWatch
+from gpunode.cdi_watch import DeviceWatch
 from gpunode.module_utils.base.errors import GpunodeError
 from gpunode.module_utils.cdi import spec_files
 from lab.sim import hardware, mig

@@ -17,7 +17,6 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import Gpu
 from ansible_collections.gpunode.k8s.plugins.module_utils.kubelet import kubeconfig
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.framework import run_memory
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube import access
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.client import remote_kubeconfig
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.client.api import Cluster
 from lab import pki
 
@@ -64,7 +63,7 @@ def serve(admin, tmp_path):
 
 
 def adapt(found, context=None, address=ADDRESS):
-    return remote_kubeconfig.adapt(
+    return access.adapt_kubeconfig(
         found if isinstance(found, str) else yaml.safe_dump(found), "It", context, address
     )
 

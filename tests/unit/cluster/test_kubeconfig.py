@@ -19,7 +19,7 @@ from unit.cluster.kubeconfigs import CASES, USUAL, b64, controller, running, wit
 from unit.cluster.servers import REVOKED
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.client import exec_plugin, proxy
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.client import credentials, proxy
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.client.api import (
     NODES,
     Cluster,
@@ -39,7 +39,7 @@ def ask(controller, kubeconfig=None, context=None, requests=1):
 def clock(monkeypatch):
     """Seconds to add to the time at which a plugin's credentials are judged."""
     clock = SimpleNamespace(ahead=0)
-    monkeypatch.setattr(exec_plugin, "time", SimpleNamespace(time=lambda: time.time() + clock.ahead))
+    monkeypatch.setattr(credentials, "time", SimpleNamespace(time=lambda: time.time() + clock.ahead))
     return clock
 
 
@@ -168,7 +168,7 @@ def test_a_bad_login_is_tried_again_later_and_not_by_each_host(controller, clock
 
 
 def test_a_plugin_that_waits_for_a_person_is_stopped(controller, monkeypatch):
-    monkeypatch.setattr(exec_plugin, "_TIMEOUT_SECONDS", 0.1)
+    monkeypatch.setattr(credentials, "_TIMEOUT_SECONDS", 0.1)
     controller.user(controller.plugin(script="exec sleep 600"))
     with pytest.raises(GpunodeError, match="bin/login gave no answer"):
         ask(controller)

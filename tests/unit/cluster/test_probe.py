@@ -17,7 +17,7 @@ from unit.framework.test_preflight import FACTS
 from unit.tasks import make_task
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube import host, listing
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube import host, rounds
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.client.api import (
     ForbiddenError,
     UnavailableError,
@@ -34,7 +34,7 @@ def test_it_costs_no_request_beyond_the_one_for_the_clusters_size():
     cluster = fake_cluster(7)
     for task in ("one", "one", "two"):
         host._ask(cluster, task, "a")
-    assert listing.size(cluster) == 7
+    assert rounds.cluster_size(cluster) == 7
     assert len(cluster.method_calls) == 1
 
 

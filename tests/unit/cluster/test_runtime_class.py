@@ -13,7 +13,7 @@ import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.waiting import Deadline
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube import lookup, users
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube import lookup, pods
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.client import api
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.runtime_class import RuntimeClass, label_of
 
@@ -217,7 +217,7 @@ def test_what_can_still_make_a_pod_keeps_it(kind, body, keeps):
     assert server.has_class == keeps
 
 
-@pytest.mark.parametrize("kind", ["pods", *(path.rpartition("/")[2] for path in users._WORKLOADS.values())])
+@pytest.mark.parametrize("kind", ["pods", *(path.rpartition("/")[2] for path in pods._WORKLOADS.values())])
 def test_it_is_kept_if_any_kind_may_not_be_listed(kind):
     server = Server(unmarked="a", metadata=OURS)
     server.forbidden = [kind]

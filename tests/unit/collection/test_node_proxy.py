@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.settings.proxy import environment
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.settings.downloads import environment
 
 
 @pytest.mark.parametrize("direct", [["a.test", ".b.test"], "a.test,.b.test"])

@@ -14,7 +14,9 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.containerd.nod
 )
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.discovery import Runtime
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.live import Live
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd.backend import Containerd
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd.backend import (
+    ContainerdBackend,
+)
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.contract import (
     DesiredConfig,
     from_options,
@@ -133,7 +135,7 @@ def test_a_version_without_a_patch_level_takes_the_binarys(etc):
     etc.write('version = 2\nimports = ["new.toml"]\n')
     etc.write("version = 4\n", "new.toml")
     reading = Node(etc, LIVE, version="2.3.5").read(ContainerdInstallation(str(etc.root), version="2.3"))
-    assert Containerd.parse(make_task(), reading).release == (2, 3, 5)
+    assert ContainerdBackend.parse(make_task(), reading).release == (2, 3, 5)
 
 
 def test_the_legacy_mode_leaves_cdi_on(etc):

@@ -10,9 +10,11 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.config_files i
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.containerd import node as containerd
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.crio import node as crio
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.config_secrets import diffs, scrub
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd.backend import Containerd
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd.backend import (
+    ContainerdBackend,
+)
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.contract import DesiredConfig
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.crio.backend import Crio
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.crio.backend import CrioBackend
 
 SECRETS = [
     '[registry.configs."a.test".auth]\nusername = "hunter2"\npassword = \'hunter2\'\n',
@@ -81,14 +83,14 @@ def test_what_containerd_says_of_its_config_is_scrubbed():
     said = "(3, 1): Can't convert hunter2(string) to []string"
     at, snapshot = containerd.ContainerdInstallation("/c"), containerd.Snapshot("/c", {"/c": text}, {})
     reading = containerd.ContainerdReading(at, snapshot, "1.7.24", rejection=said)
-    assert_scrubbed(Containerd, reading, containerd.apply)
+    assert_scrubbed(ContainerdBackend, reading, containerd.apply)
 
 
 def test_what_crio_says_of_its_config_is_scrubbed():
     files = crio.CrioFiles("/c", "/c.d", {"/c": '[crio.image]\nsite_token = "hunter2"\n'}, [])
     said = "unable to decode configuration: near hunter2"
     reading = crio.CrioReading(crio.CrioInstallation(), files, {}, {}, "1.33.0", rejection=said)
-    assert_scrubbed(Crio, reading, crio.apply)
+    assert_scrubbed(CrioBackend, reading, crio.apply)
 
 
 def test_no_error_has_the_password_of_a_url():

@@ -8,11 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.components.device_plugin import (
-    manifests,
-    objects,
-    variant,
-)
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.components.device_plugin import objects, variant
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.components.device_plugin.fleet import key_for
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.components.device_plugin.objects import MAIN
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.settings import variables
@@ -181,16 +177,16 @@ def test_a_variant_is_read_back_from_its_daemon_set():
 def test_rendering_keeps_the_users_files_and_text(tmp_path):
     odd = of('version: v1 # {{ a }} "b": $(c)\n')
     (tmp_path / "nvidia-device-plugin-daemonset-theirs.yaml").write_text("kind: Theirs\n")
-    assert len(list(manifests.render(tmp_path, "old", odd, [], False))) == 1
-    assert len(list(manifests.render(tmp_path, MAIN, odd, [], False))) == 1
-    assert [manifests.differs(tmp_path, MAIN, it) for it in (odd, of())] == [False, True]
-    assert len(list(manifests.render(tmp_path, MAIN, odd, ["old", "theirs"], False))) == 1
-    assert list(manifests.render(tmp_path, MAIN, odd, [], False)) == []
+    assert len(list(objects.render_manifests(tmp_path, "old", odd, [], False))) == 1
+    assert len(list(objects.render_manifests(tmp_path, MAIN, odd, [], False))) == 1
+    assert [objects.manifests_differ(tmp_path, MAIN, it) for it in (odd, of())] == [False, True]
+    assert len(list(objects.render_manifests(tmp_path, MAIN, odd, ["old", "theirs"], False))) == 1
+    assert list(objects.render_manifests(tmp_path, MAIN, odd, [], False)) == []
     assert len(list(tmp_path.iterdir())) == 2
     config, _ = yaml.safe_load_all((tmp_path / "nvidia-device-plugin-daemonset.yaml").read_text())
     assert config["data"]["config.yaml"] == odd.config
     with pytest.raises(GpunodeError, match="was not rendered"):
-        list(manifests.render(tmp_path, "theirs", odd, [], False))
+        list(objects.render_manifests(tmp_path, "theirs", odd, [], False))
 
 
 @settings(derandomize=True, max_examples=300)

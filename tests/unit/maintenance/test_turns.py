@@ -12,8 +12,7 @@ from unit.tasks import make_task
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.client.api import Node, UnavailableError
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.maintenance import turn
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.maintenance.health import Health
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.maintenance.turn import NodeKind
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.maintenance.turn import Health, NodeKind
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.settings import batch_limits, variables
 from lab.plays import ansible
 

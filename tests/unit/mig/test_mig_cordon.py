@@ -15,7 +15,7 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.mig import install, tr
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.components import mig
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube import cordon as admission
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube import host, lookup
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.maintenance import cordon
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.maintenance import drain
 
 GPU = "nvidia.com/gpu"
 
@@ -35,7 +35,7 @@ class World:
     def node(self):
         stale = self.reported_at is None or self.now < self.reported_at
         allocatable = {GPU: "8" if stale else str(self.healthy)}
-        marks = {cordon.ANNOTATION: ""} if self.cordoned and self.noted else {}
+        marks = {drain.ANNOTATION: ""} if self.cordoned and self.noted else {}
         return SimpleNamespace(name="n", cordoned=self.cordoned, allocatable=allocatable, annotations=marks)
 
     def pods(self, node):
@@ -80,7 +80,7 @@ def world(monkeypatch):
     monkeypatch.setattr(time, "sleep", world.sleep)
     monkeypatch.setattr(host, "locate", lambda action: (world, world.node()))
     monkeypatch.setattr(lookup, "by_name", lambda cluster, name: world.node())
-    monkeypatch.setattr(cordon, "set_cordon", world.set_cordon)
+    monkeypatch.setattr(drain, "set_cordon", world.set_cordon)
     return world
 
 

@@ -30,17 +30,17 @@ class World:
             (migrate.roles, "apply", self._apply),
             (migrate.device_plugin, "compose", lambda task: SimpleNamespace(text="")),
             (migrate.host, "locate", lambda *_: (cluster, node)),
-            (migrate.cordon, "held", self._held),
+            (migrate.drain, "cordoned", self._held),
             (migrate.verify, "require", lambda task: self._do("verify")),
-            (migrate.predecessor, "pod_on", lambda *_: self.pod),
+            (migrate.migrated_nodes, "pod_on", lambda *_: self.pod),
             (
-                migrate.predecessor,
+                migrate.migrated_nodes,
                 "daemon_set_of",
                 lambda *_: SimpleNamespace(leave_out=lambda dry_run: True),
             ),
-            (migrate.predecessor, "take", self._take),
-            (migrate.predecessor, "give_back", lambda *_, dry_run: self._do("give back")),
-            (migrate.predecessor, "serves", lambda *_: True),
+            (migrate.migrated_nodes, "take", self._take),
+            (migrate.migrated_nodes, "give_back", lambda *_, dry_run: self._do("give back")),
+            (migrate.migrated_nodes, "serves", lambda *_: True),
         ]:
             monkeypatch.setattr(owner, name, stand_in)
 

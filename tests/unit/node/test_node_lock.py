@@ -10,7 +10,7 @@ import pytest
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.maintenance import lock
 from ansible_collections.gpunode.k8s.plugins.module_utils.maintenance.lock import HeldError, Request, Run
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.framework import node_lock
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.framework import node
 
 ROOT = Path(__file__).parents[3]
 ALICE = Run("bastion", 100, 1, "alice@bastion")
@@ -113,10 +113,10 @@ def test_a_silent_holder_loses_the_lock_to_another_controller_for_good(path, clo
 
 
 def test_a_run_has_ended_when_its_process_has():
-    ours = node_lock.this_run()
-    assert not node_lock.has_ended(ours)
-    assert node_lock.has_ended(replace(ours, start_time=ours.start_time - 1))
+    ours = node.this_run()
+    assert not node.has_ended(ours)
+    assert node.has_ended(replace(ours, start_time=ours.start_time - 1))
     with subprocess.Popen([sys.executable, "-c", ""]) as child:
         pass
-    assert node_lock.has_ended(replace(ours, pid=child.pid))
-    assert not node_lock.has_ended(replace(ours, pid=child.pid, controller="another"))
+    assert node.has_ended(replace(ours, pid=child.pid))
+    assert not node.has_ended(replace(ours, pid=child.pid, controller="another"))

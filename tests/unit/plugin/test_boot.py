@@ -16,9 +16,8 @@ from unit.plugin.fake_kubelet import PATIENCE
 from unit.plugin.fake_pod_resources import FakePodResources
 from unit.plugin.serving import GPU, replace
 
+from gpunode import boot
 from gpunode.agent.planner import Planner
-from gpunode.boot import head_start
-from gpunode.boot import wait as waiter
 from gpunode.deviceplugin.endpoint import Endpoint
 from gpunode.deviceplugin.holders import DeviceManager
 from gpunode.module_utils.plugin_config.model import Config
@@ -43,10 +42,10 @@ def unit_is(folder, monkeypatch):
 @pytest.fixture
 def wait(folder, kubelet, unit_is, capsys, monkeypatch):
     def wait(fallback=None):
-        waiter.prepare(folder / "state", kubelet.socket, folder, fallback)
+        boot.prepare(folder / "state", kubelet.socket, folder, fallback)
         return capsys.readouterr().out.strip()
 
-    monkeypatch.setattr(head_start, "_KUBELET_SECONDS", 0)
+    monkeypatch.setattr(boot, "_KUBELET_SECONDS", 0)
     return wait
 
 
@@ -81,7 +80,7 @@ def a100(boot):
 def test_a_gpu_that_never_comes_is_given_up_and_a_deleted_pods_is_not_awaited(
     a100, folder, serve, wait, monkeypatch, deleted
 ):
-    monkeypatch.setattr(waiter, "DEVICE_SECONDS", 1)
+    monkeypatch.setattr(boot, "DEVICE_SECONDS", 1)
     hold(folder, "GPU-gone", deleted=deleted)
     serve(a100)
 
@@ -102,7 +101,7 @@ def test_a_gpu_that_never_comes_is_given_up_and_a_deleted_pods_is_not_awaited(
 def test_only_a_plugin_that_is_on_its_way_is_waited_for_and_not_for_ever(
     unit_is, wait, monkeypatch, state, verdict
 ):
-    monkeypatch.setattr(waiter, "START_SECONDS", 0.1)
+    monkeypatch.setattr(boot, "START_SECONDS", 0.1)
     unit_is(state)
 
     assert verdict in wait()
@@ -124,7 +123,7 @@ def test_the_boot_plugin_is_started_only_for_pods_that_had_gpus_and_never_beside
         wait("boot.service")
         return "start --no-block -- boot.service" in (folder / "calls").read_text()
 
-    monkeypatch.setattr(waiter, "START_SECONDS", 0.1)
+    monkeypatch.setattr(boot, "START_SECONDS", 0.1)
     assert not starts(OFF)
     hold(folder, "GPU-1")
     assert not starts(QUEUED)

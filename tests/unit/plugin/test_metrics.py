@@ -20,8 +20,7 @@ from gpunode.agent.state import NodeState
 from gpunode.module_utils.base.errors import GpunodeError
 from gpunode.module_utils.gpu.inventory import Telemetry
 from gpunode.module_utils.kubelet.obstacles import CDI, Obstacle
-from gpunode.observability import metrics
-from gpunode.observability.metrics import collector, server
+from gpunode.observability import metrics, prometheus
 from lab.sim import faults
 
 GAUGES = {
@@ -136,7 +135,7 @@ def test_health_and_allocation(start, view, pods):
 
 
 def test_a_kubelet_that_is_down_costs_only_the_pods(start, view, pods, monkeypatch, caplog):
-    monkeypatch.setattr(collector, "_PODS_FRESH_SECONDS", 0)
+    monkeypatch.setattr(prometheus, "_PODS_FRESH_SECONDS", 0)
     fill(pods)
     address = start(view)
     assert values(scrape(address), "gpunode_pod_resources_up") == {(): 1}
@@ -153,7 +152,7 @@ def test_a_kubelet_that_is_down_costs_only_the_pods(start, view, pods, monkeypat
 
 
 def test_many_scrapes_ask_the_kubelet_once(start, view, pods, monkeypatch):
-    monkeypatch.setattr(collector, "_PODS_FRESH_SECONDS", 3600)
+    monkeypatch.setattr(prometheus, "_PODS_FRESH_SECONDS", 3600)
     address = start(view)
 
     for _ in range(20):
@@ -163,7 +162,7 @@ def test_many_scrapes_ask_the_kubelet_once(start, view, pods, monkeypatch):
 
 
 def test_silent_clients_do_not_lock_a_scraper_out(start, view, pods, monkeypatch):
-    monkeypatch.setattr(server, "_SILENCE_SECONDS", 0.3)
+    monkeypatch.setattr(prometheus, "_SILENCE_SECONDS", 0.3)
     address = start(view)
 
     with ExitStack() as silent:
@@ -186,7 +185,7 @@ def test_serves_before_the_driver_is_there_and_refuses_a_port_in_use(start, view
 def test_no_host_means_every_address_that_the_node_can_have(monkeypatch, has_ipv6, host):
     monkeypatch.setattr(socket, "has_dualstack_ipv6", lambda: has_ipv6)
 
-    assert server.resolve("", 9400)[1][:2] == (host, 9400)
+    assert prometheus.resolve("", 9400)[1][:2] == (host, 9400)
 
 
 def test_the_library_is_not_loaded_until_metrics_start():

@@ -6,10 +6,10 @@ import pytest
 from unit.plugin.serving import GPU
 
 from gpunode.agent import planner as planning
-from gpunode.cdi_watch.runtime_watch import RuntimeWatch, WatchedRuntime, judge
+from gpunode.cdi_watch import RuntimeWatch, WatchedRuntime, judge
 from gpunode.commands.cdi_watch import ObstacleReport
 from gpunode.deviceplugin.holders import DeviceManager
-from gpunode.health.reports import Observation
+from gpunode.health.readings import Observation
 from gpunode.module_utils.gpu.inventory import Gpu, Inventory
 from gpunode.module_utils.lifecycle.verify.plugin import obstructed
 from gpunode.module_utils.plugin_config.model import Config

@@ -8,7 +8,7 @@ from unit.plugin.serving import GPU, refusal, replicas, write_config
 
 from gpunode.agent.planner import Planner
 from gpunode.deviceplugin import holders
-from gpunode.health.reports import Observation
+from gpunode.health.readings import Observation
 from gpunode.module_utils.gpu.faults import Fault, FaultKind
 from gpunode.module_utils.gpu.inventory import Device, Gpu, Inventory
 from gpunode.module_utils.kubelet.allocations import CHECKPOINT

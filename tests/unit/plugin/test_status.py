@@ -14,8 +14,8 @@ from gpunode import cli
 from gpunode.module_utils.base import paths
 from gpunode.module_utils.gpu.inventory import Device
 from gpunode.module_utils.sharing.offers import Offer
+from gpunode.observability import status as gather
 from gpunode.observability.snapshot import Publisher
-from gpunode.observability.status import gather
 from lab.sim import faults, hardware, mig
 
 

@@ -20,8 +20,8 @@ from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.contain
     load,
 )
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.contract import DesiredConfig
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.rancher import layout, planner
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.rancher.template import Template
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.rancher import planner
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.rancher.rendering import Template
 from lab.flavours.rancher import program
 
 TOOLKIT = "/usr/bin/nvidia-container-runtime"
@@ -62,7 +62,7 @@ class Node:
 
     def play(self, wanted, **startup):
         usual = Startup(["/usr/bin"], None, str(self.options), None, None)
-        files = layout.RancherLayout(self.snapshot(), self.release)
+        files = planner.RancherLayout(self.snapshot(), self.release)
         plan = planner.plan("k3s", files, replace(usual, **startup), wanted)
         for change in plan.changes:
             change.make()
@@ -230,7 +230,7 @@ def test_a_machine_image_shows_the_handler_that_its_first_start_brings(node, too
     startup = Startup(["/usr/bin"], toolkit, str(image.options), None, None)
 
     def handlers():
-        files = layout.RancherLayout(image.snapshot(), image.release)
+        files = planner.RancherLayout(image.snapshot(), image.release)
         return sorted(planner.as_it_stands("k3s", files, startup).runtimes)
 
     assert ("nvidia" in handlers()) == bool(toolkit)

@@ -14,7 +14,6 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.runtime import record
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.discovery import Runtime
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.record import RuntimeRecord
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.components import container_runtime
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.components.container_runtime import runtime_class
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.framework.batch import Batch
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.framework.host_state import HostState, Trial
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.contract import RuntimeState
@@ -62,8 +61,8 @@ def role(monkeypatch):
         task.state.outcomes = {"container_toolkit": toolkit} if toolkit else {}
         task.state.trials = {"container_toolkit": Trial(tried, task.report, [], [], True)} if tried else {}
         monkeypatch.setattr(container_runtime, "backend_for", lambda *_: SimpleNamespace(converge=converge))
-        monkeypatch.setattr(runtime_class, "settle", lambda _, needed: seen.classes.append(needed))
-        monkeypatch.setattr(runtime_class, "is_settled", lambda *_: class_settled)
+        monkeypatch.setattr(container_runtime, "settle_class", lambda _, needed: seen.classes.append(needed))
+        monkeypatch.setattr(container_runtime, "class_is_settled", lambda *_: class_settled)
         if mode == "trial":
             batch = Batch(task.channel)
             seen.task = task.dry_run(batch)
@@ -155,9 +154,9 @@ def test_why_the_class_is_kept_is_said_although_other_hosts_skip_the_role():
     converged = {"container_runtime": Trial(None, first.report, [], [], True)}
     HostState(facts, trials=converged, tried_with={}).save("skipping")
     HostState(facts, trials=converged).save("last")
-    with runtime_class.run_memory.entry("runtime class", first.id) as told:
+    with container_runtime.run_memory.entry("runtime class", first.id) as told:
         told["why"] = {"server": "It is kept."}
-    assert [runtime_class._closing_words(it) for it in (first, last)] == [[], ["It is kept."]]
+    assert [container_runtime._closing_words(it) for it in (first, last)] == [[], ["It is kept."]]
 
 
 def test_an_open_toolkit_without_cdi_needs_a_choice():

@@ -20,7 +20,7 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit.settings impor
     hidden_runtimes,
     takes_annotations,
 )
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.toolkit.planner import (
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.toolkit_config import (
     is_admins,
     plan,
     same_settings,

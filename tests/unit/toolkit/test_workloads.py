@@ -5,7 +5,7 @@ import uuid
 import pytest
 
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.client.api import Node
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.toolkit import workloads
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config import toolkit_workloads
 
 TAINTS = (
     {"key": "gpu", "value": "yes", "effect": "NoSchedule"},
@@ -39,8 +39,8 @@ def workload(spec, owner=None, **more):
 
 
 def relying(cluster, handlers=("nvidia",)):
-    candidates = workloads.listed(cluster, uuid.uuid4().hex)
-    return workloads.relying(candidates, NODE, handlers, lambda images: IMAGES)
+    candidates = toolkit_workloads.listed(cluster, uuid.uuid4().hex)
+    return toolkit_workloads.relying(candidates, NODE, handlers, lambda images: IMAGES)
 
 
 def needs(key, operator, *values):
@@ -93,5 +93,5 @@ def test_what_is_suspended_or_scaled_to_zero_counts_once_and_what_has_ended_does
 
 def test_the_hosts_of_a_play_share_one_listing():
     first, second, play = Cluster(jobs=[workload(template())]), Cluster(), uuid.uuid4().hex
-    assert workloads.listed(first, play) == workloads.listed(second, play) != []
+    assert toolkit_workloads.listed(first, play) == toolkit_workloads.listed(second, play) != []
     assert second.listings == 0

@@ -56,7 +56,7 @@ def test_the_record_stays_while_the_kubelet_lists_our_gpus(
 ):
     gone, node = [], SimpleNamespace(name="node", capacity={GPU: "8", "cpu": "4"})
     monkeypatch.setattr(controller.host, "locate", lambda task: (None, node))
-    monkeypatch.setattr(controller.predecessor, "pod_on", lambda *_: None)
+    monkeypatch.setattr(controller.migrated_nodes, "pod_on", lambda *_: None)
     monkeypatch.setattr(
         controller.labelling, "drop_resources", lambda _, __, names, dry_run: gone.extend(names) or []
     )

@@ -15,7 +15,7 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.mig.layout import MigS
 from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit.settings import Accepts, ConfigRecord
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.components.container_toolkit import ToolkitState
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.lifecycle import upgrade, upgrade_plan
-from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.toolkit import planner
+from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config import toolkit_config
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.settings import variables
 
 ROOT = Path(__file__).parents[3]
@@ -76,9 +76,11 @@ def test_module_options_are_read_back(renamed):
 
 @pytest.mark.parametrize("text", ["", "# Mine.\naccept-nvidia-visible-devices-as-volume-mounts = false\n"])
 def test_the_toolkits_config_is_restored(text):
-    edited, record = planner.plan(text, ConfigRecord(), Accepts(variable=False, mounts=True), ["/a/runc"])
+    edited, record = toolkit_config.plan(
+        text, ConfigRecord(), Accepts(variable=False, mounts=True), ["/a/runc"]
+    )
     assert edited != text
-    assert planner.restore(edited, record) == text
+    assert toolkit_config.restore(edited, record) == text
 
 
 def test_a_mig_change_drains_only_its_gpus_unless_more_needs_them_idle():

@@ -1,24 +1,68 @@
-"""Decides what is offered, from the config, the hardware, the CDI specs and what pods hold."""
+"""Decides what is offered, from the config, the hardware, the CDI specs and what pods hold.
+
+It reads the specs to find the devices that they do not give rightly. The plugin writes none.
+"""
 
 from __future__ import annotations
 
+import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 
-from ..health.reports import Observation
+from ..health.readings import Observation
 from ..module_utils.base.errors import GpunodeError
+from ..module_utils.base.files import version_of
 from ..module_utils.base.paths import MIG_LAYOUT, OBSTACLES
+from ..module_utils.cdi import coverage
 from ..module_utils.gpu.faults import FaultKind, faults_of
-from ..module_utils.gpu.inventory import Gpu, Inventory
+from ..module_utils.gpu.inventory import Device, Gpu, Inventory
+from ..module_utils.gpu.numbering import NO_MINOR
 from ..module_utils.plugin_config.imex import imex_channels
 from ..module_utils.plugin_config.model import Config
 from ..module_utils.sharing.changeover import as_held, change_over
 from ..module_utils.sharing.offers import Hold, Offers
 from ..module_utils.sharing.resources import plan_offers, remarks, unmatched
-from .reservation_watch import ReservationWatch
-from .specs import Specs, gaps
 from .state import Allocator, NodeState
-from .watches import LayoutWatch, ObstacleWatch, withheld
+from .watches import LayoutWatch, ObstacleWatch, ReservationWatch, withheld
+
+log = logging.getLogger(__name__)
+Defined = Mapping[str, frozenset[str]]
+
+
+class _Specs:
+    def __init__(self, config: Config) -> None:
+        self._directories = config.cdi_spec_dirs
+        self._cache: tuple[object, Defined] = (None, {})
+
+    def defined(self) -> Defined:
+        """The plugin's names that the runtime resolves now. The same object, until a file changes."""
+        versions = [
+            (path, version_of(path)) for directory in self._directories for path in _entries(directory)
+        ]
+        cached_for, defined = self._cache
+        if versions != cached_for:
+            try:
+                defined = coverage.plugin_devices(self._directories)
+            except GpunodeError as error:
+                log.error("%s", error)
+                defined = {}
+            self._cache = (versions, defined)
+        return defined
+
+
+def gaps(devices: Iterable[Device], config: Config, defined: Defined) -> dict[str, str]:
+    """Why the runtime could not be given a device just now, by UUID."""
+    if not config.uses_cdi:
+        return {}
+    return coverage.gaps({it.uuid: it for it in devices if it.gpu.minor != NO_MINOR}, defined)
+
+
+def _entries(directory: Path) -> list[Path]:
+    with suppress(OSError):
+        return sorted(directory.iterdir())
+    return []
 
 
 class Planner:
@@ -31,7 +75,7 @@ class Planner:
     def __init__(self, config: Config, allocator: Allocator) -> None:
         self.state = NodeState(config)
         self.changed = threading.Condition()
-        self.specs = Specs(config)
+        self.specs = _Specs(config)
         self.metrics_problem: str | None = None
         self._layout = LayoutWatch(MIG_LAYOUT)
         self._obstacles = ObstacleWatch(OBSTACLES)

@@ -10,7 +10,7 @@ import threading
 import time
 from pathlib import Path
 
-from ..boot.wait import prepare
+from ..boot import prepare
 from ..daemon import notify
 from ..kubelet.pod_resources import PodResourcesError, list_holdings, list_pods
 from ..kubelet.sockets import listens

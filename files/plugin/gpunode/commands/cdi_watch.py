@@ -10,8 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Callable
 
-from ..cdi_watch.device_watch import DeviceWatch
-from ..cdi_watch.runtime_watch import RuntimeWatch, WatchedRuntime
+from ..cdi_watch import DeviceWatch, RuntimeWatch, WatchedRuntime
 from ..daemon import notify
 from ..module_utils.base import paths
 from ..module_utils.base.errors import GpunodeError

@@ -9,8 +9,7 @@ import os
 from ..module_utils.plugin_config.load import value
 from ..module_utils.plugin_config.model import Config
 from ..module_utils.plugin_config.options import BY_FLAG, add_flag
-from ..observability.status.gather import gather
-from ..observability.status.table import render
+from ..observability.status import gather, render
 
 # The driver's root matters only while the plugin is not running, when this command reads NVML itself.
 _OPTIONS = ("--state-dir", "--pod-resources-socket", "--driver-root", "--driver-root-ctr-path")

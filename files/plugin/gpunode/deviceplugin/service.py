@@ -15,8 +15,8 @@ from ..module_utils.base.errors import GpunodeError
 from ..module_utils.kubelet.device_list import by_id
 from ..module_utils.sharing.offers import Offer, Offers
 from ..module_utils.sharing.preference import Chooser
+from . import allocation
 from . import deviceplugin_pb2 as api
-from . import replay
 from .allocation import allocate
 from .holders import DeviceManager
 
@@ -42,7 +42,7 @@ class DevicePluginService:
         self.streams_ended = 0
 
     def options(self) -> api.DevicePluginOptions:
-        checks = replay.needs_check(self._planner.state.config)
+        checks = allocation.needs_replay_check(self._planner.state.config)
         return api.DevicePluginOptions(pre_start_required=checks, get_preferred_allocation_available=True)
 
     def handler(self) -> grpc.GenericRpcHandler:
@@ -151,7 +151,7 @@ class DevicePluginService:
     ) -> api.PreStartContainerResponse:
         state = self._planner.state
         try:
-            replay.check(self._resource, self._offers(state), request.devices_ids[:], state)
+            allocation.check_replay(self._resource, self._offers(state), request.devices_ids[:], state)
         except GpunodeError as error:
             log.error("%s", error)
             context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))

@@ -52,7 +52,7 @@ class ResetIndicators:
         return replace(self, **{name: value for name, value in seen.items() if value is not None})
 
 
-def coarse(energy: int | None) -> int | None:
+def _coarse(energy: int | None) -> int | None:
     """Rounded down to four bits, so that a counter which only grows seldom changes the stored file."""
     if energy is None:
         return None
@@ -88,9 +88,9 @@ class GpuRecord:
     recovered_at: float = 0.0
 
 
-FIRST_BACK_OFF_SECONDS = 5
-LONGEST_BACK_OFF_SECONDS = 3600
-LONGEST_SILENCE_BACK_OFF_SECONDS = 60
+_FIRST_BACK_OFF_SECONDS = 5
+_LONGEST_BACK_OFF_SECONDS = 3600
+_LONGEST_SILENCE_BACK_OFF_SECONDS = 60
 FORGET_SECONDS = 24 * 3600
 # How long after a contained error's XID the ECC counter may still rise because of it.
 _CONTAINED_SECONDS = 5
@@ -104,16 +104,16 @@ _ACTIONS = {
 }
 
 
-def back_off(strikes: int) -> int:
+def _back_off(strikes: int) -> int:
     if strikes < 2:
         return 0
-    return min(FIRST_BACK_OFF_SECONDS << min(strikes - 2, 32), LONGEST_BACK_OFF_SECONDS)
+    return min(_FIRST_BACK_OFF_SECONDS << min(strikes - 2, 32), _LONGEST_BACK_OFF_SECONDS)
 
 
 def _wait(record: GpuRecord, fault: FaultRecord) -> int:
     """A driver that stalls now and then silences every GPU, and must not cost the node an hour."""
-    wait = back_off(record.strikes)
-    return min(wait, LONGEST_SILENCE_BACK_OFF_SECONDS) if fault.source == "silence" else wait
+    wait = _back_off(record.strikes)
+    return min(wait, _LONGEST_SILENCE_BACK_OFF_SECONDS) if fault.source == "silence" else wait
 
 
 class FaultTracker:
@@ -153,7 +153,7 @@ class FaultTracker:
         record = self.records.setdefault(gpu.uuid, GpuRecord())
         marks = replace(
             host,
-            energy=coarse(vitals.energy),
+            energy=_coarse(vitals.energy),
             uncorrectable=vitals.uncorrectable,
             recovery_action=vitals.recovery_action,
             lost=False,

@@ -1,39 +1,102 @@
-"""Follows the node's GPUs and their health. Its own thread never calls NVML, so no GPU can stall it."""
+"""Follows the node's GPUs and their health. Its own thread never calls NVML, so no GPU can stall it.
+
+It pauses for a MIG change. NVML cannot close one GPU alone, so the others keep their last state.
+"""
 
 from __future__ import annotations
 
+import logging
+import os
 import threading
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Callable
 
-from ..module_utils.gpu.faults import missing_faults, with_quarantine
+from ..module_utils.base import status_files
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.gpu.faults import Fault, FaultKind, missing_faults, with_quarantine
 from ..module_utils.gpu.inventory import Gpu, Telemetry
 from ..module_utils.gpu.nvml.library import LOOK_SECONDS
+from ..module_utils.mig import pause
 from ..module_utils.plugin_config.model import Config
 from . import quarantine, session
 from .checks import Checks
 from .fault_tracker import FaultTracker
 from .memory import GpuMemory
-from .mig_pause import MigPause
-from .readings import Readings
-from .reports import GpuReading, Observation, Report, Silence, Started
+from .readings import GpuReading, Observation, Readings, Report, Silence, Started
 from .session import Session
 from .store import Store
 from .watcher import until_next_round
 
+log = logging.getLogger(__name__)
 _SETTLING_TICK_SECONDS = 0.05
 _ROUND_SECONDS = 0.05  # Usually enough for every GPU's routine reading.
 _REST_SECONDS = 2
 _STUCK_SECONDS = 30
 # nvmlInit starts every GPU that is not in persistence mode, which takes seconds.
-START_SECONDS = 10.0
-FIRST_ANSWER_SECONDS = 3.0
-STRAGGLER_SECONDS = 0.7
+_START_SECONDS = 10.0
+_FIRST_ANSWER_SECONDS = 3.0
+_STRAGGLER_SECONDS = 0.7
 _LINKS_SECONDS = 0.4
 STILL_STARTING = "NVML is still starting."
+
+
+class _MigPause:
+    def __init__(self, state_dir: Path) -> None:
+        self._state_dir = state_dir
+        self._locks: dict[int, int] = {}
+        self._frozen: Observation | None = None
+        self.gpus: frozenset[str] = frozenset()
+        """Those that a running change has asked for."""
+        self.withdrawn: frozenset[str] = frozenset()
+        """Those that Allocate refuses by now."""
+
+    @property
+    def closes_nvml(self) -> bool:
+        return bool(self.gpus) and self.gpus <= self.withdrawn
+
+    def start(self) -> None:
+        """A plugin that starts during a change has offered nothing yet, and opens NVML only after it."""
+        self.look()
+        self.withdrawn = self.gpus
+
+    def look(self) -> bool:
+        """Whether the request has changed."""
+        before = self.gpus
+        try:
+            self.gpus = pause.changing(self._state_dir)
+        except (GpunodeError, OSError) as error:  # The change then stops the plugin.
+            log.error("%s", error)
+            self.gpus = frozenset()
+        return self.gpus != before
+
+    def answer(self, *, nvml_is_closed: bool) -> None:
+        """Let the change go ahead once nothing is in its way."""
+        due = [pause.answer(self.gpus)] if self.closes_nvml and nvml_is_closed else []
+        for offset in self._locks.keys() - {status_files.PLUGIN_OBEYS, *due}:
+            os.close(self._locks.pop(offset))
+        for offset in (status_files.PLUGIN_OBEYS, *due):
+            # Without a state directory no change finds the plugin, and so stops it instead.
+            with suppress(OSError):
+                if offset not in self._locks:
+                    self._locks[offset] = status_files.hold(self._state_dir, offset)
+
+    def adjust(self, seen: Observation, *, current: bool) -> Observation:
+        """What to publish. `current` is false from the closing of NVML until every GPU has answered again."""
+        if self._frozen and not current:
+            quarantine = {uuid: seen.faults[uuid] for uuid in seen.quarantined}
+            faults = {**self._frozen.faults, **quarantine}
+            seen = replace(self._frozen, faults=faults, quarantined=seen.quarantined)
+        elif not self.gpus:
+            self._frozen = None
+            return seen
+        faults = {**{uuid: Fault(FaultKind.MIG_CHANGE, uuid) for uuid in self.gpus}, **seen.faults}
+        self._frozen = replace(seen, faults=faults, changing=self.gpus)
+        return self._frozen
 
 
 class Monitor:
@@ -43,7 +106,7 @@ class Monitor:
         self._store = Store(config.state_dir)
         self._memory = GpuMemory(config.state_dir)
         self._quarantine = quarantine.QuarantineWatch(config.state_dir)
-        self._mig = MigPause(config.state_dir)
+        self._mig = _MigPause(config.state_dir)
         self._session = Session(config, self._checks, self._post)
         self._reports: deque[Report] = deque()
         self._news = threading.Event()
@@ -64,7 +127,7 @@ class Monitor:
         self._tracker = FaultTracker(self._checks, self._store.open())
         self._node = Readings(self._tracker, session.boot_id(), time.time())
         self._thread.start()
-        self._first_look.wait(START_SECONDS)
+        self._first_look.wait(_START_SECONDS)
         stopped = self._node.stopped
         if stopped and stopped.error and self._config.fail_on_init_error and not self._node.gpus:
             raise stopped.error
@@ -137,9 +200,9 @@ class Monitor:
     def _take(self, report: Report) -> None:
         self._node.take(report, time.time())
         if isinstance(report, Started):
-            self._stragglers_until, self._links_asked = time.monotonic() + FIRST_ANSWER_SECONDS, ()
+            self._stragglers_until, self._links_asked = time.monotonic() + _FIRST_ANSWER_SECONDS, ()
         elif isinstance(report, GpuReading) and self._stragglers_until:
-            self._stragglers_until = min(self._stragglers_until, time.monotonic() + STRAGGLER_SECONDS)
+            self._stragglers_until = min(self._stragglers_until, time.monotonic() + _STRAGGLER_SECONDS)
         elif isinstance(report, Silence) and not report.its_own_fault:
             self._session.check_driver()
 

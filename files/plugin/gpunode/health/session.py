@@ -22,7 +22,7 @@ from ..module_utils.host import processes
 from ..module_utils.plugin_config.model import Config
 from . import watcher as listener
 from .checks import Checks
-from .reports import LinkReading, Post, Silence, Started, Stopped
+from .readings import LinkReading, Post, Silence, Started, Stopped
 from .watcher import Watcher
 
 _LIBRARY = "libnvidia-ml.so.1"
@@ -34,7 +34,7 @@ importlib.import_module(package).start([pathlib.Path(root) for root in roots]).n
 """
 
 
-def library_is_stale() -> bool:
+def _library_is_stale() -> bool:
     """False in a process that has just started, which rules out a loop of restarts."""
     if mapped := library.mapped_files():
         loaded, link = mapped[0], mapped[0].with_name(_LIBRARY)
@@ -44,7 +44,7 @@ def library_is_stale() -> bool:
     return any(os.access(Path(directory, _LIBRARY), os.R_OK) for directory in directories)
 
 
-def new_process_would_start(roots: Sequence[Path]) -> bool:
+def _new_process_would_start(roots: Sequence[Path]) -> bool:
     from ..module_utils.base import process  # Most plugins never need subprocess.
 
     command = [sys.executable, "-B", "-c", _TRIAL, library.__name__, ":".join(sys.path), *map(str, roots)]
@@ -64,7 +64,7 @@ def boot_id() -> str | None:
         return None
 
 
-def driver_instance() -> int | None:
+def _driver_instance() -> int | None:
     """Differs each time that the module is loaded, since sysfs numbers new directories afresh."""
     try:
         return _MODULE.stat().st_ino
@@ -190,7 +190,7 @@ class Session:
         return [*self._link_readers, *(thread for each in self._retired for thread in each.threads())]
 
     def _follow(self, nvml: Any) -> Stopped:
-        started = Started(*read_versions(nvml), driver_instance(), nvml.nvmlDeviceGetCount())
+        started = Started(*read_versions(nvml), _driver_instance(), nvml.nvmlDeviceGetCount())
         self._post(started, True)
         count = started.gpu_count
         while not self._closed:
@@ -205,7 +205,7 @@ class Session:
                 if error.value != nvml.NVML_ERROR_GPU_IS_LOST:  # Its watcher will say which.
                     time.sleep(_SECOND_TRY_SECONDS)  # A passing error must not cost every GPU its health.
                     count = nvml.nvmlDeviceGetCount()
-            if started.driver_instance not in (None, driver_instance()):
+            if started.driver_instance not in (None, _driver_instance()):
                 return Stopped(MissingPrerequisiteError("The NVIDIA driver is being reloaded."))
         return Stopped(None)
 
@@ -215,15 +215,15 @@ class Session:
 
     def _restart_would_help(self) -> bool:
         try:
-            if time.monotonic() < self._trial_after or not library_is_stale():
+            if time.monotonic() < self._trial_after or not _library_is_stale():
                 return False
         except (GpunodeError, OSError):  # The library is being replaced at this moment.
             return False
-        helps = new_process_would_start(self.roots)
+        helps = _new_process_would_start(self.roots)
         self._trial_after = time.monotonic() + _TRIAL_SECONDS
         return helps
 
 
 def _shows_unloading(error: BaseException | None) -> bool:
     """NVML says the same when it merely finds no device nodes, so the kernel has to agree."""
-    return getattr(error, "value", None) == _DRIVER_NOT_LOADED and driver_instance() is None
+    return getattr(error, "value", None) == _DRIVER_NOT_LOADED and _driver_instance() is None

@@ -15,7 +15,7 @@ from ..module_utils.gpu.nvml.library import Progress
 from ..module_utils.gpu.nvml.survey import read_gpu
 from ..module_utils.gpu.nvml.vitals import Vitals, read_layout, read_telemetry, read_vitals
 from .checks import MEMORY_ERRORS, Checks
-from .reports import GpuReading, LoneXid, Post, Report, Silence
+from .readings import GpuReading, LoneXid, Post, Report, Silence
 
 WAIT_SECONDS = 5.0
 _SHORTEST_WAIT_SECONDS = 0.05

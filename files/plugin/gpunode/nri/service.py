@@ -1,8 +1,10 @@
-"""Answers the runtime's calls."""
+"""Answers the runtime's calls, and remembers the annotated pods and which containers went without devices."""
 
 from __future__ import annotations
 
 import logging
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Callable
 
 from google.protobuf.message import DecodeError
@@ -11,19 +13,19 @@ from ..module_utils.base.errors import GpunodeError
 from ..module_utils.base.files import version_of
 from ..module_utils.base.waiting import Deadline
 from ..module_utils.cdi import registry
-from ..module_utils.nri import keys, policy, runtimes
+from ..module_utils.cdi.registry import Registry
+from ..module_utils.nri import edits, keys, policy, runtimes
 from ..module_utils.nri.keys import DeniedError, MalformedError, TakenError
 from ..module_utils.nri.status import NriStatus
 from . import adjustment, wire
 from . import api_pb2 as api
+from .adjustment import present_in
 from .broker import Broker
 from .flags import Settings
-from .pod_cache import PodCache
 from .withholding import Withholding
 from .worker import LateError, Worker
 
 log = logging.getLogger(__name__)
-
 _SERVICE = "nri.pkg.api.v1alpha1.Plugin"
 _EVENTS = {
     2: "StopPodSandbox",
@@ -34,16 +36,91 @@ _EVENTS = {
     11: "RemoveContainer",
 }
 _INVALID_ARGUMENT, _PERMISSION_DENIED, _FAILED_PRECONDITION, _UNIMPLEMENTED, _INTERNAL = 3, 7, 9, 12, 13
+_USUAL_TIMEOUT_SECONDS = 2.0
+_LONGEST_WAIT_SECONDS = 5.0
+_LONGEST_REASON = 2000
+_MARK = keys.PREFIX.encode()
+
+
+@dataclass
+class _Pod:
+    name: str  # With its namespace.
+    unclaimed: set[str]  # The names in its keys that no container has had.
+    missed: dict[str, str] = field(default_factory=dict)  # Container IDs by name.
+    started: bool = False  # The runtime also lists the sandboxes of pods that have ended.
+
+
+class _PodCache:
+    def __init__(self) -> None:
+        self._pods: dict[str, _Pod] = {}
+
+    @property
+    def missed(self) -> list[str]:
+        return sorted({f"{pod.name}/{name}" for pod in self._pods.values() for name in pod.missed})
+
+    @property
+    def unclaimed(self) -> list[str]:
+        started = (pod for pod in self._pods.values() if pod.started)
+        return sorted({f"{pod.name}/{name}" for pod in started for name in pod.unclaimed})
+
+    def start_over(self, pods: Iterable[api.PodSandbox]) -> None:
+        """Keep only which names these pods have had, since an init container that ended is not listed."""
+        self._pods = {pod.id: self._entry(pod) for pod in pods}
+        for entry in self._pods.values():
+            entry.missed.clear()
+
+    def creating(self, pod: api.PodSandbox, container: api.Container) -> None:
+        entry = self._entry(pod)
+        entry.started = True
+        entry.missed.pop(container.name, None)
+        entry.unclaimed.discard(container.name)
+        if entry.unclaimed and container.name not in keys.named_containers(pod.annotations):
+            log.warning(
+                "%s/%s has no key of its own, and the pod's keys name %s, which has not been seen. "
+                "Check the spelling if the pod has no such container.",
+                entry.name,
+                container.name,
+                ", ".join(sorted(entry.unclaimed)),
+            )
+
+    def running(self, pod: api.PodSandbox, container: api.Container, registry: Registry) -> None:
+        entry = self._entry(pod)
+        entry.unclaimed.discard(container.name)
+        if container.state == api.Container.STOPPED:
+            return
+        entry.started = True
+        if edits.went_without(pod.annotations, container.name, present_in(container), registry):
+            entry.missed[container.name] = container.id
+            log.warning(
+                "%s/%s runs without the devices that its pod's annotation asks for. Delete the pod.",
+                entry.name,
+                container.name,
+            )
+
+    def ended(self, pod: api.PodSandbox, container: api.Container) -> None:
+        missed = self._pods[pod.id].missed if pod.id in self._pods else {}
+        if missed.get(container.name) == container.id:
+            del missed[container.name]
+
+    def stopped(self, pod: api.PodSandbox) -> None:
+        """A container that never started, or that a crash ended, has no stop of its own."""
+        if pod.id in self._pods:
+            self._pods[pod.id].missed.clear()
+
+    def removed(self, pod: api.PodSandbox) -> None:
+        self._pods.pop(pod.id, None)
+
+    def _entry(self, pod: api.PodSandbox) -> _Pod:
+        fresh = _Pod(f"{pod.namespace}/{pod.name}", set(keys.named_containers(pod.annotations)))
+        return self._pods.setdefault(pod.id, fresh)
+
+
 _CODES: dict[type[Exception], int] = {
     MalformedError: _INVALID_ARGUMENT,
     DecodeError: _INVALID_ARGUMENT,
     DeniedError: _PERMISSION_DENIED,
     TakenError: _PERMISSION_DENIED,
 }
-_USUAL_TIMEOUT_SECONDS = 2.0
-_LONGEST_WAIT_SECONDS = 5.0
-_LONGEST_REASON = 2000
-_MARK = keys.PREFIX.encode()
 
 
 class NriService:
@@ -53,7 +130,7 @@ class NriService:
         self._settings = settings
         self._withholding = Withholding(settings)
         self._worker = Worker()
-        self._pod_cache = PodCache()
+        self._pod_cache = _PodCache()
         self._broker = Broker(settings)
         self._listed: list[api.SynchronizeRequest] = []
         self._seconds = _USUAL_TIMEOUT_SECONDS / 2  # What the current call may spend.

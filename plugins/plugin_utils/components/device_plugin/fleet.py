@@ -15,7 +15,7 @@ from ....module_utils.base.errors import GpunodeError
 from ....module_utils.base.report import Report
 from ....module_utils.base.waiting import Deadline
 from ....module_utils.kubelet.plugin_pod import KEY_LABEL, NAMESPACE, VARIABLE
-from ...kube import lookup, users
+from ...kube import lookup, pods
 from ...kube.client.api import NODES, Cluster, Object
 from ...kube.runtime_class import other_owner
 from ...maintenance.plugin_pod import PAUSED, PODS, Membership
@@ -99,7 +99,7 @@ class Fleet:
                 self._note("DaemonSet", found, "(no node runs it)\n", "")
         for found in self.cluster.items(_MAPS, labelSelector=KEY_LABEL):
             unused = not (other_owner(found) or needed(objects.key_of(found)))
-            if unused and not users.of_config_map(
+            if unused and not pods.users_of_config_map(
                 self.cluster, NAMESPACE, found["metadata"]["name"], KEY_LABEL
             ):
                 self.cluster.delete(_MAPS, found, dry_run=self.dry_run)

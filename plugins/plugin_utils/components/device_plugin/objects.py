@@ -1,36 +1,75 @@
-"""Builds a variant's DaemonSet and ConfigMap, in pure functions."""
+"""Builds a variant's DaemonSet and ConfigMap, and writes them as files for a GitOps tool to apply."""
 
 from __future__ import annotations
 
 import json
+from collections.abc import Collection, Iterator
 from dataclasses import asdict
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
+
+import yaml
 
 from ....module_utils.base import paths, stored
 from ....module_utils.base.components import PLUGIN_DAEMON_SET
 from ....module_utils.base.errors import GpunodeError
+from ....module_utils.base.files import read_text, write_atomically
 from ....module_utils.base.paths import GENERATED_SPECS, STATIC_SPECS
+from ....module_utils.base.report import diff_entry
 from ....module_utils.cdi.names import MANAGEMENT_KIND
 from ....module_utils.kubelet.plugin_pod import CONTAINER, KEY_LABEL, NAMESPACE, VARIABLE
 from ....module_utils.plugin_config.imex import imex_node
 from ....module_utils.plugin_config.model import Config
-from ...artifacts.image.build import REPOSITORY
-from ...artifacts.image.layers import PYTHON
+from ...artifacts.plugin_image import PYTHON, REPOSITORY
 from ...kube.client.api import Object
 from ...kube.runtime_class import HANDLER, MANAGED
 from ...maintenance.plugin_pod import DEPLOY_LABEL
 from .variant import Variant
 
-MAIN = "main"
-"""The key of the DaemonSet that has the names which other tools look up."""
+_HEADER = "# Rendered by gpunode.k8s. Edits are overwritten.\n"
 DAEMON_SET, CONFIG_MAP = PLUGIN_DAEMON_SET, "nvidia-device-plugin-config"
 _VARIANT, _FORMAT_VERSION = "gpunode.k8s/variant", 1
 _CONFIG_DIRECTORY, _CONFIG_KEY = "/etc/nvidia-device-plugin", "config.yaml"
 _HEARTBEAT = "/dev/shm/gpunode-heartbeat"
 
 
-def name_of(base: str, key: str) -> str:
+def render_manifests(
+    directory: Path, key: str, variant: Variant, unused: Collection[str], dry_run: bool
+) -> Iterator[dict[str, str]]:
+    """Write one key's file, and remove ours for the `unused` keys. Yields the diff."""
+    path = _path(directory, key)
+    # YAML does not know Ansible's own kind of text.
+    plain = json.loads(json.dumps([config_map(key, variant), daemon_set(key, variant)]))
+    text = _HEADER + yaml.safe_dump_all(plain, explicit_start=True)
+    before = read_text(path)
+    if before is not None and not before.startswith(_HEADER):
+        raise GpunodeError(f"{path} was not rendered by gpunode.k8s. Move it away.")
+    if before != text:
+        yield diff_entry(str(path), before or "", text)
+        if not dry_run:
+            write_atomically(path, text)
+    for old in sorted(_path(directory, it) for it in unused if it != key):
+        if (before := read_text(old) or "").startswith(_HEADER):
+            yield diff_entry(str(old), before, "")
+            if not dry_run:
+                old.unlink()
+
+
+def manifests_differ(directory: Path, key: str, variant: Variant) -> bool:
+    """Whether the key has a file already, for another variant."""
+    text = read_text(_path(directory, key))
+    return text is not None and variant.digest not in text
+
+
+def _path(directory: Path, key: str) -> Path:
+    return directory / f"{_name_of(DAEMON_SET, key)}.yaml"
+
+
+MAIN = "main"
+"""The key of the DaemonSet that has the names which other tools look up."""
+
+
+def _name_of(base: str, key: str) -> str:
     return base if key == MAIN else f"{base}-{key}"
 
 
@@ -91,7 +130,7 @@ def holds(live: Any, wanted: Any) -> bool:
 
 
 def _metadata(base: str, key: str) -> Object:
-    return {"name": name_of(base, key), "namespace": NAMESPACE, "labels": {**MANAGED, KEY_LABEL: key}}
+    return {"name": _name_of(base, key), "namespace": NAMESPACE, "labels": {**MANAGED, KEY_LABEL: key}}
 
 
 def _pod(key: str, variant: Variant) -> Object:
@@ -189,7 +228,7 @@ def _mounts(key: str, variant: Variant) -> dict[str, tuple[Object, Object]]:
     def host(path: object, kind: str = "DirectoryOrCreate", **how: object) -> tuple[Object, Object]:
         return {"hostPath": {"path": str(path), "type": kind}}, {"mountPath": str(path), **how}
 
-    config = {"configMap": {"name": name_of(CONFIG_MAP, key)}}
+    config = {"configMap": {"name": _name_of(CONFIG_MAP, key)}}
     mounts = {
         "device-plugin": host(paths.KUBELET_SOCKET.parent),
         "config": (config, {"mountPath": _CONFIG_DIRECTORY, "readOnly": True}),

@@ -12,16 +12,16 @@ from ....module_utils.base.report import Report
 from ....module_utils.base.waiting import Deadline
 from ....module_utils.device_plugin import install, pod
 from ....module_utils.images import names
+from ...artifacts import plugin_image
 from ...artifacts.bundle import supply
-from ...artifacts.image import build
 from ...framework import run_memory
 from ...framework.host_state import HostState
 from ...framework.task import Task
 from ...kube import access, lookup, rounds
-from ...maintenance import cordon
+from ...maintenance import drain
 from ...maintenance.plugin_pod import Membership
 from ...settings import sandbox, variables
-from . import manifests, variant
+from . import objects, variant
 from .fleet import Fleet, key_for
 from .objects import MAIN
 from .variant import Variant
@@ -45,7 +45,9 @@ class PodPlan:
         """The collection's own image that the node no longer needs afterwards."""
         earlier = self.before.image if self.before else ""
         return (
-            [earlier] if earlier != self.wanted.image and earlier.startswith(f"{build.REPOSITORY}:") else []
+            [earlier]
+            if earlier != self.wanted.image and earlier.startswith(f"{plugin_image.REPOSITORY}:")
+            else []
         )
 
 
@@ -79,11 +81,13 @@ def plan(task: Task, config: str) -> PodPlan:
     return PodPlan(member.cluster.server, member.node, wanted, before, (own.path,) if own else ())
 
 
-def _own_image(task: Task) -> build.BuiltImage:
+def _own_image(task: Task) -> plugin_image.BuiltImage:
     architecture, cache = task.facts.system.architecture, supply.cache_of(task)
     if bundle := supply.bundle_of(task):
-        return build.describe(bundle.own_image(build.file_name(architecture)), cache)
-    return build.ensure(architecture, variables.of(task)["device_plugin_image_repositories"] or [], cache)
+        return plugin_image.describe(bundle.own_image(plugin_image.file_name(architecture)), cache)
+    return plugin_image.ensure(
+        architecture, variables.of(task)["device_plugin_image_repositories"] or [], cache
+    )
 
 
 def applies_objects(task: Task) -> bool:
@@ -104,7 +108,7 @@ class Rollout:
         After a change of the MIG layout, a new pod comes under a cordon.
         """
         replaced = plan.before not in (None, plan.wanted) and applies_objects(self._task)
-        with cordon.held(self._task) if after_mig and replaced else nullcontext():
+        with drain.cordoned(self._task) if after_mig and replaced else nullcontext():
             self._start(plan, self._desired(plan), config_replaced)
 
     def move_to_main(self, plan: PodPlan) -> None:
@@ -170,12 +174,12 @@ class Rollout:
         task, fleet = self._task, self._fleet
         with self._locked():
             key, sets = self._key(desired)
-            differs = key == MAIN and self._is_partial() and manifests.differs(directory, key, wanted)
+            differs = key == MAIN and self._is_partial() and objects.manifests_differ(directory, key, wanted)
             if differs and not any(fleet.members(MAIN)):
                 # Hosts outside this batch may be waiting for that file.
                 key = wanted.digest
             unused = {it for it in set(sets) - {MAIN, *desired.values()} if not any(fleet.members(it))}
-            diff = list(manifests.render(directory, key, wanted, unused, task.check_mode))
+            diff = list(objects.render_manifests(directory, key, wanted, unused, task.check_mode))
         task.report.add(Report(changed=bool(diff), diff=diff))
         if sets.get(key) != wanted.digest:
             task.warn(

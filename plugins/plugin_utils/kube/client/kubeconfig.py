@@ -33,7 +33,7 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
 
 
-class Document(NamedTuple):
+class KubeconfigSource(NamedTuple):
     origin: str
     """What a message calls it, as the subject of a sentence."""
     content: Any
@@ -47,7 +47,7 @@ class Entry:
 
     kind: str
     name: str
-    document: Document = field(repr=False)
+    document: KubeconfigSource = field(repr=False)
     fields: Mapping[str, Any] = field(repr=False)
 
     def get(self, key: str) -> Any:
@@ -101,7 +101,9 @@ def load(kubeconfig: Kubeconfig, context: str | None, host: str | None = None) -
     elif isinstance(kubeconfig, str):
         documents = _read_all(kubeconfig, "gpunode_kubeconfig (the module's option is kubeconfig)")
     elif isinstance(kubeconfig, dict):
-        documents = [Document(f"The kubeconfig of {host}" if host else "The given kubeconfig", kubeconfig)]
+        documents = [
+            KubeconfigSource(f"The kubeconfig of {host}" if host else "The given kubeconfig", kubeconfig)
+        ]
     else:
         raise GpunodeError("kubeconfig is neither a path nor a dictionary. Join several paths with colons.")
     return select(documents, context or os.environ.get("K8S_AUTH_CONTEXT"))
@@ -127,7 +129,7 @@ def parse(text: str | bytes, origin: str) -> Any:
     return found[0] if found else {}
 
 
-def select(documents: Sequence[Document], name: str | None) -> Context:
+def select(documents: Sequence[KubeconfigSource], name: str | None) -> Context:
     """Merge the documents. The first to set the current context or to define a name wins, whole."""
     entries: dict[tuple[str, str], Entry] = {}
     for document in reversed(documents):
@@ -165,7 +167,7 @@ def server_url(cluster: Entry) -> SplitResult:
     raise cluster.error("server must be a URL such as https://192.0.2.10:6443, with no password or query.")
 
 
-def _entries(document: Document) -> dict[tuple[str, str], Entry]:
+def _entries(document: KubeconfigSource) -> dict[tuple[str, str], Entry]:
     if problem := schema.file_problem(document.content):
         raise _unusable(document.origin, problem)
     entries = {}
@@ -184,7 +186,7 @@ def _checked(entry: Entry) -> Entry:
     return entry
 
 
-def _read_all(paths: str, variable: str) -> list[Document]:
+def _read_all(paths: str, variable: str) -> list[KubeconfigSource]:
     """Read the files of a list with colons. Those that do not exist are skipped, as kubectl does."""
     if not paths.isprintable() or paths.lstrip().startswith("{") or _is_encoded_kubeconfig(paths):
         raise GpunodeError(
@@ -200,7 +202,7 @@ def _read_all(paths: str, variable: str) -> list[Document]:
     for name in names:
         path, origin = Path(os.path.expanduser(name)), f"The kubeconfig {name}"  # noqa: PTH111
         try:
-            documents.append(Document(origin, parse(_read(path), origin), path.parent))
+            documents.append(KubeconfigSource(origin, parse(_read(path), origin), path.parent))
         except FileNotFoundError:
             continue
         except OSError as error:

@@ -35,7 +35,7 @@ def show(task: Task) -> None:
     """Print what has changed on the batch's hosts, and the table of the play's. Then write the reports."""
     rows = _rows(task)
     changes = [output.changes(host, task.check_mode) for host in task.variables["ansible_play_batch"]]
-    output.show("\n".join([*filter(None, changes), *([""] if any(changes) else []), *table(rows)]))
+    output.show("\n".join([*filter(None, changes), *([""] if any(changes) else []), *_table(rows)]))
     write(task, rows)
 
 
@@ -45,7 +45,7 @@ def write(task: Task, rows: Sequence[Row] | None = None) -> None:
         return
     rows, time = rows or _rows(task), datetime.now(UTC).isoformat(timespec="seconds")
     try:
-        for suffix, render in {"json": as_json, "xml": as_junit, "html": as_html}.items():
+        for suffix, render in {"json": _as_json, "xml": as_junit, "html": as_html}.items():
             write_atomically(Path(directory, f"verify.{suffix}").absolute(), render(rows, time))
     except (OSError, GpunodeError) as error:
         raise GpunodeError(f"{error} Set verify_report_dir to a directory that you can write.") from error
@@ -57,7 +57,7 @@ def _rows(task: Task) -> list[Row]:
     return [run_memory.read("row", task.play_id, host) or Row(host, host) for host in hosts]
 
 
-def table(rows: Sequence[Row]) -> list[str]:
+def _table(rows: Sequence[Row]) -> list[str]:
     """The lines of the table, and below it each node's first broken link and audit."""
     cells = [[column.upper() for column in _COLUMNS]]
     cells += [[getattr(row, column) or "-" for column in _COLUMNS] for row in rows]
@@ -73,7 +73,7 @@ def table(rows: Sequence[Row]) -> list[str]:
     return [*lines, "", *notes] if notes else lines
 
 
-def as_json(rows: Sequence[Row], time: str) -> str:
+def _as_json(rows: Sequence[Row], time: str) -> str:
     return (
         json.dumps({"version": _FORMAT_VERSION, "time": time, "nodes": list(map(vars, rows))}, indent=2)
         + "\n"

@@ -16,13 +16,13 @@ from ...maintenance import turn
 from .. import config_secrets
 from ..contract import ROLE, DesiredConfig, RuntimeState
 from . import planner, validation
-from .concerns import is_the_operators
 from .config_file import ContainerdRelease
 from .effective import ContainerdConfig, EffectiveSettings, UnreadImportError, load
+from .validation import is_the_operators
 
 
 @dataclass(frozen=True)
-class Containerd:
+class ContainerdBackend:
     """A node's containerd, with its config parsed."""
 
     task: Task
@@ -33,7 +33,7 @@ class Containerd:
     """Whether the node has a binary of this release. Another would judge the config by the wrong rules."""
 
     @classmethod
-    def parse(cls, task: Task, reading: ContainerdReading) -> Containerd:
+    def parse(cls, task: Task, reading: ContainerdReading) -> ContainerdBackend:
         """The node is read again only for an import that it could not make out."""
         at = reading.installation
         version = at.version or reading.version

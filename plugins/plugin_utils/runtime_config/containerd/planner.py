@@ -13,7 +13,7 @@ from ....module_utils.runtime.containerd.snapshot import Snapshot
 from ....module_utils.runtime.live import SPEC_DIR, Features, reads_our_specs
 from ..contract import DesiredConfig
 from ..toml_document import Key, Table, dotted, lookup
-from . import concerns, validation
+from . import validation
 from .config_file import ConfigFile, ContainerdRelease, Edit
 from .effective import CRI_V2, DEFAULT_NAME, RUNC_SHIM, RUNTIMES, ContainerdConfig, EffectiveSettings, load
 
@@ -62,10 +62,10 @@ def plan_for(config: ContainerdConfig, wanted: DesiredConfig, *, partial: bool =
         _turn_on(config, wanted)
         for fault in (validation.default_runtime if partial else validation.faults)(config):
             raise GpunodeError(fault)
-        warnings += concerns.about_handlers(config, default_was_asked_for=bool(wanted.nvidia_default))
+        warnings += validation.handler_warnings(config, default_was_asked_for=bool(wanted.nvidia_default))
         if wanted.handler and wanted.nvidia_binary:
-            warnings += concerns.about_binary(config, wanted.nvidia_binary)
-        warnings += concerns.about_files(config)
+            warnings += validation.binary_warnings(config, wanted.nvidia_binary)
+        warnings += validation.file_warnings(config)
     after = config.settings()
     return ContainerdPlan(
         changes=[Change(f.path, f.original, f.text) for f in config.files if f.text != f.original],
@@ -118,7 +118,7 @@ def _turn_on(config: ContainerdConfig, wanted: DesiredConfig) -> None:
     if wanted.handler:
         _add_handler(config, wanted.nvidia_binary)
     if wanted.nvidia_default and now.default_runtime != "nvidia":
-        concerns.require_safe_default(wanted, essentials(now.runtimes.get("nvidia", {}))["BinaryName"])
+        validation.require_safe_default(wanted, essentials(now.runtimes.get("nvidia", {}))["BinaryName"])
         _set_cri(config, "nvidia_default", DEFAULT_NAME, "nvidia")
 
 

@@ -13,7 +13,7 @@ from ...framework.task import Task
 from ...maintenance import turn
 from .. import config_secrets
 from ..containerd.backend import live_problems, still_missing
-from ..containerd.concerns import is_the_operators
+from ..containerd.validation import is_the_operators
 from ..contract import ROLE, DesiredConfig, RuntimeState
 from . import planner
 from .effective import SOCKET, CrioConfig, default_root, release_of
@@ -21,7 +21,7 @@ from .planner import CrioInputs, CrioPlan
 
 
 @dataclass(frozen=True)
-class Crio:
+class CrioBackend:
     """A node's CRI-O, with its config parsed."""
 
     task: Task
@@ -33,7 +33,7 @@ class Crio:
     """Whether the node has a binary of this release. Another would judge the config by the wrong rules."""
 
     @classmethod
-    def parse(cls, task: Task, reading: CrioReading) -> Crio:
+    def parse(cls, task: Task, reading: CrioReading) -> CrioBackend:
         at = reading.installation
         version = at.version or reading.version
         if not version:

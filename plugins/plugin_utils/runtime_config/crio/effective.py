@@ -17,7 +17,7 @@ from ..toml_document import Table, parse
 CrioRelease = tuple[int, int]
 SOCKET = SOCKETS["crio"]
 # Each setting's table under `crio`, its type and its flag.
-KEYS: dict[str, tuple[str, type, str]] = {
+_KEYS: dict[str, tuple[str, type, str]] = {
     "listen": ("api", str, "listen"),
     "cdi_spec_dirs": ("runtime", list, "cdi-spec-dirs"),
     "default_runtime": ("runtime", str, "default-runtime"),
@@ -110,7 +110,7 @@ class _ParsedFile:
         return found[0] if found else None
 
     def values(self) -> Iterator[tuple[str, Any]]:
-        for key, (table, kind, _) in KEYS.items():
+        for key, (table, kind, _) in _KEYS.items():
             if (value := self._get(self._get(self._crio, table, dict) or {}, key, kind)) is not None:
                 yield key, value
 
@@ -149,7 +149,7 @@ def _items(values: list[str]) -> list[str]:
 
 
 def _apply_flags(config: CrioConfig, flags: Flags) -> None:
-    for key, (_, kind, flag) in KEYS.items():
+    for key, (_, kind, flag) in _KEYS.items():
         if given := flags.get(flag):
             as_kind = {list: _items(given), bool: given[-1].lower() in ("1", "t", "true"), str: given[-1]}
             config.values[key] = as_kind[kind]

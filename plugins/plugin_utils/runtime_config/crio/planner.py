@@ -1,8 +1,10 @@
-"""Decides what our drop-in has to hold, given everything else that CRI-O reads."""
+"""Decides what our drop-in has to hold, given everything else that CRI-O reads, and renders its text."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,18 +13,61 @@ from ....module_utils.runtime.config_files import program_fault
 from ....module_utils.runtime.crio.binary import Flags
 from ....module_utils.runtime.crio.files import DROP_IN, CrioFiles
 from ....module_utils.runtime.live import SPEC_DIR, Features, handlers_in_use, reads_our_specs
-from ..containerd import concerns
+from ..containerd import validation
 from ..contract import DesiredConfig
-from ..toml_document import Table
-from . import drop_in
-from .drop_in import HANDLER
+from ..toml_document import Table, lookup, parse
 from .effective import CrioConfig, CrioRelease, built_in_handler, load
 
+_HANDLER = "nvidia"
+_FORMAT = 1
+_HEADER = f"""\
+# Written by gpunode.k8s, format {_FORMAT}. Edits are lost: put your settings in another file.
+# Keep no copy in this folder, because CRI-O loads every file here.
+
+"""
+# The features of crio_config, each with the key that it sets.
+_FEATURES = {
+    "cdi": ("runtime", "cdi_spec_dirs"),
+    "nvidia_default": ("runtime", "default_runtime"),
+    "nvidia_runtime": ("runtime", "runtimes", _HANDLER),
+    "nri": ("nri", "enable_nri"),
+    "nri_validator": ("nri", "default_validator", "nri_enable_default_validator"),
+}
 # 1.24 has CDI, but cannot read specs of cdiVersion 0.5.0.
 _SINCE = {"cdi": (1, 25), "nri": (1, 26)}
 # With these a copy of a handler would run another program than its runtime_path.
 _NOT_COPIED = ("inherit_default_runtime", "platform_runtime_paths")
 _TYPES = ("oci", "pod", "vm")
+
+
+with suppress(ImportError):  # As in toml_document.
+    import tomlkit
+
+
+def _read_drop_in(path: str, text: str | None) -> dict[str, Any]:
+    """The value that the file holds for each feature."""
+    if text is None:
+        return {}
+    found = re.search(r"# Written by gpunode\.k8s, format (\d+)\.", text)
+    if not found:
+        raise GpunodeError(f"{path} was not written by gpunode.k8s, which needs that name. Rename the file.")
+    if int(found[1]) != _FORMAT:
+        raise GpunodeError(f"{path} was written by a newer gpunode.k8s. Upgrade the collection.")
+    data = parse(path, text.removeprefix("\ufeff")).data
+    values = {feature: lookup(data, ("crio", *key)) for feature, key in _FEATURES.items()}
+    return {feature: value for feature, value in values.items() if value is not None}
+
+
+def _render_drop_in(values: dict[str, Any]) -> str | None:
+    """None where there is nothing to set."""
+    crio: Table = {}
+    for feature, (*tables, key) in _FEATURES.items():
+        if feature in values:
+            table = crio
+            for name in tables:
+                table = table.setdefault(name, {})
+            table[key] = values[feature]
+    return _HEADER + tomlkit.dumps({"crio": crio}) if crio else None
 
 
 @dataclass(frozen=True)
@@ -53,7 +98,7 @@ class CrioPlan:
 
 
 def plan(node: CrioInputs, wanted: DesiredConfig) -> CrioPlan:
-    held = drop_in.read(node.files.ours, node.ours)
+    held = _read_drop_in(node.files.ours, node.ours)
     theirs = node.config(None)
     values = {feature: value for feature, value in held.items() if not wanted.takes_back(feature)}
     warnings = []
@@ -61,17 +106,17 @@ def plan(node: CrioInputs, wanted: DesiredConfig) -> CrioPlan:
         _check_release(node.release, wanted)
         fresh = _additions(node, theirs, _with_kept(wanted, values))
         values = {k: v for k, v in {**values, **fresh}.items() if v is not None}
-    if theirs.default_runtime == HANDLER not in theirs.handlers and "nvidia_runtime" in {*held} - {*values}:
+    if theirs.default_runtime == _HANDLER not in theirs.handlers and "nvidia_runtime" in {*held} - {*values}:
         values["nvidia_runtime"] = held["nvidia_runtime"]
         origin = theirs.origins["default_runtime"]
-        warnings.append(f"The handler {HANDLER} stays, because {origin} makes it the default runtime.")
-    text = drop_in.render(values)
+        warnings.append(f"The handler {_HANDLER} stays, because {origin} makes it the default runtime.")
+    text = _render_drop_in(values)
     after = node.config(text)
     needed = Features(cri=True)
     if wanted.present:
         _check_result(after, wanted)
-        if node.config(node.ours).default_runtime != HANDLER:
-            concerns.require_safe_default(wanted, _our_program(after))
+        if node.config(node.ours).default_runtime != _HANDLER:
+            validation.require_safe_default(wanted, _our_program(after))
         for fault in faults(after, node.on_path):
             raise GpunodeError(fault)
         warnings += _concerns(after, wanted)
@@ -110,10 +155,10 @@ def _additions(node: CrioInputs, theirs: CrioConfig, wanted: DesiredConfig) -> d
         # Any setting there is the admin's: the validator is on, or has rules that are not to take effect.
         values["nri_validator"] = None if any(theirs.values["nri_validator"].values()) else True
     if wanted.handler:
-        own = HANDLER in theirs.handlers
+        own = _HANDLER in theirs.handlers
         values["nvidia_runtime"] = None if own else _handler(node, theirs, wanted.nvidia_binary)
     if wanted.nvidia_default:
-        values["nvidia_default"] = None if theirs.default_runtime == HANDLER else HANDLER
+        values["nvidia_default"] = None if theirs.default_runtime == _HANDLER else _HANDLER
     return values
 
 
@@ -123,13 +168,13 @@ def _handler(node: CrioInputs, theirs: CrioConfig, binary: str | None) -> Table:
     usable = [n for n in names if n in theirs.handlers and theirs.handlers[n].get("runtime_type") != "vm"]
     if not usable:
         raise GpunodeError(
-            f"CRI-O has no crun or runc handler to copy. Write the handler {HANDLER} yourself."
+            f"CRI-O has no crun or runc handler to copy. Write the handler {_HANDLER} yourself."
         )
     model = theirs.handlers[usable[0]]
     program = binary or model.get("runtime_path") or node.on_path.get(usable[0])
     if not program:
         raise GpunodeError(
-            f"The handler {HANDLER} is to be a plain copy of {usable[0]}, whose program is not known. "
+            f"The handler {_HANDLER} is to be a plain copy of {usable[0]}, whose program is not known. "
             f"Set runtime_path under [crio.runtime.runtimes.{usable[0]}]."
         )
     copied = {key: value for key, value in model.items() if key not in _NOT_COPIED}
@@ -142,8 +187,8 @@ def _check_result(after: CrioConfig, wanted: DesiredConfig) -> None:
         "cdi_spec_dirs": wanted.cdi and not reads_our_specs(values["cdi_spec_dirs"]) and f"add {SPEC_DIR}",
         "enable_nri": wanted.nri and not values["enable_nri"] and "set it to true",
         "default_runtime": wanted.nvidia_default
-        and after.default_runtime != HANDLER
-        and f"set it to {HANDLER}",
+        and after.default_runtime != _HANDLER
+        and f"set it to {_HANDLER}",
     }
     for key, fix in overridden.items():
         if fix:
@@ -159,7 +204,7 @@ def _check_result(after: CrioConfig, wanted: DesiredConfig) -> None:
 
 
 def _our_program(config: CrioConfig) -> str | None:
-    return config.as_live().handlers.get(HANDLER, {}).get("runtime_path")
+    return config.as_live().handlers.get(_HANDLER, {}).get("runtime_path")
 
 
 def _needed(after: CrioConfig, wanted: DesiredConfig) -> Features:
@@ -168,15 +213,15 @@ def _needed(after: CrioConfig, wanted: DesiredConfig) -> Features:
         cri=True,
         cdi=bool(wanted.cdi),
         nri_socket=after.values["nri_listen"] if wanted.nri else None,
-        handlers={HANDLER: {"runtime_path": program} if program else {}} if wanted.handler else {},
-        default_runtime=HANDLER if wanted.nvidia_default else None,
+        handlers={_HANDLER: {"runtime_path": program} if program else {}} if wanted.handler else {},
+        default_runtime=_HANDLER if wanted.nvidia_default else None,
     )
 
 
 def _concerns(after: CrioConfig, wanted: DesiredConfig) -> Iterator[str]:
     program = _our_program(after)
     if wanted.handler and wanted.nvidia_binary and program != wanted.nvidia_binary:
-        yield concerns.other_binary(program or HANDLER, wanted.nvidia_binary)
+        yield validation.other_binary(program or _HANDLER, wanted.nvidia_binary)
     program = after.handlers[after.default_runtime].get("runtime_path", "")
     if "nvidia-container-runtime" in program and not wanted.nvidia_default:
         yield (
@@ -202,7 +247,7 @@ def faults(config: CrioConfig, on_path: Mapping[str, str | None]) -> Iterator[st
         if (handler.get("runtime_type") or "oci") not in _TYPES:
             yield f'{start} has a runtime_type that CRI-O does not know. Set runtime_type = "oci".'
         pathless = not (programs[name]["runtime_path"] or handler.get("inherit_default_runtime"))
-        if name == HANDLER and pathless and not on_path.get(name, name):
+        if name == _HANDLER and pathless and not on_path.get(name, name):
             yield f"{start} has no runtime_path, so CRI-O cannot use it. Set that to the runtime's program."
 
 

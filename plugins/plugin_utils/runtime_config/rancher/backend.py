@@ -12,18 +12,18 @@ from ....module_utils.runtime.distributions.rancher.startup import OPERATOR_TOOL
 from ....module_utils.runtime.live import Features, Live
 from ....module_utils.runtime.reading import RancherReading
 from ...framework.task import Task
-from ..containerd.backend import Containerd, configured
-from ..containerd.concerns import is_the_operators
+from ..containerd.backend import ContainerdBackend, configured
+from ..containerd.validation import is_the_operators
 from ..contract import DesiredConfig, RuntimeState
-from . import layout, planner
+from . import planner
 
 
 class Rancher:
     def __init__(self, task: Task, runtime: Runtime, reading: RancherReading) -> None:
         self._task, self._runtime, self._startup = task, runtime, reading.startup
         self._name = "RKE2" if runtime.distribution == "rke2" else "k3s"
-        self._containerd = Containerd.parse(task, reading.containerd)
-        self._files = layout.RancherLayout(self._containerd.reading.snapshot, self._containerd.release)
+        self._containerd = ContainerdBackend.parse(task, reading.containerd)
+        self._files = planner.RancherLayout(self._containerd.reading.snapshot, self._containerd.release)
 
     def converge(self, wanted: DesiredConfig) -> RuntimeState:
         containerd, startup, unit = self._containerd, self._startup, str(self._runtime.unit)
@@ -91,7 +91,7 @@ def _is_behind(live: Live, plan: planner.RancherPlan, needed: Features, present:
     )
 
 
-def _check_template_is_in_effect(files: layout.RancherLayout, unit: str) -> None:
+def _check_template_is_in_effect(files: planner.RancherLayout, unit: str) -> None:
     files.template.check_blocks_end()
     generated = files.snapshot.texts[files.snapshot.root]
     if generated is not None and files.template.is_newer_than(generated):

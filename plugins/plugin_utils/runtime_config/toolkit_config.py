@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ....module_utils.base.errors import GpunodeError
-from ....module_utils.toolkit.settings import (
+from ...module_utils.base.errors import GpunodeError
+from ...module_utils.toolkit.settings import (
     CONFIG,
     DEFAULT_RUNTIMES,
     MOUNTS_KEY,
@@ -14,12 +14,14 @@ from ....module_utils.toolkit.settings import (
     Accepts,
     ConfigRecord,
 )
-from ..toml_document import Document, Key, dotted, leaves, lookup, parse
+from .toml_document import Document, Key, dotted, leaves, lookup, parse
 
 _BOM = "\ufeff"
 _RUNTIMES = ("nvidia-container-runtime", "runtimes")
 # The toolkit grants what such an annotation asks for to anyone, and CRI-O passes on a pod's own annotations.
 _PREFIXES = ("nvidia-container-runtime", "modes", "cdi", "annotation-prefixes")
+
+
 _DEFAULTS: dict[Key, Any] = {
     (MOUNTS_KEY,): Accepts.mounts,
     (VARIABLE_KEY,): Accepts.variable,

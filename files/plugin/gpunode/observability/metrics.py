@@ -1,4 +1,4 @@
-"""Prometheus metrics. Importing this package costs nothing until they are started."""
+"""Starts the Prometheus metrics. Importing this file costs nothing until they are started."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 
-from ...agent.state import NodeState
-from ...module_utils.base.errors import GpunodeError
-from ...module_utils.gpu.inventory import Telemetry
+from ..agent.state import NodeState
+from ..module_utils.base.errors import GpunodeError
+from ..module_utils.gpu.inventory import Telemetry
 
 log = logging.getLogger(__name__)
 
@@ -21,8 +21,7 @@ def start(
     address: tuple[str, int], state: Callable[[], NodeState], telemetry: Callable[[], Mapping[str, Telemetry]]
 ) -> None:
     """Answer scrapes until the process ends. An empty host stands for every address, IPv4 and IPv6."""
-    from .collector import GpuCollector
-    from .server import listen
+    from .prometheus import GpuCollector, listen
 
     listen(address, GpuCollector(state, telemetry))
 

@@ -5,19 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
-from ....module_utils.kubelet.plugin_pod import KEY_LABEL
-from ....module_utils.runtime.engines import VARIABLE
-from ....module_utils.toolkit.dependents import MOUNTS, READ_BY_TOOLKIT, asks_by_variable
-from ...framework import run_memory
-from ...kube import pods, users
-from ...kube.client.api import Cluster, Node, Object
-from ...kube.runtime_class import CLASSES
+from ...module_utils.kubelet.plugin_pod import KEY_LABEL
+from ...module_utils.runtime.engines import VARIABLE
+from ...module_utils.toolkit.dependents import MOUNTS, READ_BY_TOOLKIT, asks_by_variable
+from ..framework import run_memory
+from ..kube import pods
+from ..kube.client.api import Cluster, Node, Object
+from ..kube.runtime_class import CLASSES
 
 _PLACEMENT = ("nodeName", "nodeSelector", "affinity", "tolerations")
 _MEMORY = "toolkit workloads"
 _NRI_ANNOTATION = "nvidia.cdi.k8s.io/"
-
-Environments = Mapping[str, Mapping[str, str]]
+_Environments = Mapping[str, Mapping[str, str]]
 
 
 def listed(cluster: Cluster, play: str) -> list[Object]:
@@ -25,7 +24,7 @@ def listed(cluster: Cluster, play: str) -> list[Object]:
     with run_memory.entry(_MEMORY, play, cluster.identity) as shared:
         if "found" not in shared:
             classes = {it["metadata"]["name"]: it for it in cluster.items(CLASSES)}
-            found = (_candidate(name, template, classes) for name, template in users.templates(cluster))
+            found = (_candidate(name, template, classes) for name, template in pods.templates(cluster))
             shared["found"] = [it for it in found if it]
         return list(shared["found"])
 
@@ -40,7 +39,7 @@ def relying(
     candidates: Iterable[Object],
     node: Node,
     handlers: Collection[str],
-    read_images: Callable[[list[str]], Environments],
+    read_images: Callable[[list[str]], _Environments],
 ) -> list[str]:
     """`handlers` are the node's that run the toolkit, with "" for a default one that does.
 
@@ -54,7 +53,7 @@ def relying(
     return sorted(it["name"] for it in here if any(_asks(each, it, images) for each in it["containers"]))
 
 
-def _asks(container: Object, workload: Object, images: Environments) -> bool:
+def _asks(container: Object, workload: Object, images: _Environments) -> bool:
     environment = container["environment"]
     if VARIABLE in environment or container["image"] in images:
         return asks_by_variable({**images.get(container["image"], {}), **environment})

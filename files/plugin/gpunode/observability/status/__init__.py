@@ -1,1 +1,0 @@
-"""What `gpunode status` finds out, and how it shows it."""

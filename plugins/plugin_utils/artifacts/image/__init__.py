@@ -1,1 +1,0 @@
-"""Builds the gpunode program's container image on the controller, with no daemon and no root."""
