@@ -3,7 +3,7 @@
 import subprocess
 
 import pytest
-from unit.cluster.kubeconfigs import CASES, USUAL, Stricter, controller, running, with_cluster_info
+from unit.kube.kubeconfigs import CASES, USUAL, Stricter, controller, running, with_cluster_info
 
 from lab.layout import KUBECTL
 

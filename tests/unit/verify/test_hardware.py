@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from unit.node.test_preflight import GOOD
+from unit.preflight.test_preflight import GOOD
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.inventory import Gpu, Inventory, UnreadableGpu
 from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.numbering import Chassis, KnownGpus, number

@@ -15,8 +15,8 @@ from urllib.parse import urlsplit
 
 import pytest
 from ansible import constants
-from unit.cluster.kubeconfigs import CASES, USUAL, b64, controller, running, with_cluster_info
-from unit.cluster.servers import REVOKED
+from unit.kube.kubeconfigs import CASES, USUAL, b64, controller, running, with_cluster_info
+from unit.kube.servers import REVOKED
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.client import credentials, proxy

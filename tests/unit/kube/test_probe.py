@@ -11,9 +11,9 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from unit.cluster.kubeconfigs import controller, running
-from unit.cluster.servers import REVOKED
 from unit.framework.test_preflight import FACTS
+from unit.kube.kubeconfigs import controller, running
+from unit.kube.servers import REVOKED
 from unit.tasks import make_task
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError

@@ -11,8 +11,8 @@ from urllib.parse import quote
 
 import pytest
 import yaml
-from unit.cluster import servers
-from unit.cluster.servers import NAME
+from unit.kube import servers
+from unit.kube.servers import NAME
 
 V1 = "client.authentication.k8s.io/v1"
 USUAL = {
