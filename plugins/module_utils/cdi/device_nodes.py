@@ -31,7 +31,7 @@ _CAP_MODE = 0o444  # The driver's default for a MIG instance's nodes.
 
 
 @dataclass(frozen=True)
-class Node:
+class DeviceNode:
     path: str
     major: int
     minor: int
@@ -74,7 +74,7 @@ def probed_minors(root: Path) -> set[int]:
     return {int(minor) for text in texts for minor in re.findall(r"^Device Minor:\s+(\d+)", text, re.M)}
 
 
-def wanted_nodes(minors: Iterable[int], root: Path) -> list[Node]:
+def wanted_nodes(minors: Iterable[int], root: Path) -> list[DeviceNode]:
     """The shared nodes and those of these GPUs, as far as their kernel modules are loaded."""
     known = majors(root)
     candidates = {**SHARED_NODES, **{gpu_node(minor): (minor, _NVIDIA) for minor in sorted(minors)}}
@@ -82,11 +82,11 @@ def wanted_nodes(minors: Iterable[int], root: Path) -> list[Node]:
     for path, (minor, drivers) in candidates.items():
         major = next((known[driver] for driver in drivers if driver in known), None)
         if major is not None:
-            nodes.append(Node(path, major, minor))
+            nodes.append(DeviceNode(path, major, minor))
     return nodes
 
 
-def cap_nodes(minors: Iterable[int], root: Path) -> list[Node]:
+def cap_nodes(minors: Iterable[int], root: Path) -> list[DeviceNode]:
     """The nodes with these minors, and those of MIG's config, monitor and every instance.
 
     NVML makes them on first use, but not for the plugin, which has no capability.
@@ -99,25 +99,27 @@ def cap_nodes(minors: Iterable[int], root: Path) -> list[Node]:
         if "Minor" in settings:
             modes[settings["Minor"]] = settings.get("Mode", _CAP_MODE)
     major = majors(root).get("nvidia-caps")
-    return [Node(cap_node(minor), major, minor, modes[minor]) for minor in sorted(modes)] if major else []
+    return (
+        [DeviceNode(cap_node(minor), major, minor, modes[minor]) for minor in sorted(modes)] if major else []
+    )
 
 
-def probed_nodes(root: Path) -> list[Node]:
+def probed_nodes(root: Path) -> list[DeviceNode]:
     """Every node that the kernel module tells of by itself."""
     return wanted_nodes(probed_minors(root), root) + cap_nodes((), root)
 
 
-def existing_nodes(pattern: str, root: Path) -> list[Node]:
+def existing_nodes(pattern: str, root: Path) -> list[DeviceNode]:
     """The character devices that match a pattern such as /dev/nvidia-fs*."""
     found = ((path, path.lstat()) for path in sorted(root.glob(pattern.lstrip("/"))))
     return [
-        Node(f"/{path.relative_to(root)}", os.major(status.st_rdev), os.minor(status.st_rdev))
+        DeviceNode(f"/{path.relative_to(root)}", os.major(status.st_rdev), os.minor(status.st_rdev))
         for path, status in found
         if stat.S_ISCHR(status.st_mode)
     ]
 
 
-def repair(nodes: Iterable[Node], root: Path, *, dry_run: bool) -> list[str]:
+def repair(nodes: Iterable[DeviceNode], root: Path, *, dry_run: bool) -> list[str]:
     """Make the nodes and links that are missing or have stale numbers. Returns their paths.
 
     Every node also gets its SELinux label, which the policy gives at creation to only a few names.
@@ -154,7 +156,7 @@ def _device_file_settings(text: str | None) -> dict[str, int]:
     return {key: int(value) for key, value in re.findall(r"^DeviceFile(\w+): (\d+)$", text or "", re.M)}
 
 
-def _is_node(path: Path, node: Node) -> bool:
+def _is_node(path: Path, node: DeviceNode) -> bool:
     try:
         found = path.lstat()
     except FileNotFoundError:
@@ -162,7 +164,7 @@ def _is_node(path: Path, node: Node) -> bool:
     return stat.S_ISCHR(found.st_mode) and found.st_rdev == os.makedev(node.major, node.minor)
 
 
-def _make(path: Path, node: Node, root: Path) -> None:
+def _make(path: Path, node: DeviceNode, root: Path) -> None:
     if node.mode is not None:
         params = {"Mode": node.mode}
     elif node.path.startswith(UVM):

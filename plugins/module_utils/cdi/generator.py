@@ -166,7 +166,7 @@ class _Run:
         self._repair([node for extra in extras for node in extra.nodes])
         return build_extra_specs([extra for extra in extras if extra.nodes])
 
-    def _repair(self, nodes: Sequence[device_nodes.Node]) -> None:
+    def _repair(self, nodes: Sequence[device_nodes.DeviceNode]) -> None:
         made = device_nodes.repair(nodes, self._root, dry_run=self._dry_run)
         self._nodes |= {self._root / node.path.lstrip("/") for node in nodes}
         self._outcome.created = list(dict.fromkeys([*self._outcome.created, *made]))
@@ -177,7 +177,7 @@ class _Run:
             spec_files.apply(file)
 
 
-def _shared_nodes(nodes: Sequence[device_nodes.Node]) -> list[str]:
+def _shared_nodes(nodes: Sequence[device_nodes.DeviceNode]) -> list[str]:
     shared = [node.path for node in nodes if node.path in device_nodes.SHARED_NODES]
     for path, module in ((device_nodes.CONTROL, "nvidia"), (device_nodes.UVM, "nvidia-uvm")):
         if path not in shared:
@@ -188,7 +188,9 @@ def _shared_nodes(nodes: Sequence[device_nodes.Node]) -> list[str]:
     return shared
 
 
-def _devices(gpus: Sequence[Gpu], nodes: Sequence[device_nodes.Node], warnings: list[str]) -> list[Device]:
+def _devices(
+    gpus: Sequence[Gpu], nodes: Sequence[device_nodes.DeviceNode], warnings: list[str]
+) -> list[Device]:
     """Each GPU, also one in MIG mode, and each MIG device."""
     possible = {node.path for node in nodes}
     devices = []

@@ -10,7 +10,7 @@ from typing import Any
 from ..gpu.inventory import Device
 from ..plugin_config.imex import imex_node
 from ..plugin_config.model import Config
-from .device_nodes import Node, existing_nodes
+from .device_nodes import DeviceNode, existing_nodes
 from .driver_files import LIBRARY_DIRECTORY
 from .names import GPU_KIND, MANAGEMENT_KIND, PLUGIN_KIND, PLUGIN_VENDOR
 from .schema import Spec
@@ -113,7 +113,7 @@ class Extra:
     cls: str
     name: str
     patterns: tuple[str, ...]
-    nodes: tuple[Node, ...]
+    nodes: tuple[DeviceNode, ...]
     mounts: Mapping[str, Path]
 
 

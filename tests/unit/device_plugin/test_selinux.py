@@ -76,7 +76,7 @@ def test_the_record_comes_before_the_change(host):
 
 def test_device_nodes_are_labelled_under_their_final_names(host, monkeypatch):
     monkeypatch.setattr(device_nodes, "_make", lambda path, *_: files.write_atomically(path, ""))
-    nodes = [device_nodes.Node("/dev/nvidia-uvm-tools", 510, 1)]
+    nodes = [device_nodes.DeviceNode("/dev/nvidia-uvm-tools", 510, 1)]
     device_nodes.repair(nodes, host.root, dry_run=False)
     host.enable()
     device_nodes.repair(nodes, host.root, dry_run=True)

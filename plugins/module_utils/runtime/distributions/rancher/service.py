@@ -23,7 +23,7 @@ _SWITCHES = ("docker", "with-node-id", "disable-agent")
 _VARIABLES = {"data-dir": "DATA_DIR", "node-name": "NODE_NAME", "write-kubeconfig": "KUBECONFIG_OUTPUT"}
 
 
-class Setting(NamedTuple):
+class ServiceSetting(NamedTuple):
     value: str
     file: Path | None
     """None for a flag or a variable of the unit."""
@@ -69,16 +69,16 @@ class RancherService:
         ]
         return [path for path in (self.config_file, *sorted(drop_ins)) if path.is_file()]
 
-    def settings(self, name: str, without: Path | None = None) -> list[Setting]:
+    def settings(self, name: str, without: Path | None = None) -> list[ServiceSetting]:
         """An option's values, the strongest last. A later file replaces or appends, and flags append."""
-        found: list[Setting] = []
+        found: list[ServiceSetting] = []
         for path in self.files:
             if path != without:
                 for appends, values in options_file.read(path, name):
-                    found = [*(found if appends else ()), *(Setting(value, path) for value in values)]
-        found += [Setting(value, None) for value in self._flags(name)]
+                    found = [*(found if appends else ()), *(ServiceSetting(value, path) for value in values)]
+        found += [ServiceSetting(value, None) for value in self._flags(name)]
         fallback = self._variable(_VARIABLES[name]) if name in _VARIABLES else None
-        return found or ([Setting(fallback, None)] if fallback else [])
+        return found or ([ServiceSetting(fallback, None)] if fallback else [])
 
     def option(self, name: str) -> str | None:
         return next((setting.value for setting in reversed(self.settings(name))), None) or None
