@@ -79,7 +79,7 @@ def test_a_plugin_outside_a_sandbox_goes_on(plugins, mounts):
 @pytest.fixture
 def stops(tmp_path, monkeypatch):
     """Whether a newly started plugin stops, where the monitor's node has major 510."""
-    monitor = device_nodes.Node(device_nodes.MIG_MONITOR, 510, 2)
+    monitor = device_nodes.DeviceNode(device_nodes.MIG_MONITOR, 510, 2)
     monkeypatch.setattr(device_nodes, "existing_nodes", lambda name, _: [monitor] if "caps" in name else [])
     (tmp_path / "proc").mkdir()
 
