@@ -1,4 +1,4 @@
-"""Copies of one provisioned lab node with 8 GPUs: each one's Node object, and its answers to the controller."""
+"""Copies of one provisioned lab node: each one's Node object, and its answers to the controller."""
 
 import base64
 import hashlib
