@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, ClassVar
 
-from ..module_utils.cdi import registry, report
+from ..module_utils.cdi import registry, staleness
 from ..plugin_utils.framework.action import Action
 from ..plugin_utils.framework.runner import Result
 from ..plugin_utils.framework.task import Task
@@ -21,7 +21,7 @@ class ActionModule(Action):
 
     def work(self, task: Task, params: dict[str, Any]) -> Result:
         query = None if params["query"] is None else compile_query(params["query"])
-        found, warnings = task.node.read(report.report, [Path(it) for it in params["spec_dirs"]])
+        found, warnings = task.node.read(staleness.report, [Path(it) for it in params["spec_dirs"]])
         task.warn(*warnings)
         facts = asdict(found)
         return {**facts, **({"result": query(facts)} if query else {})}

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from ..module_utils.base.paths import GENERATED_SPECS
 from ..module_utils.cdi import install
-from ..module_utils.cdi.settings import GENERATORS
+from ..module_utils.cdi.generator import GENERATORS
 from ..plugin_utils.framework.action import Action
 from ..plugin_utils.framework.runner import Result
 from ..plugin_utils.framework.task import Task

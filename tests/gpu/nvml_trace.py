@@ -13,7 +13,7 @@ from typing import Any
 
 import pynvml
 
-from gpunode.module_utils.gpu.nvml import events, library, mig_geometry, read_inventory, topology, vitals
+from gpunode.module_utils.gpu.nvml import health, library, mig_geometry, read_inventory, topology
 
 # The calls that change nothing. Any other is refused.
 _READS = re.compile(r"nvml(Init|Shutdown|ErrorString|EventSet|\w+?Get[A-Z]|\w+?Is[A-Z]|DeviceRegisterEvents)")
@@ -36,15 +36,15 @@ def _inventory() -> None:
 
 def _gauges(nvml: Any, index: int) -> None:
     handle = nvml.nvmlDeviceGetHandleByIndex(index)
-    vitals.read_telemetry(nvml, index)
-    vitals.read_vitals(nvml, handle)
-    vitals.read_layout(nvml, handle)
+    health.read_telemetry(nvml, index)
+    health.read_vitals(nvml, handle)
+    health.read_layout(nvml, handle)
 
 
 def _xids(nvml: Any, index: int) -> None:
-    if (subscription := events.subscribe(nvml, index)) is not None:
-        events.next_xid(nvml, subscription, 0.05)
-        events.free(nvml, subscription)
+    if (subscription := health.subscribe(nvml, index)) is not None:
+        health.next_xid(nvml, subscription, 0.05)
+        health.free(nvml, subscription)
 
 
 READERS: dict[str, Callable[[], object]] = {

@@ -1,6 +1,15 @@
-"""Where the collection keeps its own files on a node, and where it expects others'."""
+"""Where the collection keeps its files on a node, where it expects others', and the error for one not
+there yet.
+"""
 
+from __future__ import annotations
+
+import importlib
+import sys
 from pathlib import Path
+from typing import Any
+
+from .errors import GpunodeError
 
 PROGRAM_HOME = Path("/opt/gpunode")
 PROGRAM_LIBRARIES = PROGRAM_HOME / "current/lib"
@@ -31,3 +40,25 @@ CONTAINERD_CONFIG = "/etc/containerd/config.toml"
 NVIDIA_RUNTIME = "/usr/bin/nvidia-container-runtime"
 KUBELET_SOCKET = Path("/var/lib/kubelet/device-plugins/kubelet.sock")
 POD_RESOURCES_SOCKET = Path("/var/lib/kubelet/pod-resources/kubelet.sock")
+
+
+class MissingPrerequisiteError(GpunodeError):
+    """The driver or a library is not usable. In check mode, an earlier task may be about to mend that."""
+
+
+def import_library(name: str, *, package: str) -> Any:
+    """Import the copy of a library that the node_tools role unpacked, else the interpreter's own."""
+    if name in sys.modules:
+        return sys.modules[name]
+    search_path, no_bytecode = sys.path, sys.dont_write_bytecode
+    # No bytecode, because a module in check mode must leave the node as it is.
+    sys.path, sys.dont_write_bytecode = [str(PROGRAM_LIBRARIES), *search_path], True
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise MissingPrerequisiteError(
+            f"The Python library {name} is neither in {PROGRAM_LIBRARIES} nor installed for "
+            f"{sys.executable} ({error}). Apply the role gpunode.k8s.node_tools, or install {package}."
+        ) from error
+    finally:
+        sys.path, sys.dont_write_bytecode = search_path, no_bytecode

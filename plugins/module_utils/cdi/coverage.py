@@ -11,9 +11,8 @@ from ..base.files import read_text
 from ..gpu.inventory import Device
 from . import registry
 from .device_nodes import gives_a_gpu, nodes_of
-from .encoding import is_ours
 from .names import PLUGIN_VENDOR, plugin_device
-from .schema import Spec
+from .schema import Spec, is_ours
 
 FIX = "Run `gpunode cdi generate` on the node."
 

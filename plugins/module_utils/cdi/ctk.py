@@ -13,13 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from ..base.errors import GpunodeError
-from ..base.prerequisites import MissingPrerequisiteError
+from ..base.paths import MissingPrerequisiteError
 from ..base.process import last_lines, run
 from ..gpu.inventory import Device
 from .coverage import mismatch
-from .encoding import decode
 from .registry import Resolved
-from .schema import Spec, validate
+from .schema import Spec, decode, validate
 from .specs import CDI_VERSION, NO_FURTHER_GPUS, Content, Edits, node_edits
 from .toolkit import CTK, HOOK, programs
 

@@ -47,7 +47,7 @@ def gpu_node(minor: int) -> str:
     return f"/dev/nvidia{minor}"
 
 
-def cap_node(minor: int) -> str:
+def _cap_node(minor: int) -> str:
     return f"/dev/nvidia-caps/nvidia-cap{minor}"
 
 
@@ -60,7 +60,7 @@ def nodes_of(device: Device) -> list[str]:
             f"The device nodes of MIG device {device.index} ({device.uuid}) are unknown, because "
             "/proc/driver/nvidia-caps/mig-minors does not list it. Check that this process can read it."
         )
-    return [gpu_node(device.gpu.minor), *map(cap_node, device.mig.cap_minors)]
+    return [gpu_node(device.gpu.minor), *map(_cap_node, device.mig.cap_minors)]
 
 
 def gives_a_gpu(path: str) -> bool:
@@ -68,7 +68,7 @@ def gives_a_gpu(path: str) -> bool:
     return re.search(r"/dev/nvidia(-caps/nvidia-cap)?\d+$", path) is not None
 
 
-def probed_minors(root: Path) -> set[int]:
+def _probed_minors(root: Path) -> set[int]:
     """The minors of the GPUs that the kernel module has taken, learnt without NVML."""
     texts = (read_text(path) or "" for path in root.glob("proc/driver/nvidia/gpus/*/information"))
     return {int(minor) for text in texts for minor in re.findall(r"^Device Minor:\s+(\d+)", text, re.M)}
@@ -100,13 +100,13 @@ def cap_nodes(minors: Iterable[int], root: Path) -> list[DeviceNode]:
             modes[settings["Minor"]] = settings.get("Mode", _CAP_MODE)
     major = majors(root).get("nvidia-caps")
     return (
-        [DeviceNode(cap_node(minor), major, minor, modes[minor]) for minor in sorted(modes)] if major else []
+        [DeviceNode(_cap_node(minor), major, minor, modes[minor]) for minor in sorted(modes)] if major else []
     )
 
 
 def probed_nodes(root: Path) -> list[DeviceNode]:
     """Every node that the kernel module tells of by itself."""
-    return wanted_nodes(probed_minors(root), root) + cap_nodes((), root)
+    return wanted_nodes(_probed_minors(root), root) + cap_nodes((), root)
 
 
 def existing_nodes(pattern: str, root: Path) -> list[DeviceNode]:

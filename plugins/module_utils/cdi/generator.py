@@ -1,26 +1,65 @@
-"""Makes a node's device nodes and CDI specs match its GPUs."""
+"""Makes a node's device nodes and CDI specs match its GPUs, with the generator that the node has stored."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Callable
 
+from ..base import paths, stored
 from ..base.errors import GpunodeError
-from ..base.paths import GENERATED_SPECS, PLUGIN_STATE, STATIC_SPECS
-from ..base.prerequisites import MissingPrerequisiteError
-from ..gpu import known_gpus, nvml, pci
+from ..base.files import read_text
+from ..base.paths import GENERATED_SPECS, PLUGIN_STATE, STATIC_SPECS, MissingPrerequisiteError
+from ..gpu import numbering, nvml, pci
 from ..gpu.inventory import Device, Gpu, Inventory
 from ..gpu.numbering import KnownGpus, number
 from ..host import selinux
 from ..plugin_config.model import Config
-from . import ctk, device_nodes, graphics, spec_files, staleness, toolkit
+from . import ctk, device_nodes, driver_files, spec_files, staleness, toolkit
 from .driver_files import driver_mounts
 from .schema import Spec
-from .settings import AUTO, BUILTIN, NVIDIA_CTK, stored_generator
 from .specs import Content, build_extra_specs, build_specs, builtin_content, enabled_extras
+
+AUTO, BUILTIN, NVIDIA_CTK = "auto", "builtin", "nvidia-ctk"
+GENERATORS = (AUTO, BUILTIN, NVIDIA_CTK)
+_FORMAT_VERSION = 1
+
+
+def chosen(generator: str, *, toolkit: bool) -> str:
+    """What cdi_generator and gpunode_toolkit_enabled come to."""
+    if generator == NVIDIA_CTK and not toolkit:
+        raise GpunodeError(
+            "cdi_generator is nvidia-ctk, which is part of the toolkit, but gpunode_toolkit_enabled "
+            "is false. Remove one of the two."
+        )
+    return generator if toolkit else BUILTIN
+
+
+def settings_text(generator: str) -> str:
+    return stored.render({"generator": generator}, _FORMAT_VERSION)
+
+
+def _stored_generator(warnings: list[str]) -> str:
+    """A damaged file must not leave the node without specs, nor bring hooks to one that chose none."""
+    fault = f"it must have only `version` {_FORMAT_VERSION} and a `generator` of {', '.join(GENERATORS)}"
+    try:
+        text = read_text(paths.CDI_SETTINGS)
+        if text is None:
+            return AUTO
+        with suppress(KeyError, TypeError):
+            fields = stored.decode(text.removeprefix("\ufeff"), _FORMAT_VERSION, KeyError)
+            if fields.keys() == {"generator"} and fields["generator"] in GENERATORS:
+                return str(fields["generator"])
+    except (GpunodeError, ValueError) as error:
+        fault = str(error)
+    warnings.append(
+        f"The built-in generator is used, as {paths.CDI_SETTINGS} is not valid: {fault}. "
+        "Apply the role gpunode.k8s.cdi, which writes it."
+    )
+    return BUILTIN
+
 
 _LEFT_OUT = "It is left out of the CDI specs."
 
@@ -129,15 +168,15 @@ class _Run:
         if state_dir.is_dir():
             try:
                 if self._dry_run:
-                    known = known_gpus.read(state_dir) or KnownGpus()
-                    self._outcome.upkeep_due |= number(inventory, known, known_gpus.read_host())[1] != known
+                    known = numbering.read(state_dir) or KnownGpus()
+                    self._outcome.upkeep_due |= number(inventory, known, numbering.read_host())[1] != known
                 else:
-                    known_gpus.remember(inventory, state_dir)
+                    numbering.remember(inventory, state_dir)
             except GpunodeError as error:
                 self._warnings.append(str(error))
 
     def _content(self, asked: str | None, devices: list[Device], shared: list[str], version: str) -> Content:
-        chosen = asked or stored_generator(self._warnings)
+        chosen = asked or _stored_generator(self._warnings)
         if chosen == NVIDIA_CTK or (chosen == AUTO and toolkit.programs(self._root)):
             try:
                 content = ctk.content(devices, shared, version, self._root)
@@ -152,7 +191,9 @@ class _Run:
             else:
                 self._outcome.generator = NVIDIA_CTK
                 return content
-        own = {it.uuid: [*device_nodes.nodes_of(it), *graphics.drm_nodes(it, self._root)] for it in devices}
+        own = {
+            it.uuid: [*device_nodes.nodes_of(it), *driver_files.drm_nodes(it, self._root)] for it in devices
+        }
         return builtin_content(own, shared, driver_mounts(version, nvml.library_file(), self._root))
 
     def _extras(self, config: Config | None) -> list[Spec]:

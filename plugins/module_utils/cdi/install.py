@@ -11,14 +11,13 @@ from ..base import paths
 from ..base.components import CDI_REFRESH_UNIT, CDI_TRIGGER_UNIT, CDI_UNIT, DEVICES_UNIT
 from ..base.errors import GpunodeError
 from ..base.files import read_text
-from ..base.paths import GENERATED_SPECS
-from ..base.prerequisites import MissingPrerequisiteError
+from ..base.paths import GENERATED_SPECS, MissingPrerequisiteError
 from ..host import systemd, unit_files
 from ..host.changes import Changes
 from ..kubelet import allocations, plugin_status
 from ..plugin_config.load import installed_config
-from . import settings, spec_files, toolkit
-from .generator import generate
+from . import spec_files, toolkit
+from .generator import generate, settings_text
 from .names import EXTRA_FILE_NAMES, PLUGIN_VENDOR
 
 ROLE = "cdi"
@@ -93,7 +92,7 @@ def ensure(changes: Changes, setup: CdiSetup, *, is_trial: bool = False) -> None
 
 def _ensure_specs(changes: Changes, generator: str, is_trial: bool) -> None:
     # The choice comes first, or a refresh just now would put the other generator's specs back.
-    changes.write(paths.CDI_SETTINGS, settings.text_of(generator))
+    changes.write(paths.CDI_SETTINGS, settings_text(generator))
     try:
         written = write_specs(changes, str(GENERATED_SPECS), generator, redirected=True)
     except GpunodeError:

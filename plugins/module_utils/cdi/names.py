@@ -6,8 +6,8 @@ GPU_KIND = "nvidia.com/gpu"
 MANAGEMENT_KIND = "management.nvidia.com/gpu"
 GPU_KINDS = (PLUGIN_KIND, GPU_KIND, MANAGEMENT_KIND)
 # What the plugin's config can add to every GPU container.
-EXTRA_CLASSES = ("imex-channel", "gdrcopy", "gds", "mofed")
-EXTRA_FILE_NAMES = {f"{PLUGIN_VENDOR}/{cls}": f"{PLUGIN_VENDOR}-{cls}.json" for cls in EXTRA_CLASSES}
+_EXTRA_CLASSES = ("imex-channel", "gdrcopy", "gds", "mofed")
+EXTRA_FILE_NAMES = {f"{PLUGIN_VENDOR}/{cls}": f"{PLUGIN_VENDOR}-{cls}.json" for cls in _EXTRA_CLASSES}
 
 # The names that NVIDIA's own programs write. A device that two files of one directory define is
 # unresolvable, so their spec must replace ours and not land beside it.

@@ -12,8 +12,7 @@ from ..base.errors import GpunodeError
 from ..base.files import read_text
 from ..base.paths import GENERATED_SPECS, STATIC_SPECS
 from .device_nodes import gives_a_gpu
-from .encoding import decode
-from .schema import Spec
+from .schema import Spec, decode
 
 DEFAULT = (STATIC_SPECS, GENERATED_SPECS)
 
@@ -29,7 +28,7 @@ class Resolved:
     @property
     def nodes(self) -> frozenset[str]:
         """The host's nodes that are its own. Those include a GPU's that its file gives to every device."""
-        return frozenset(filter(gives_a_gpu, host_nodes(self.spec))).union(host_nodes(self.device))
+        return frozenset(filter(gives_a_gpu, _host_nodes(self.spec))).union(_host_nodes(self.device))
 
 
 @dataclass(frozen=True)
@@ -85,7 +84,7 @@ def resolvable_devices(
     return {name: device.nodes for name, device in resolve(directories, skipped=skipped).devices.items()}
 
 
-def host_nodes(part: Spec) -> list[str]:
+def _host_nodes(part: Spec) -> list[str]:
     """The host's device nodes that a spec gives to all of its devices, or that one device adds."""
     nodes = (part.get("containerEdits") or {}).get("deviceNodes") or ()
     return [str(node.get("hostPath") or node["path"]) for node in nodes]

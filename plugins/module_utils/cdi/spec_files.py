@@ -13,10 +13,9 @@ from ..base.errors import GpunodeError
 from ..base.files import read_text, write_atomically
 from ..base.locks import exclusive
 from ..base.paths import CDI_LOCK, CDI_STAMP
-from .encoding import encode, is_ours
 from .names import FILE_NAMES, GPU_KIND
 from .registry import valid_specs
-from .schema import Spec
+from .schema import Spec, encode, is_ours
 
 _LOCK_SECONDS = 150  # More than systemd allows the units.
 

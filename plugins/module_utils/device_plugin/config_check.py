@@ -9,8 +9,7 @@ from pathlib import Path
 
 from ..base.errors import GpunodeError
 from ..base.files import write_atomically
-from ..base.paths import PLUGIN_CONFIG, PROGRAM_LINK
-from ..base.prerequisites import MissingPrerequisiteError
+from ..base.paths import PLUGIN_CONFIG, PROGRAM_LINK, MissingPrerequisiteError
 from ..base.process import last_lines, run
 from ..gpu.inventory import Inventory
 from ..gpu.nvml import read_inventory

@@ -14,15 +14,15 @@ from ..host import selinux
 from ..host.changes import Changes
 
 # It covers the label of /dev/nvidia* alone. container_use_devices would cover every device, disks included.
-BOOLEAN = "container_use_xserver_devices"
+_BOOLEAN = "container_use_xserver_devices"
 RECORD = STATE_FILE.with_name("selinux.json")
 _FORMAT_VERSION = 1
 
 
 def allow_gpus(changes: Changes, root: Path = Path("/")) -> None:
     """Turn the boolean on, also on a permissive node, which may be set to enforce later."""
-    if selinux.boolean(BOOLEAN, root) is False:
-        changes.write(RECORD, json.dumps({"version": _FORMAT_VERSION, "turned_on": [BOOLEAN]}) + "\n")
+    if selinux.boolean(_BOOLEAN, root) is False:
+        changes.write(RECORD, json.dumps({"version": _FORMAT_VERSION, "turned_on": [_BOOLEAN]}) + "\n")
         changes.keep_writes()  # A later rollback of the unit leaves the boolean on, and so its record too.
         _set(changes, True)
 
@@ -30,12 +30,12 @@ def allow_gpus(changes: Changes, root: Path = Path("/")) -> None:
 def restore(changes: Changes, root: Path = Path("/")) -> None:
     """Turn the boolean off if this role turned it on."""
     if str(RECORD) in changes.record.files:
-        if selinux.boolean(BOOLEAN, root):
+        if selinux.boolean(_BOOLEAN, root):
             _set(changes, False)
         changes.remove(RECORD)
 
 
 def _set(changes: Changes, value: bool) -> None:
-    changes.note(f"SELinux boolean {BOOLEAN}", *(("off", "on") if value else ("on", "off")))
+    changes.note(f"SELinux boolean {_BOOLEAN}", *(("off", "on") if value else ("on", "off")))
     if not changes.check_mode:
-        selinux.set_boolean(BOOLEAN, value)
+        selinux.set_boolean(_BOOLEAN, value)

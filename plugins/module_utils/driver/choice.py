@@ -1,4 +1,4 @@
-"""Which driver serves a node's GPUs, and in which packages. Pure functions."""
+"""Which driver serves a node's GPUs, in which packages, and what becomes of those it has. Pure functions."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from ..gpu.pci import Bus
 from ..host.system import DEBIAN, UBUNTU, System
 from ..packages.apt import kernels as apt_kernels
 from ..packages.dnf import locks
-from ..packages.model import Family
-from . import catalog, generations, sources
+from ..packages.model import Family, Order, Package
+from . import branches, catalog
+from .branches import LONG_TERM_BRANCH, OLDEST_BRANCH
 from .catalog import Kind
-from .generations import LONG_TERM_BRANCH, OLDEST_BRANCH
 from .request import AUTO, DISTRIBUTION, DKMS, NVIDIA, OPEN, PRECOMPILED, PREFIX, VERSION, DriverRequest
 
 _USE_NVIDIA = f"Set {PREFIX}source: nvidia."
@@ -64,10 +64,10 @@ def choose(
     version = request.version or _default_branch(bus, system, kind)
     branch = versions.key(version)[0] if version else None
     problems = [
-        *generations.problems(bus.gpus, branch, kind.modules),
+        *branches.problems(bus.gpus, branch, kind.modules),
         *_source_problems(bus, system, request, kind, branch),
     ]
-    unsigned = kind.build == PRECOMPILED and not sources.distribution_signs(system, kind.modules)
+    unsigned = kind.build == PRECOMPILED and not branches.distribution_signs(system, kind.modules)
     if enforced and unsigned and not problems:
         problems.append(f"Ubuntu signs the proprietary modules for x86_64 only. Set {PREFIX}build: dkms.")
     warnings = []
@@ -75,7 +75,7 @@ def choose(
         warnings.append(f"Driver branch {branch} has reached its end of life, and NVIDIA no longer fixes it.")
     named = branch or LONG_TERM_BRANCH
     family = _family(bus, system, request, kind, named, kernels or [system.kernel], present)
-    if family.repository and not request.repository_url and (untried := sources.untried(system)):
+    if family.repository and not request.repository_url and (untried := branches.untried(system)):
         warnings.append(untried)
     return Choice(
         kind,
@@ -102,7 +102,7 @@ def _from_bundle(bus: Bus, request: DriverRequest) -> DriverRequest:
     """What the user leaves open is as the bundle has it."""
     if request.offline is None:
         return request
-    modules = generations.default_modules(bus.gpus) if request.modules == AUTO else request.modules
+    modules = branches.default_modules(bus.gpus) if request.modules == AUTO else request.modules
     best = max(
         request.offline.drivers,
         key=lambda it: (versions.within(it.version, request.version or it.version), it.modules == modules),
@@ -113,13 +113,13 @@ def _from_bundle(bus: Bus, request: DriverRequest) -> DriverRequest:
 
 
 def _kind(bus: Bus, system: System, request: DriverRequest, enforced: bool) -> Kind:
-    modules = generations.default_modules(bus.gpus) if request.modules == AUTO else request.modules
+    modules = branches.default_modules(bus.gpus) if request.modules == AUTO else request.modules
     source, build = request.source, request.build
-    signed = enforced and sources.distribution_signs(system, modules) and build != DKMS
+    signed = enforced and branches.distribution_signs(system, modules) and build != DKMS
     if source == AUTO:
         signed = signed and not bus.switch_ports
         branch = versions.key(request.version or _vendor_branch(bus, system))[0]
-        only_ubuntu = system.base == UBUNTU and not sources.vendor_serves(system, branch)
+        only_ubuntu = system.base == UBUNTU and not branches.vendor_serves(system, branch)
         source = DISTRIBUTION if signed or only_ubuntu or build == PRECOMPILED else NVIDIA
     if build == AUTO:
         build = PRECOMPILED if source == DISTRIBUTION and (signed or system.enterprise) else DKMS
@@ -130,14 +130,14 @@ def _default_branch(bus: Bus, system: System, kind: Kind) -> str | None:
     if kind.source == DISTRIBUTION and system.enterprise:
         return None
     if kind.source == DISTRIBUTION and system.base == DEBIAN:
-        own = sources.DEBIAN_BRANCHES.get(system.major)
+        own = branches.DEBIAN_BRANCHES.get(system.major)
         return str(own) if own else None
     return _vendor_branch(bus, system)
 
 
 def _vendor_branch(bus: Bus, system: System) -> str:
-    old = generations.before_turing(bus.gpus)
-    return str(LONG_TERM_BRANCH if old else sources.vendor(system).default_branch)
+    old = branches.before_turing(bus.gpus)
+    return str(LONG_TERM_BRANCH if old else branches.vendor(system).default_branch)
 
 
 def _source_problems(
@@ -146,14 +146,14 @@ def _source_problems(
     os_name = f"{system.distribution} {system.release}"
     if kind.source == NVIDIA:
         yield from _vendor_problems(bus, system, kind, branch or 0)
-    elif system.enterprise and not sources.distribution_precompiles(system):
+    elif system.enterprise and not branches.distribution_precompiles(system):
         yield f"{os_name} has no NVIDIA driver of its own, precompiled or not. {_USE_NVIDIA}"
     elif system.enterprise and (kind.build, kind.modules) != (PRECOMPILED, OPEN):
         yield f"{os_name}'s own driver has only precompiled open modules. {_USE_NVIDIA}"
     elif system.base == DEBIAN:
         if kind.build == PRECOMPILED:
             yield f"Debian has no precompiled NVIDIA modules. Set {PREFIX}build: dkms."
-        if branch != (only := sources.DEBIAN_BRANCHES.get(system.major, branch)):
+        if branch != (only := branches.DEBIAN_BRANCHES.get(system.major, branch)):
             yield f"{os_name}'s own driver is branch {only}, not {branch}. {_USE_NVIDIA} Or unset {VERSION}."
         if bus.switched or request.imex:
             yield f"Debian has no fabric manager or IMEX, which this node needs. {_USE_NVIDIA}"
@@ -164,7 +164,7 @@ def _source_problems(
 
 
 def _vendor_problems(bus: Bus, system: System, kind: Kind, branch: int) -> Iterator[str]:
-    offer = sources.vendor(system)
+    offer = branches.vendor(system)
     if kind.build == PRECOMPILED:
         yield (
             f"Only distributions' modules can be precompiled. Set {PREFIX}source: distribution, or "
@@ -174,7 +174,7 @@ def _vendor_problems(bus: Bus, system: System, kind: Kind, branch: int) -> Itera
         yield _ended(branch, offer.default_branch)
     elif branch < offer.first_branch:
         fix = f"Set {VERSION} to {offer.first_branch} or later."
-        if generations.before_turing(bus.gpus):
+        if branches.before_turing(bus.gpus):
             fix = f"GPUs before Turing need it: use an earlier release, or set {PREFIX}source: distribution."
         yield f"NVIDIA has no branch {branch} for {system.distribution} {system.major}. {fix}"
 
@@ -212,7 +212,7 @@ def _family(
     streamed = vendors and system.enterprise and system.major == "9"
     return Family(
         name="nvidia-driver",
-        repository=sources.repository(system, request) if vendors and request.add_repository else None,
+        repository=branches.repository(system, request) if vendors and request.add_repository else None,
         packages=names.exact,
         patterns=catalog.PATTERNS,
         variable=VERSION,
@@ -233,3 +233,48 @@ def _flavours(request: DriverRequest, present: Collection[str]) -> list[str]:
     follows = re.compile(r"linux-modules-nvidia-\d+(?:-server)?(?:-open)?-(.+)")
     had = {match[1] for item in request.offline.items if (match := follows.fullmatch(item.name))}
     return [flavour for flavour in flavours if flavour in had]
+
+
+def installed(family: Family, present: Mapping[str, Package], held: Collection[str]) -> list[str]:
+    """The packages of any version of the driver. Others that the patterns cover have other versions."""
+    core = [
+        name for name in present if catalog.holds_modules(name) or catalog.in_user_space(name) or name in held
+    ]
+    versions = {present[name].upstream for name in core}
+    return [name for name in present if family.covers(name) and present[name].upstream in versions]
+
+
+def loose(family: Family, members: Sequence[str]) -> list[str]:
+    """The optional ones, and those that neither the family asks for nor the kernel modules bring."""
+    wanted, names = (*family.packages, *family.extras), dict.fromkeys([*members, *family.optional])
+    return [name for name in names if name not in wanted and not catalog.follows_modules(name)]
+
+
+def order(
+    family: Family, version: str, members: Sequence[str], offered: Mapping[str, Collection[str]]
+) -> Order:
+    """The loose ones move with the family where they are `offered`, also if no dependency ties them to it."""
+    moving = [name for name in loose(family, members) if version in offered[name]]
+    removable = frozenset(members).difference(family.packages, family.extras, moving)
+    displaced = tuple(sorted(name for name in removable if catalog.version_in(name) not in (None, version)))
+    return Order(family, version, (*family.packages, *moving), family.extras, removable, displaced)
+
+
+def renewed(family: Family, version: str, present: Mapping[str, Package]) -> tuple[str, ...]:
+    """The companions that get their newest fitting version. While the driver stays, so do they."""
+    stays = family.packages[0] in present and present[family.packages[0]].upstream == version
+    return tuple(
+        name for name in family.extras if name in family.companions and not (stays and name in present)
+    )
+
+
+def stale(choice: Choice, version: str, ours: Mapping[str, Package]) -> list[str]:
+    """Of our members, those of another version or kind."""
+
+    def outdated(name: str) -> bool:
+        if name.startswith("linux-"):
+            # Precompiled modules, which have their kernel's version.
+            return choice.kind.build == DKMS or f"-{version.partition('.')[0]}-" not in name
+        return ours[name].upstream != version or (catalog.holds_modules(name) and "dkms" in name)
+
+    return sorted(filter(outdated, set(ours).difference(choice.family.packages, choice.family.extras)))

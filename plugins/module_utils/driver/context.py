@@ -8,7 +8,7 @@ from ..base.errors import GpunodeError
 from ..host.changes import Changes
 from ..host.system import DEBIAN, read_identity, read_system
 from ..packages import managers
-from . import catalog, defaults, journal, kernels, loading, modprobe, plan, secure_boot, services, survey
+from . import catalog, defaults, journal, loading, modprobe, modules, plan, secure_boot, services, survey
 from .journal import InstalledDriver
 from .request import DISTRIBUTION, DKMS, PREFIX, DriverRequest
 from .secure_boot import Signing, UserKey
@@ -123,7 +123,7 @@ class InstallContext:
 
     def reboot_objection(self) -> str | None:
         """Our own modules are proved by then. Another's have to be there."""
-        if not self.packages and (objection := kernels.boots_without_driver()):
+        if not self.packages and (objection := modules.boots_without_driver()):
             return objection
         return self.busy("The reboot that the driver asks for")
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from ..base import versions
 from ..base.files import read_text
 from ..base.process import run
-from . import generations, modprobe
+from . import branches, modprobe
 from .request import PREFIX, DriverRequest
 from .survey import DriverSurvey
 
@@ -56,7 +56,7 @@ class Defaults:
 
 def for_node(node: DriverSurvey, request: DriverRequest, version: str | None) -> Defaults:
     """`version` is that of the driver to be installed, if the role installs one and knows it."""
-    if not (request.imex or generations.coherent(node.bus.gpus)):
+    if not (request.imex or branches.coherent(node.bus.gpus)):
         return Defaults()
     return choose(node, request, version, read(run(["modprobe", "--showconfig"]).stdout))
 
@@ -89,7 +89,7 @@ def choose(
     options = {_CHANNEL: "1"} if request.imex and _CHANNEL not in theirs else {}
     running = {_CHANNEL: settings.loaded.get(_CHANNEL)}
     problems, reload = [], None
-    if gpus := generations.coherent(node.bus.gpus):
+    if gpus := branches.coherent(node.bus.gpus):
         present = node.loaded or node.module
         branch = _branch(version or (present.version if present else None))
         running[_MODE] = _mode(settings.loaded, _branch(node.loaded.version)) if node.loaded else None

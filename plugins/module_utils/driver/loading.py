@@ -11,7 +11,7 @@ from ..gpu import pci
 from ..host import systemd
 from ..host.changes import Changes
 from ..maintenance import clients, holders
-from . import infiniband, modules, survey
+from . import fabric, modules, survey
 from .journal import Journal
 from .request import DriverRequest
 
@@ -41,7 +41,7 @@ def wanted(bus: pci.Bus, request: DriverRequest) -> list[str]:
     return [
         *modules.ESSENTIAL,
         *[modules.PEERMEM] * request.peermem,
-        *(infiniband.MODULES if bus.switch_ports else ()),
+        *(fabric.MODULES if bus.switch_ports else ()),
     ]
 
 

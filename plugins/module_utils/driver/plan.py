@@ -9,7 +9,7 @@ from typing import Callable
 
 from ..base import versions
 from ..host.system import INSTALLABLE
-from . import catalog, generations
+from . import branches, catalog
 from .catalog import Kind
 from .choice import Choice, choose
 from .journal import InstalledDriver, Journal
@@ -76,7 +76,7 @@ def _keeping(request: DriverRequest, current: InstalledDriver | None, node: Driv
     if current is None:
         return request
     kept = exactly(request, current)
-    serves = not any(generations.problems(node.bus.gpus, None, current.kind.modules))
+    serves = not any(branches.problems(node.bus.gpus, None, current.kind.modules))
     return replace(
         request,
         version=kept.version
@@ -132,8 +132,8 @@ def _foreign_problems(
         )
     if module is None:
         return
-    yield from generations.problems(node.bus.gpus, versions.key(module.version)[0], module.kind)
-    yield from out_of_step(node)
+    yield from branches.problems(node.bus.gpus, versions.key(module.version)[0], module.kind)
+    yield from _out_of_step(node)
     asked = []
     if request.version and not versions.within(module.version, request.version):
         asked.append(f"{VERSION} asks for {request.version}")
@@ -146,7 +146,7 @@ def _foreign_problems(
         )
 
 
-def out_of_step(node: DriverSurvey) -> Iterator[str]:
+def _out_of_step(node: DriverSurvey) -> Iterator[str]:
     module = node.loaded or node.module
     if module is None:
         return

@@ -15,7 +15,7 @@ from ..packages import family, managers
 from ..packages.dnf.locks import PLUGIN
 from ..packages.model import Order
 from ..packages.offline_repository import BundledPackage
-from . import dkms, fabric, infiniband, modprobe, modprobe_rules, modules, secure_boot, services, transaction
+from . import dkms, fabric, modprobe, modules, secure_boot, services, transaction
 from .context import DriverOutcome, InstallContext, nouveau_reason
 from .request import DKMS, PREFIX
 
@@ -49,7 +49,7 @@ def preview(context: InstallContext) -> DriverOutcome:
     outcome.problems += _lacking_daemons(context)
     services.ensure(changes, context.node.bus, context.request, ours=context.packages is not None)
     outcome.problems += space_problems(context, rebuilds_initramfs=rebuilds)
-    outcome.problems += modprobe_rules.problems(outcome.modules)
+    outcome.problems += modprobe.problems(outcome.modules)
     return context.conclude()
 
 
@@ -65,7 +65,7 @@ def _packages(context: InstallContext) -> None:
     changes, packages = context.changes, context.packages
     if packages is None:
         with _collecting(context):
-            infiniband.require(context.node, context.node.kernels[:1])
+            fabric.require(context.node, context.node.kernels[:1])
         return
     if not packages.choice.problems:
         with _collecting(context):

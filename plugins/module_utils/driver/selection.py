@@ -11,7 +11,7 @@ from ..base.process import search_path
 from ..host.changes import Changes
 from ..packages import family
 from ..packages.model import Order, Package, PackageManager
-from . import catalog, compilers, infiniband, members
+from . import catalog, choice, dkms, fabric
 from .choice import Choice
 from .journal import InstalledDriver
 from .modules import Module
@@ -93,7 +93,7 @@ class PackageSelection:
         try:
             return [
                 *manager.build_tools(changes, unbuilt, fresh=fresh),
-                *compilers.lacking(changes, manager, self.node, self.choice.kind, unbuilt, fresh=fresh),
+                *dkms.lacking(changes, manager, self.node, self.choice.kind, unbuilt, fresh=fresh),
             ]
         except GpunodeError:
             if not self.give_up_running_kernel(may_reboot):
@@ -103,7 +103,7 @@ class PackageSelection:
     def kernel_modules(self, *, fresh: bool) -> list[str]:
         """The packages with the kernel's own modules that this board needs and lacks."""
         sure = fresh or self.choice.family.bundled
-        return infiniband.packages(self.changes, self.node, self.kernels, fresh=sure)
+        return fabric.packages(self.changes, self.node, self.kernels, fresh=sure)
 
     def forecast(self, may_reboot: bool) -> Order | None:
         """All that `stage` and `apply` would install, as one order."""
@@ -144,13 +144,13 @@ class PackageSelection:
         ]
 
     def installed_members(self, present: Mapping[str, Package]) -> list[str]:
-        return members.installed(self.choice.family, present, self.changes.record.holds)
+        return choice.installed(self.choice.family, present, self.changes.record.holds)
 
     def order(self, present: Mapping[str, Package]) -> Order:
         wanted, found = self.choice.family, self.installed_members(present)
-        offered = self.manager.offered(members.loose(wanted, found), wanted.repository)
-        order = members.order(wanted, self.module.version, found, offered)
-        return replace(order, renewed=members.renewed(wanted, self.module.version, present))
+        offered = self.manager.offered(choice.loose(wanted, found), wanted.repository)
+        order = choice.order(wanted, self.module.version, found, offered)
+        return replace(order, renewed=choice.renewed(wanted, self.module.version, present))
 
     def _find_branch(self) -> None:
         """Take the distribution's newest branch, and its names for the fabric's packages."""

@@ -23,7 +23,7 @@ def wanted(bus: Bus, request: DriverRequest) -> list[str]:
     ]
 
 
-def imex_text(request: DriverRequest) -> str:
+def _imex_text(request: DriverRequest) -> str:
     return "".join(f"{node}\n" for node in request.imex_nodes)
 
 
@@ -31,7 +31,7 @@ def imex_disturbance(changes: Changes, request: DriverRequest) -> str | None:
     """What is to be done to a running IMEX, which jobs across nodes rely on."""
     if _imex_is_given_up(changes, request):
         return "Stopping IMEX" if systemd.status(IMEX).active else None
-    new_peers = request.imex_nodes and _outdated(changes, IMEX, IMEX_NODES, imex_text(request))
+    new_peers = request.imex_nodes and _outdated(changes, IMEX, IMEX_NODES, _imex_text(request))
     return "Restarting IMEX with other nodes" if new_peers and systemd.status(IMEX).active else None
 
 
@@ -39,7 +39,7 @@ def ensure(changes: Changes, bus: Bus, request: DriverRequest, ours: bool) -> No
     """Another's driver gets only the daemons that it came with."""
     files = {
         PERSISTENCED: (_DROP_IN, _persistence_drop_in() if request.persistenced else ""),
-        IMEX: (IMEX_NODES, imex_text(request)),
+        IMEX: (IMEX_NODES, _imex_text(request)),
     }
     if not files[PERSISTENCED][1]:
         changes.remove(_DROP_IN)

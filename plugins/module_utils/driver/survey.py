@@ -9,7 +9,7 @@ from pathlib import Path
 from ..gpu import pci
 from ..host.system import System
 from ..packages.model import Package, PackageManager
-from . import kernels, modules, secure_boot
+from . import modules, secure_boot
 from .modules import Module
 
 _RUNFILE_TRACES = (Path("/usr/bin/nvidia-uninstall"), Path("/var/lib/nvidia/log"))
@@ -48,7 +48,7 @@ def read(system: System, manager: PackageManager) -> DriverSurvey:
     return DriverSurvey(
         system=system,
         bus=bus,
-        on_disk={kernel: modules.on_disk(kernel) for kernel in kernels.needing_driver(system.kernel)},
+        on_disk={kernel: modules.on_disk(kernel) for kernel in modules.needing_driver(system.kernel)},
         packages=manager.installed(),
         loaded=modules.loaded(),
         library=modules.library_version(),

@@ -10,26 +10,26 @@ from pathlib import Path
 from ..base.errors import GpunodeError
 from ..packages import family
 from ..packages.model import Package
-from . import compilers, dkms, infiniband, kernels, members, modules
+from . import choice, dkms, fabric, modules
 from .request import DKMS, PREFIX, VERSION
 from .selection import PackageSelection
 
 
 def stage(packages: PackageSelection, may_reboot: bool, switching: bool, *, trial: bool) -> None:
     """Do all that can fail while the old driver, if one is to be replaced, goes on working."""
-    incomplete = packages.unbuilt() or infiniband.kernels_without(packages.node, packages.kernels)
+    incomplete = packages.unbuilt() or fabric.kernels_without(packages.node, packages.kernels)
     if incomplete and not family.missing(packages.settled, packages.node.packages, packages.version):
         packages.manager.refresh()
     tools = packages.build_tools(may_reboot, fresh=True)
     if parts := packages.kernel_modules(fresh=True):
         packages.changes.note("kernel modules", "", "\n".join(parts))
-        infiniband.install(packages.changes, packages.manager, parts)
-        infiniband.require(packages.node, packages.kernels)
+        fabric.install(packages.changes, packages.manager, parts)
+        fabric.require(packages.node, packages.kernels)
     if tools:
         packages.changes.note("build tools", "", "\n".join(tools))
         _add_tools(packages, tools, switching)
     if packages.choice.kind.build == DKMS and packages.node.system.enterprise:
-        compilers.enable_toolset(packages.changes, packages.unbuilt())
+        dkms.enable_toolset(packages.changes, packages.unbuilt())
     if packages.lacking and trial:
         files = _download(packages, may_reboot)
         if switching and packages.choice.kind.build == DKMS:
@@ -52,7 +52,7 @@ def apply(packages: PackageSelection) -> None:
         ) from error
     _remove_stale(packages, before)
     # A package of precompiled modules may have brought a kernel.
-    upcoming = kernels.next_to_boot() if packages.choice.kind.build != DKMS else []
+    upcoming = modules.next_to_boot() if packages.choice.kind.build != DKMS else []
     for kernel in dict.fromkeys([*packages.kernels, *upcoming]):
         _prove(packages, kernel)
 
@@ -137,7 +137,7 @@ def _remove_stale(packages: PackageSelection, before: Mapping[str, Package]) -> 
     """Remove what we installed for another version or kind, and no conflict has removed."""
     present = packages.manager.installed()
     ours = set(packages.installed_members(before)).intersection(present, packages.changes.record.packages)
-    stale = members.stale(packages.choice, packages.module.version, {name: present[name] for name in ours})
+    stale = choice.stale(packages.choice, packages.module.version, {name: present[name] for name in ours})
     if stale:
         packages.changes.note("packages", "\n".join(stale), "")
         # Another's package may depend on one.

@@ -13,7 +13,7 @@ from ..base.files import read_text
 from . import processes
 
 UBUNTU, DEBIAN, EL = "ubuntu", "debian", "el"
-ENTERPRISE = ("rhel", "rocky", "almalinux", "ol", "centos")
+_ENTERPRISE = ("rhel", "rocky", "almalinux", "ol", "centos")
 ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 """The supported ones, each with its name in Debian and in images."""
 CODENAMES = {
@@ -27,7 +27,7 @@ CODENAMES = {
     DEBIAN: {"bookworm": "12", "trixie": "13", "forky": "14", "duke": "15"},
 }
 
-_BASES = {"ubuntu": UBUNTU, "debian": DEBIAN, **dict.fromkeys(ENTERPRISE, EL)}
+_BASES = {"ubuntu": UBUNTU, "debian": DEBIAN, **dict.fromkeys(_ENTERPRISE, EL)}
 _OLDEST = {UBUNTU: 22, DEBIAN: 12, EL: 9}
 INSTALLABLE = (
     "Ubuntu 22.04 or later, Debian 12 or later, RHEL, Rocky, Alma, Oracle Linux or CentOS Stream 9 or later, "
@@ -59,7 +59,7 @@ class System:
     @property
     def major(self) -> str:
         """The release of its base, as vendors name it."""
-        return self.derived_from.partition(" ")[2] or major_of(self.distribution, self.release)
+        return self.derived_from.partition(" ")[2] or _major_of(self.distribution, self.release)
 
     @property
     def package_os(self) -> str:
@@ -80,7 +80,7 @@ class Identity:
     boot_id: str
 
 
-def major_of(distribution: str, release: str) -> str:
+def _major_of(distribution: str, release: str) -> str:
     """The release as vendors name it: 9 for Rocky 9.6, but 24.04 for Ubuntu. Debian testing has no number."""
     if distribution == "ubuntu":
         return release

@@ -19,7 +19,7 @@ from ..base.process import last_lines, require_success, run, search_path
 from ..host.changes import Changes
 from ..host.space import Needs
 from ..runtime.discovery import Runtime
-from . import layout, names
+from . import layout, model
 from .model import Archive, Image, StoredImage, packed_size, unpacked_size
 from .store import IMPORT_SECONDS, REMOVAL_SECONDS, CriImages
 
@@ -149,7 +149,7 @@ class Containerd:
             self._ctr.tag(source, image.name)
             self._cri.await_ids([image])
 
-        if source in checks and checks[source].unpacked and not names.digest(image.name):
+        if source in checks and checks[source].unpacked and not model.digest(image.name):
             return tag
         own = checks.get(image.name)
         return partial(self._name, [image]) if own and own.complete and own.digest == image.digest else None
@@ -202,7 +202,7 @@ class Containerd:
     def _remove_hidden(self, hidden: Sequence[str]) -> None:
         """CRI does not show a record for another platform, so the kubelet would never collect it."""
         for name, check in self._ctr.check(hidden).items():
-            by_digest = f"{names.repository(name)}@{check.digest}"
+            by_digest = f"{model.repository(name)}@{check.digest}"
             for record in {name} if self.find(by_digest) else {name, by_digest}:
                 self._ctr.remove(record)
 

@@ -15,13 +15,11 @@ from ..base.waiting import Deadline
 from ..host import systemd
 from ..host.changes import Changes
 from ..host.space import Needs
-from ..runtime.crio.binary import CrioBinary
-from ..runtime.crio.daemon import CrioDaemon
-from ..runtime.crio.files import PINS, CrioFiles, DropIn, load_order
-from ..runtime.crio.node import locate
+from ..runtime.crio.daemon import CrioBinary, CrioDaemon
+from ..runtime.crio.node import PINS, CrioFiles, DropIn, load_order, locate
 from ..runtime.discovery import Runtime
 from ..runtime.rollout import config_lock
-from . import layout, names
+from . import layout, model
 from .model import Archive, Image, StoredImage, packed_size, unpacked_size
 from .store import IMPORT_SECONDS, CriImages, remove_scratch, scratch
 
@@ -121,7 +119,7 @@ class Crio:
             with scratch(_SCRATCH):
                 self._copy(f"{self._storage}@{image.id.removeprefix('sha256:')}", image)
 
-        if names.digest(image.name) or not self.find(image.id):
+        if model.digest(image.name) or not self.find(image.id):
             return None
         _require_skopeo()
         return tag
@@ -143,7 +141,7 @@ class Crio:
         self, changes: Changes, new: Mapping[str, str], wanted: Collection[str], ours: Collection[str]
     ) -> None:
         # It matches only the names that an image is stored under, and finds one by digest without that.
-        by_digest = filter(None, (self.find(name) for name in ours if names.digest(name)))
+        by_digest = filter(None, (self.find(name) for name in ours if model.digest(name)))
         pins = {*ours, *(min(held.tags) for held in by_digest if held.tags)}
         if self._pins.ensure(changes, pins) and not changes.check_mode:
             self._cri.await_pins(list(wanted))
@@ -154,7 +152,7 @@ class Crio:
     def remove(self, name: str, kept: Collection[str]) -> None:
         """CRI-O takes only the name off an image that has others."""
         self._cri.remove(name)
-        if not names.digest(name):
+        if not model.digest(name):
             self._cri.await_gone(name)
 
     def _copy(self, source: str, image: Image) -> None:

@@ -1,20 +1,28 @@
-"""Finds the images in a docker-archive or an OCI archive, and checks every digest."""
+"""Finds the archives that the user names, and the images in each docker-archive or OCI archive. Checks
+every digest.
+"""
 
 from __future__ import annotations
 
+import fcntl
 import hashlib
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from ..base import stored
+from ..base.errors import GpunodeError
+from ..base.files import make_directory, version_of
+from ..base.names import some
 from ..host.system import ARCHITECTURES
 from . import contents as tar_contents
-from . import names
-from .contents import Contents, File
+from . import model
+from .contents import Contents, File, compression, damaged
 from .model import PLAIN, ZSTD, Archive, Image
-from .tarstream import compression, damaged
 
 MEDIA = "application/vnd.oci.image"
 NAME, REFERENCE = "io.containerd.image.name", "org.opencontainers.image.ref.name"
@@ -49,7 +57,7 @@ def _oci(contents: Contents) -> Iterator[Image]:
             continue
         given, reference = _text(notes.get(NAME, "")), _text(notes.get(REFERENCE, ""))
         # An export of all of k8s.io has each image under its ID too.
-        if names.is_id(given):
+        if model.is_id(given):
             given = reference = ""
         only_tag = not given and not re.search("[/:@]", reference)
         name, tag = ("", reference) if only_tag else (given or reference, "")
@@ -214,3 +222,55 @@ def _text(value: object) -> str:
     if not isinstance(value, str):
         raise TypeError(f"{value!r} is no text")
     return value
+
+
+_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.zst", ".tzst", ".oci")
+_FORMAT_VERSION = 2
+
+
+def read(paths: Sequence[Path], cache: Path, warnings: list[str], *, remember: bool) -> list[Archive]:
+    try:
+        files = dict.fromkeys(file for path in paths for file in _files(path, warnings))
+        return [_scanned(file, cache, remember) for file in files]
+    except OSError as error:
+        raise GpunodeError(f"Cannot read {error.filename or 'an archive'}: {error.strerror}.") from error
+
+
+def _files(path: Path, warnings: list[str]) -> Iterator[Path]:
+    if not path.is_dir():
+        yield path
+        return
+    if (path / "oci-layout").exists():
+        raise GpunodeError(f"{path} is an unpacked image. Pack it: `tar -C {path} -cf image.tar .`")
+    entries = sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))
+    archives = [entry for entry in entries if entry.name.lower().endswith(_SUFFIXES) and not entry.is_dir()]
+    endings = ", ".join(_SUFFIXES)
+    if not archives:
+        raise GpunodeError(f"{path} has no file that ends in {endings}. Name the archives themselves.")
+    if others := [entry.name for entry in entries if entry not in archives]:
+        warnings.append(f"In {path}, only the files that end in {endings} are read, and not {some(others)}.")
+    yield from archives
+
+
+def _scanned(path: Path, cache: Path, remember: bool) -> Archive:
+    entry = cache / f"{hashlib.sha256(bytes(path.absolute())).hexdigest()[:32]}.json"
+    try:
+        if remember:
+            make_directory(cache)
+        file = entry.open("a+" if remember else "r")
+    except OSError:
+        return scan(path)
+    with file:
+        # The other nodes' workers wait here for the first one's pass.
+        fcntl.flock(file, fcntl.LOCK_EX)
+        stamp = [str(path), *(version_of(path) or ())]
+        file.seek(0)
+        with suppress(ValueError, KeyError, TypeError):
+            known = stored.decode(file.read(), _FORMAT_VERSION, ValueError)
+            if known["file"] == stamp:
+                return Archive.from_json(known["archive"])
+        archive = scan(path)
+        if remember:
+            file.truncate(0)
+            json.dump({"version": _FORMAT_VERSION, "file": stamp, "archive": asdict(archive)}, file)
+        return archive

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from ..base.files import make_directory
-from . import names, tarstream
+from . import contents, model
 from .formats import NAME, REFERENCE, blob_name
 from .model import Archive, Image, blobs_of
 
@@ -50,7 +50,7 @@ def point_at(directory: Path, image: Image) -> None:
 
 def _digest_names(images: Sequence[Image]) -> dict[str, Image]:
     """containerd finds REPOSITORY@DIGEST only in a record of that name. No pod knows a digest of ours."""
-    return {f"{names.repository(it.name)}@{it.digest}": it for it in images if not it.manifest}
+    return {f"{model.repository(it.name)}@{it.digest}": it for it in images if not it.manifest}
 
 
 def _add_head(sink: IO[bytes], named: dict[str, Image]) -> None:
@@ -78,14 +78,14 @@ def _manifests(images: Sequence[Image]) -> dict[str, bytes]:
 
 def _blobs(archive: Archive, digests: Collection[str]) -> Iterator[tuple[str, int, Iterator[bytes]]]:
     lacking = set(digests)
-    with tarstream.opened(Path(archive.path)) as tar:
+    with contents.opened(Path(archive.path)) as tar:
         for member in tar:
-            digest = archive.members.get(tarstream.plain_name(member.name), "")
+            digest = archive.members.get(contents.plain_name(member.name), "")
             if member.isfile() and digest in lacking:
                 lacking.remove(digest)
-                yield digest, member.size, tarstream.chunks(tar, member)
+                yield digest, member.size, contents.chunks(tar, member)
     if lacking:
-        raise tarstream.damaged(archive.path, f"it lacks {blob_name(min(lacking))}")
+        raise contents.damaged(archive.path, f"it lacks {blob_name(min(lacking))}")
 
 
 def _add(sinks: Sequence[IO[bytes]], name: str, size: int, chunks: Iterable[bytes]) -> None:

@@ -14,12 +14,12 @@ from ..base.locks import exclusive
 from ..host.changes import Changes
 from ..runtime.discovery import SOCKETS, Runtime, installed_runtime
 from ..runtime.distributions.detection import detect
-from . import auto_import, names, selection, sources
+from . import auto_import, formats, model
 from .containerd import Containerd
 from .crio import Crio
 from .model import Archive
 from .store import IMPORT_SECONDS, ImageStore
-from .sync import Shipment, Sync, Transfer
+from .sync import Shipment, Sync, Transfer, named, platform_of, select
 
 _LOCK = Path("/run/gpunode-images.lock")
 _CACHE = Path("/var/cache/gpunode/images")
@@ -67,7 +67,7 @@ def parse(values: Mapping[str, Any], runtime: str, prefix: str = "") -> ImageReq
     if percent is None or not 0 <= percent < 100:
         raise GpunodeError(f"{prefix}keep_free_percent is {percent}. Give 0 to 99.")
     for name in [*(listed or ()), *filter(None, [default_name])]:
-        names.normalise(name)
+        model.normalise(name)
     return ImageRequest(runtime, percent, src or (), bool(remote_src), state, listed or (), default_name)
 
 
@@ -77,7 +77,7 @@ def carry_out(
     """Do all that needs no further transfer. Without a `shipment`, the request's archives are on the node."""
     if os.geteuid() != 0:
         raise GpunodeError("Only root reaches the container runtime. Set `become: true`.")
-    platform, transfers = selection.platform_of(os.uname().machine), list[Transfer]()
+    platform, transfers = platform_of(os.uname().machine), list[Transfer]()
     with ExitStack() as stack:
         for copy in shipment.arrived.values() if shipment else ():
             stack.callback(Path(copy).unlink, missing_ok=True)
@@ -85,13 +85,13 @@ def carry_out(
             stack.enter_context(exclusive(_LOCK, IMPORT_SECONDS, "Another import of images", "Let it end."))
         if shipment is None:
             paths = [Path(path).expanduser() for path in request.src]
-            archives = sources.read(paths, _CACHE, changes.report.warnings, remember=not changes.check_mode)
+            archives = formats.read(paths, _CACHE, changes.report.warnings, remember=not changes.check_mode)
         sync = Sync(changes, _store(request.runtime))
         if request.state == "absent":
             ids: dict[str, str | None] = dict.fromkeys(_unwanted(request, archives))
             sync.absent(list(ids))
         else:
-            wanted = selection.select(archives, platform, request.default_name)
+            wanted = select(archives, platform, request.default_name)
             ids = {it.image.name: it.image.id for it in wanted}
             transfers = sync.present(wanted, request.keep_free_percent, shipment)
     images = [ImageResult(name, id, name in sync.changed) for name, id in ids.items()]
@@ -99,8 +99,8 @@ def carry_out(
 
 
 def _unwanted(request: ImageRequest, archives: Sequence[Archive]) -> list[str]:
-    packed = (image.name for archive in archives for image in selection.named(archive, request.default_name))
-    return list(dict.fromkeys([*map(names.normalise, request.names), *packed]))
+    packed = (image.name for archive in archives for image in named(archive, request.default_name))
+    return list(dict.fromkeys([*map(model.normalise, request.names), *packed]))
 
 
 def _store(choice: str) -> ImageStore:

@@ -1,8 +1,8 @@
-"""Brings a store to the wanted images, or takes them out. All that can be refused comes before any change."""
+"""Selects the images that are asked for, and brings the runtime's store in line with them."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,10 +15,91 @@ from ..base.paths import STATE_FILE
 from ..host import space
 from ..host.changes import Changes
 from ..host.space import Needs
-from . import contents, names, tarstream
+from ..host.system import ARCHITECTURES
+from . import contents, model
+from .contents import damaged
 from .model import Archive, Image, StoredImage, blobs_of, packed_size
-from .selection import SelectedImage
 from .store import ImageStore
+
+
+@dataclass(frozen=True)
+class SelectedImage:
+    archive: Archive
+    image: Image
+
+
+def platform_of(machine: str) -> str:
+    return f"linux/{ARCHITECTURES.get(machine, machine)}"
+
+
+def fits(image: Image, platform: str) -> bool:
+    return f"{image.platform}/".startswith(f"{platform}/")
+
+
+def select(archives: Sequence[Archive], platform: str, default_name: str | None) -> list[SelectedImage]:
+    chosen: dict[str, SelectedImage] = {}
+    for archive in archives:
+        for image in _for_platform(archive, platform, default_name):
+            first = chosen.setdefault(image.name, SelectedImage(archive, image))
+            if first.image.id != image.id:
+                places = " and ".join(dict.fromkeys([first.archive.path, archive.path]))
+                raise GpunodeError(f"Two different images in {places} are named {image.name}. Keep one.")
+    return list(chosen.values())
+
+
+def named(archive: Archive, default_name: str | None) -> Iterator[Image]:
+    """The archive's images, for every platform, under their normalised names."""
+    if not archive.images:
+        raise GpunodeError(f"{archive.path} holds no image that a container can run. Export it again.")
+    with_name = {image.id for image in archive.images if image.name}
+    for image in archive.images:
+        if not image.name and image.id in with_name:
+            continue
+        if not (image.name or default_name):
+            has = f"only the tag {image.tag}" if image.tag else "no name"
+            raise GpunodeError(
+                f"The image in {archive.path} has {has}. Export it under its full name, or set default_name."
+            )
+        try:
+            name = model.normalise(image.name or default_name or "", image.tag)
+        except GpunodeError as error:
+            raise GpunodeError(f"{archive.path}: {error}") from error
+        yield replace(image, name=name, tag="")
+
+
+def _for_platform(archive: Archive, platform: str, default_name: str | None) -> Iterator[Image]:
+    by_name: dict[str, list[Image]] = {}
+    for image in named(archive, default_name):
+        by_name.setdefault(image.name, []).append(image)
+    for name, images in by_name.items():
+        fitting = [image for image in images if fits(image, platform)]
+        if not fitting:
+            offered = ", ".join(sorted({image.platform for image in images if not image.fault})) or "none"
+            raise GpunodeError(
+                f"{name} in {archive.path} is for the wrong architecture: {offered}, and this node is "
+                f"{platform}. Export it for that platform."
+            )
+        # The plainest variant runs on every processor, and is the one that the runtimes look for.
+        plainest = min(image.platform for image in fitting)
+        plain = [image for image in fitting if image.platform == plainest]
+        for image in plain:
+            if image.in_index and plainest != platform:
+                raise GpunodeError(
+                    f"{name} in {archive.path} is for the wrong platform: its index lists {plainest}, and "
+                    f"the runtime looks for {platform}. Export it for that. If the node's processor is "
+                    f"new enough, `skopeo --override-variant={plainest.rpartition('/')[2]} copy` exports "
+                    "it with no index."
+                )
+            if image.fault:
+                raise damaged(archive.path, f"for {name} on {platform}, {image.fault}")
+            if model.digest(name) not in ("", image.digest):
+                raise GpunodeError(
+                    f"{name} in {archive.path} has the digest {image.digest}, as the export has rewritten "
+                    "its manifest. Give it a tag, or use `skopeo copy --all --preserve-digests`."
+                )
+            # An index can list one image in several compressions, and the runtimes differ in their choice.
+            yield replace(image, blobs=blobs_of(it for it in plain if it.digest == image.digest))
+
 
 RECORD = STATE_FILE.with_name("images.json")
 _RECORD_FIX = "Move the file away, and import all the images again."
@@ -31,7 +112,7 @@ def load_record(path: Path) -> dict[str, str]:
     )
 
 
-def save_record(path: Path, images: Mapping[str, str]) -> None:
+def _save_record(path: Path, images: Mapping[str, str]) -> None:
     if not images:
         path.unlink(missing_ok=True)
         return
@@ -172,21 +253,21 @@ class Sync:
 
     def _keep(self, ours: dict[str, str]) -> None:
         if ours != self._ours and not self._changes.check_mode:
-            save_record(self._record_file, ours)
+            _save_record(self._record_file, ours)
         self._ours = ours
 
 
 def _why_it_stays(name: str, image: StoredImage, unwanted: Sequence[str]) -> str | None:
-    if names.is_pause(name):
+    if model.is_pause(name):
         return "no pod starts without the pause image"
     tags = [tag for tag in image.tags if tag not in unwanted]
-    return f"the image also has the tag {some(tags)}" if tags and names.digest(name) else None
+    return f"the image also has the tag {some(tags)}" if tags and model.digest(name) else None
 
 
 def _transfer(archive: Archive, images: Sequence[Image], wanted: Sequence[SelectedImage]) -> Transfer:
     size = packed_size(images) + _OVERHEAD
     all_lack = len(images) == sum(it.archive is archive for it in wanted)
-    whole = all_lack and archive.size <= size and tarstream.can_read(archive.compression)
+    whole = all_lack and archive.size <= size and contents.can_read(archive.compression)
     return Transfer(archive.path, [image.name for image in images], whole, archive.size if whole else size)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..base.errors import GpunodeError
 
-USUAL_PATHS = (
+_USUAL_PATHS = (
     "/etc/kubernetes/admin.conf",
     "/etc/rancher/k3s/k3s.yaml",
     "/etc/rancher/rke2/rke2.yaml",
@@ -17,7 +17,7 @@ USUAL_PATHS = (
 )
 
 
-def find(detected: str | None, usual: Sequence[str] = USUAL_PATHS) -> Path:
+def find(detected: str | None, usual: Sequence[str] = _USUAL_PATHS) -> Path:
     """The one of the distribution in use. A server may have no kubelet to tell that by."""
     paths = [detected] if detected and os.access(detected, os.R_OK) else usual
     found = [Path(path) for path in paths if os.access(path, os.R_OK)]

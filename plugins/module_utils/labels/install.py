@@ -14,10 +14,10 @@ from ..host.changes import Changes
 from ..plugin_config.load import from_text, installed_config
 from ..sharing.resources import usable_gpus
 from . import discovery
-from .machine import read_machine
-from .names import PRESENT, as_lines
+from .devices import PRESENT, as_lines
+from .discovery import read_machine
 
-FILE_NAME = "gpunode"
+_FILE_NAME = "gpunode"
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def publish(
     earlier = [Path(path) for path in changes.record.files]
     lines = [line for path in earlier for line in (read_text(path) or "").splitlines()]
     given = frozenset(line.partition("=")[0] for line in lines if not line.startswith("#"))
-    file = directory / FILE_NAME if directory and for_file else None
+    file = directory / _FILE_NAME if directory and for_file else None
     if file:
         changes.write(file, HEADER + as_lines(for_file))
     for path in earlier:

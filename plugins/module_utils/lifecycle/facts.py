@@ -15,8 +15,8 @@ from ..base import versions
 from ..base.components import NRI_UNIT
 from ..base.paths import DEFAULT_HANDLER, PLUGIN_STATE, PROGRAM_HOME, STATE_FILE
 from ..base.process import search_path
-from ..driver import modprobe_rules, modules
-from ..gpu import known_gpus, pci
+from ..driver import modprobe, modules
+from ..gpu import numbering, pci
 from ..gpu.inventory import UnreadableGpu
 from ..host import release, selinux, systemd
 from ..host.system import Identity, System, read_identity, read_system
@@ -122,12 +122,12 @@ def gather(expected_gpus: int | None, runtime: str = "auto") -> Facts:
         toolkit_runtime=toolkit,
         toolkit_open=bool(toolkit and root) and settings.accepts().variable,
         toolkit_unsafe=bool(toolkit) and not system.installable and version.has_escapes(version.installed()),
-        blocked_modules=modprobe_rules.problems(modules.ESSENTIAL) if root else (),
+        blocked_modules=modprobe.problems(modules.ESSENTIAL) if root else (),
         outdated_system=_read_age_problems() if system.systemd and not system.installable else (),
         kubelet_link_targets=link_targets(stack.kubelet) if stack.kubelet else (),
         nvidia_default=root and DEFAULT_HANDLER.exists(),
         nvidia_default_relied_on=root and default_is_relied_on(),
-        missing_gpus=known_gpus.off_the_bus(PLUGIN_STATE),
+        missing_gpus=numbering.off_the_bus(PLUGIN_STATE),
         selinux_enforcing=root and selinux.enforcing(),
     )
 

@@ -19,7 +19,7 @@ from ..base.process import search_path
 from ..cdi import install
 from ..cdi.names import FILE_NAMES, GPU_KIND
 from ..device_plugin import selinux
-from ..driver import catalog, journal, kernels, loading, modprobe, modules, services
+from ..driver import catalog, journal, loading, modprobe, modules, services
 from ..host import reload_risk, state, systemd, unit_files
 from ..host.changes import Changes
 from ..host.system import read_identity, read_system
@@ -31,7 +31,7 @@ from ..mig import unit as mig_unit
 from ..packages import managers
 from ..packages.dnf.locks import PLUGIN
 from ..packages.model import PackageManager
-from ..runtime import untried
+from ..runtime import rollout
 from ..toolkit import settings
 from . import upgrade
 
@@ -127,7 +127,7 @@ def remove_role(
     _prune(changes, paths.PLUGIN_CONFIG.parent)
     _prune(changes, paths.OBSTACLES.parent)
     if role == DRIVER:
-        modprobe.ensure_initramfs(changes, kernels.needing_driver(read_system().kernel), [])
+        modprobe.ensure_initramfs(changes, modules.needing_driver(read_system().kernel), [])
     if changes.pending:
         changes.did(f"{BY_ROLE[role].title} removed")
 
@@ -165,7 +165,7 @@ def forget(changes: Changes, with_driver: bool) -> None:
     for directory in (_CACHE, paths.PLUGIN_STATE):
         shutil.rmtree(directory, ignore_errors=True)
     upgrade.FILE.unlink(missing_ok=True)
-    untried.forget()
+    rollout.forget()
     _prune(changes, _RUN / "gpunode")
     # Only the units that are gone, and calls under the node's lock, take the others.
     for path in set(_RUN.glob("gpunode-*.lock")) - {_RUN / lock.FILE.name}:

@@ -45,7 +45,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Request:
+class LockRequest:
     run: Run
     ended: Run | None = None
     """A holder whose process the controller has found to be gone."""
@@ -73,7 +73,7 @@ class HeldError(GpunodeError):
 
 
 @contextmanager
-def held(request: Request, path: Path = FILE) -> Iterator[None]:
+def held(request: LockRequest, path: Path = FILE) -> Iterator[None]:
     """Take or renew the lock for one module's work. The run keeps it afterwards."""
     file, found = _acquire(request, path)
     with file:
@@ -95,7 +95,7 @@ def release(run: Run, path: Path = FILE) -> None:
     """Give the lock up, if this run has it."""
     if _read(path).holder != run:
         return
-    file, record = _acquire(Request(run), path)
+    file, record = _acquire(LockRequest(run), path)
     with file:
         if record.displaced:
             _write(file, _Record(displaced=record.displaced))
@@ -103,7 +103,7 @@ def release(run: Run, path: Path = FILE) -> None:
             path.unlink()
 
 
-def _acquire(request: Request, path: Path) -> tuple[BinaryIO, _Record]:
+def _acquire(request: LockRequest, path: Path) -> tuple[BinaryIO, _Record]:
     """Wait until the run may have the lock. Returns the file with its flock, and what it says."""
     deadline, first = Deadline(_ORPHAN_SECONDS), _read(path)
     while not deadline.expired:
@@ -119,7 +119,7 @@ def _acquire(request: Request, path: Path) -> tuple[BinaryIO, _Record]:
     )
 
 
-def _is_free(request: Request, record: _Record, first: _Record, path: Path) -> bool:
+def _is_free(request: LockRequest, record: _Record, first: _Record, path: Path) -> bool:
     """Whether the run may take the lock now. False means that it has to wait, and a refusal is raised."""
     holder = record.holder
     if request.run in record.displaced:
@@ -140,7 +140,7 @@ def _is_at_work(path: Path) -> bool:
     return file is None
 
 
-def _handed_over(record: _Record, request: Request) -> _Record:
+def _handed_over(record: _Record, request: LockRequest) -> _Record:
     if record.holder == request.run:
         return record
     silent = [record.holder] if record.holder and record.holder != request.ended else []

@@ -30,7 +30,7 @@ class Call:
 class Request:
     calls: list[Call]
     """Several calls run side by side, so they must all be dry runs."""
-    lock_for: lock.Request | None = None
+    lock_for: lock.LockRequest | None = None
 
 
 @dataclass(frozen=True)

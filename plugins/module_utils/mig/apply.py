@@ -9,7 +9,7 @@ from typing import Callable
 from ..base.errors import GpunodeError
 from ..base.process import last_lines, run
 from ..gpu.mig_geometry import MigGeometry, MigSurvey
-from ..gpu.nvml import mig_instances
+from ..gpu.nvml import mig_geometry
 from ..gpu.nvml.mig_geometry import read_survey
 from .plan import MigStep, plan
 
@@ -42,12 +42,12 @@ def _carry_out(
     vet(survey)
     for step in _planned(steps, survey):
         if step.repartitions and step.geometry.enabled and step.target.spec.enabled:
-            mig_instances.partition(step.geometry, step.instances or ())
+            mig_geometry.partition(step.geometry, step.instances or ())
     # Last, because taking it back may need a reset.
     turning_off = [survey.geometries[target.uuid] for target in targets if not target.spec.enabled]
     for geometry in turning_off:
         if geometry.instances:
-            mig_instances.partition(geometry, ())
+            mig_geometry.partition(geometry, ())
     survey, also_pending = _switch(turning_off, False)
     pending.update(also_pending)
     # The reboot may be refused, and until then these GPUs are of use only with their devices.
@@ -55,7 +55,7 @@ def _carry_out(
         geometry for geometry in turning_off if geometry.instances and geometry.gpu.uuid in also_pending
     ]:
         for geometry in emptied:
-            mig_instances.partition(_now(geometry, survey), geometry.instances, keep=True)
+            mig_geometry.partition(_now(geometry, survey), geometry.instances, keep=True)
         survey = read_survey()
     for step in _planned(steps, survey):
         if step.differs and step.target.uuid not in pending:
@@ -83,7 +83,7 @@ def _now(geometry: MigGeometry, survey: MigSurvey) -> MigGeometry:
 
 def _switch(geometries: Sequence[MigGeometry], enabled: bool) -> tuple[MigSurvey, dict[str, str]]:
     """NVML resets an Ampere GPU by itself where it can. nvidia-smi gets a try at the others."""
-    answers = {geometry.gpu.uuid: mig_instances.set_mode(geometry.gpu, enabled) for geometry in geometries}
+    answers = {geometry.gpu.uuid: mig_geometry.set_mode(geometry.gpu, enabled) for geometry in geometries}
     survey = read_survey()
     waiting = [geometry for geometry in geometries if _now(geometry, survey).enabled != enabled]
     resets = {geometry.gpu.uuid: _reset(geometry) for geometry in waiting}
@@ -113,14 +113,14 @@ def _restore(before: MigGeometry) -> str | None:
     try:
         now = _now(before, read_survey())
         if now.enabled and not before.enabled:
-            mig_instances.partition(now, ())
+            mig_geometry.partition(now, ())
         if (now.enabled, now.pending) != (before.enabled, before.enabled):
             survey, pending = _switch([now], before.enabled)
             if pending:
                 raise GpunodeError(f"Its mode changes at the next reboot ({pending[before.gpu.uuid]}).")
             now = _now(before, survey)
         if now.instances != before.instances:
-            mig_instances.partition(now, before.instances, keep=True)
+            mig_geometry.partition(now, before.instances, keep=True)
     except GpunodeError as error:
         return f"GPU {before.gpu.index} could not be put back to {before}. {error}"
     return None

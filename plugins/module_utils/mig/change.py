@@ -29,7 +29,7 @@ from .layout import MigTarget
 from .plan import MigStep, plan
 
 # NVIDIA's own let a change through. Ours wait for their turn.
-HARMLESS = (*clients.DRIVER_DAEMONS, "nvidia-cdi-refresh.service", MIG_UNIT, CDI_UNIT, CDI_REFRESH_UNIT)
+_HARMLESS = (*clients.DRIVER_DAEMONS, "nvidia-cdi-refresh.service", MIG_UNIT, CDI_UNIT, CDI_REFRESH_UNIT)
 _GENERATE_SECONDS = 300
 
 
@@ -115,7 +115,7 @@ class MigOutcome:
         return reason
 
 
-def holders_of(
+def _holders_of(
     gpus: Sequence[Gpu],
     daemons: MigClients,
     runtime_socket: str | None,
@@ -124,7 +124,7 @@ def holders_of(
     root: Path = Path("/"),
 ) -> list[Holder]:
     """Who stands in the way of a MIG change on these GPUs."""
-    ignored = [*daemons.units, *HARMLESS]
+    ignored = [*daemons.units, *_HARMLESS]
     found = holders.find(runtime_socket, ignored, but_plugin=but_plugin, root=root)
     pods, pids = {it.name: it.pod for it in found}, process_ids(gpus)
     listed = [it for gpu in gpus for it in holders.computing(pids[gpu.uuid], gpu, ignored, root / "proc")]
@@ -136,7 +136,7 @@ def holders_of(
 
 
 def holders_by_uuid(uuids: Sequence[str], stop_units: Sequence[str], socket: str | None) -> list[Holder]:
-    return holders_of(
+    return _holders_of(
         [gpu for gpu in read_inventory().gpus if gpu.uuid in uuids], MigClients(stop_units), socket
     )
 
@@ -164,7 +164,7 @@ class MigChange:
         """Called with the steps that have passed every check, before anything is stopped."""
 
     def holders(self, gpus: Sequence[Gpu], *, but_plugin: bool) -> list[Holder]:
-        return holders_of(gpus, self._daemons, self.runtime_socket(), but_plugin=but_plugin, root=self._root)
+        return _holders_of(gpus, self._daemons, self.runtime_socket(), but_plugin=but_plugin, root=self._root)
 
     def runtime_socket(self) -> str | None:
         """Where to ask for the running containers."""

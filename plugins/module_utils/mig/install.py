@@ -1,16 +1,17 @@
-"""Applies a declared MIG layout for the controller, and reports what that did."""
+"""Applies a declared MIG layout for the controller, if the device plugin could offer it, and reports what
+that did.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..base.errors import GpunodeError
-from ..base.paths import MIG_LAYOUT, PLUGIN_CONFIG
-from ..base.prerequisites import MissingPrerequisiteError
-from ..gpu.inventory import Gpu
+from ..base.paths import MIG_LAYOUT, PLUGIN_CONFIG, MissingPrerequisiteError
+from ..gpu.inventory import Gpu, Inventory, MigDevice, MigMode
 from ..gpu.mig_geometry import MigSurvey, count_devices
 from ..host import systemd
 from ..host.changes import Changes
@@ -19,10 +20,71 @@ from ..maintenance.holders import Holder
 from ..plugin_config.load import from_file
 from ..plugin_config.model import Config
 from ..runtime.distributions.detection import detect
-from . import selection, store, strategy, traces
+from ..sharing.resources import MIG_MODE_FIX, check_mig_layout, usable_gpus
+from . import layout, plan, traces
 from .change import MigChange, MigOutcome
-from .layout import MigRule, MigTarget
+from .layout import MigRule, MigTarget, by_name
 from .plan import MigStep
+
+NEEDS_STRATEGY = (
+    "the device plugin's MIG strategy none offers no MIG devices. "
+    "Set device_plugin_mig_strategy to mixed or single."
+)
+
+
+def conflicts(steps: Sequence[MigStep], survey: MigSurvey, config: Config) -> list[str]:
+    planned = {step.target.uuid: step for step in steps}
+    gpus = tuple(
+        _foreseen(planned[uuid]) if uuid in planned else it.gpu for uuid, it in survey.geometries.items()
+    )
+    usable = usable_gpus(Inventory("", None, gpus), config)
+    partitioned = [str(gpu.index) for gpu in usable if gpu.uuid in planned and gpu.mig_mode == "enabled"]
+    if partitioned and config.mig_strategy == "none":
+        return [f"The layout has MIG on for GPU {', '.join(partitioned)}, but {NEEDS_STRATEGY}"]
+    if config.mig_strategy == "none" and (
+        left := [str(it.index) for it in usable if it.mig_mode == "enabled"]
+    ):
+        return [f"GPU {', '.join(left)} would stay in MIG mode, and is never offered whole. {MIG_MODE_FIX}"]
+    if not steps or any(step.instances is None for step in steps):
+        return []
+    try:
+        check_mig_layout(
+            [replace(it, mig_devices=tuple(map(_comparable, it.mig_devices))) for it in usable], config
+        )
+    except GpunodeError as error:
+        return [f"The device plugin could not offer this layout. {error}"]
+    return []
+
+
+def _foreseen(step: MigStep) -> Gpu:
+    known = by_name(step.geometry.profiles)
+    devices: list[MigDevice] = []
+    for instance in step.instances or ():
+        profile = known[instance.profile]
+        for name, compute in zip(instance.devices, instance.compute):
+            device = MigDevice(
+                slot=len(devices),
+                uuid="",
+                profile=name,
+                gpu_instance=0,
+                compute_instance=0,
+                memory_mib=profile.memory_mib,
+                multiprocessors=profile.multiprocessors,
+                gpu_slices=profile.slices,
+                compute_slices=compute.slices,
+            )
+            devices.append(device)
+    mode: MigMode = "enabled" if step.target.spec.enabled else "disabled"
+    return replace(step.geometry.gpu, mig_mode=mode, mig_devices=tuple(devices))
+
+
+def _comparable(mig: MigDevice) -> MigDevice:
+    """Without what cannot be foreseen: the engines, and the multiprocessors of a part."""
+    multiprocessors = mig.multiprocessors if mig.compute_slices == mig.gpu_slices else 0
+    return MigDevice(
+        mig.slot, "", mig.profile, 0, 0, mig.memory_mib, multiprocessors, mig.gpu_slices, mig.compute_slices
+    )
+
 
 _MIG_MANAGER = "nvidia-mig-manager.service"
 
@@ -85,20 +147,20 @@ class DeclaredChange(MigChange):
         self.outcome: MigOutcome | None = None
         """Stays None in a dry run on a node whose driver is not usable yet."""
         try:
-            self.stored = store.load(root / MIG_LAYOUT.relative_to("/"))
+            self.stored = layout.load(root / MIG_LAYOUT.relative_to("/"))
         except GpunodeError as error:
             self.stored = []
             self.warnings.append(str(error))
 
     def targets(self, survey: MigSurvey) -> list[MigTarget]:
-        return selection.select(self._request.rules, survey, self.stored, self.warnings)
+        return plan.select(self._request.rules, survey, self.stored, self.warnings)
 
     def objections(self, steps: Sequence[MigStep], survey: MigSurvey) -> list[str]:
         plugin = self._request.plugin or _present_config(self._root)
-        conflicts = strategy.conflicts(steps, survey, plugin) if plugin else []
+        found = conflicts(steps, survey, plugin) if plugin else []
         if self._request.plugin:
-            return conflicts
-        self.warnings += conflicts
+            return found
+        self.warnings += found
         return []
 
     def before_change(self, steps: Sequence[MigStep]) -> None:

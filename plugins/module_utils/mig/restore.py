@@ -11,8 +11,7 @@ from ..gpu.mig_geometry import MigSurvey
 from ..gpu.nvml.mig_geometry import read_survey
 from .change import REFUSED, MigChange, MigOutcome
 from .layout import MigTarget
-from .plan import plan
-from .selection import recognise, unexplained
+from .plan import plan, recognise, unexplained
 
 
 class _Restoration(MigChange):

@@ -13,7 +13,8 @@ from ..gpu.inventory import Inventory
 from ..gpu.nvml import read_inventory
 from ..host import systemd, unit_files
 from ..host.changes import Changes
-from . import restore, selection, store, traces
+from . import layout as layouts
+from . import plan, restore, traces
 from .change import MigClients, MigOutcome
 from .install import DeclaredChange, MigRequest, MigResult
 from .layout import MigTarget
@@ -22,12 +23,12 @@ from .layout import MigTarget
 class _StoredChange(DeclaredChange):
     def layout(self, outcome: MigOutcome) -> list[MigTarget]:
         """What is to be stored, which takes in the GPUs that are missing."""
-        postponed = selection.postponed(self._request.rules, outcome.survey, self.stored)
+        postponed = plan.postponed(self._request.rules, outcome.survey, self.stored)
         return sorted([*outcome.targets, *postponed], key=lambda target: target.pci_address)
 
     def keep(self, outcome: MigOutcome) -> None:
         if layout := self.layout(outcome):
-            self._changes.write(MIG_LAYOUT, store.text_of(layout), summary="(the new layout)")
+            self._changes.write(MIG_LAYOUT, layouts.text_of(layout), summary="(the new layout)")
             # The GPUs have it now, so a unit that fails to start must not bring the old one back.
             self._changes.keep_writes()
 
@@ -65,7 +66,7 @@ def ensure(changes: Changes, request: MigRequest, unit: str) -> MigResult:
 
 def refuse_withdrawal(stored_layout: Path = MIG_LAYOUT) -> None:
     """Refuse to forget a layout that has MIG on. Its devices would be gone after the next boot."""
-    if enabled := [target.pci_address for target in store.load(stored_layout) if target.spec.enabled]:
+    if enabled := [target.pci_address for target in layouts.load(stored_layout) if target.spec.enabled]:
         raise GpunodeError(
             f"No MIG layout is declared any more, but the node's stored one has MIG on for {some(enabled)}. "
             "Nothing was changed. To turn MIG off, play once with `-e mig_layout=all-disabled`; upgrade.yml "
@@ -99,7 +100,7 @@ def withdraw(changes: Changes) -> None:
 def problems(inventory: Inventory | None = None) -> list[str]:
     """Where the node departs from its stored layout, now or after the next boot."""
     try:
-        stored = store.load(MIG_LAYOUT)
+        stored = layouts.load(MIG_LAYOUT)
         if not stored:
             return []
         found = restore.differences(stored, inventory)
@@ -115,7 +116,7 @@ def problems(inventory: Inventory | None = None) -> list[str]:
 def _may_have_mig_on() -> bool:
     """The stored layout knows a mode that waits for a reboot, and NVML what earlier layouts have left."""
     try:
-        return any(target.spec.enabled for target in store.load(MIG_LAYOUT)) or any(
+        return any(target.spec.enabled for target in layouts.load(MIG_LAYOUT)) or any(
             gpu.mig_mode == "enabled" for gpu in read_inventory().gpus
         )
     except GpunodeError:

@@ -16,9 +16,9 @@ from ..base.names import some
 from ..base.waiting import Deadline
 from ..host import systemd, unit_files
 from ..host.changes import Changes
-from . import reservations, settings, status
+from . import policy, reservations, status
 
-FLAGS_FILE = Path("/etc/gpunode/nri.env")
+_FLAGS_FILE = Path("/etc/gpunode/nri.env")
 # systemd splits the flags at spaces, and reads quotes and backslashes.
 _PLAIN_PATH = re.compile(r"/[\w./@+-]+", re.A)
 _CONNECT_SECONDS = 30
@@ -27,16 +27,16 @@ _RECONNECT_SECONDS = 3
 
 def namespace_flags(variables: Mapping[str, Any]) -> list[str]:
     """The flags for the role's variables. It refuses what the plugin would, so none needs quotes."""
-    own = settings.namespaces([variables["nri_plugin_namespace"] or ""], "nri_plugin_namespace")
+    own = policy.namespaces([variables["nri_plugin_namespace"] or ""], "nri_plugin_namespace")
     if len(own) != 1:
         raise GpunodeError(
             "nri_plugin_namespace takes one name. List others in nri_plugin_management_namespaces."
         )
     management, gpu = "nri_plugin_management_namespaces", "nri_plugin_gpu_namespaces"
-    others = settings.namespaces(variables[management] or (), management)
+    others = policy.namespaces(variables[management] or (), management)
     flags = [f"--nri-namespace={own[0]}", *(f"--nri-management-cdi-device-namespaces={it}" for it in others)]
     if variables[gpu] is not None:
-        flags.append(f"--nri-gpu-namespaces={','.join(settings.namespaces(variables[gpu], gpu))}")
+        flags.append(f"--nri-gpu-namespaces={','.join(policy.namespaces(variables[gpu], gpu))}")
     return flags
 
 
@@ -56,7 +56,7 @@ def ensure(changes: Changes, unit: str, code_version: str, words: Sequence[str],
     flags, last_start = " ".join(words), changes.record.started.get(NRI_UNIT)
     # The unit keeps its reservations there, also on a node that has no device plugin.
     changes.own("files", [str(paths.PLUGIN_STATE)])
-    changes.write(FLAGS_FILE, f'{HEADER}NRI_FLAGS="{flags}"\n')
+    changes.write(_FLAGS_FILE, f'{HEADER}NRI_FLAGS="{flags}"\n')
     try:
         unit_files.ensure_unit(changes, NRI_UNIT, unit, [flags, code_version])
     except GpunodeError:
@@ -81,7 +81,7 @@ def remove(changes: Changes) -> None:
         )
         changes.did("NRI plugin removed")
     unit_files.remove_unit(changes, NRI_UNIT)
-    changes.remove(FLAGS_FILE)
+    changes.remove(_FLAGS_FILE)
     _hand_over_reservations(changes)
 
 

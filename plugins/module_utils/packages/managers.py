@@ -10,8 +10,7 @@ from typing import NoReturn
 from ..base.errors import GpunodeError
 from ..host.space import MIB, SYSTEMD_RELOAD, Needs
 from ..host.system import INSTALLABLE, System
-from .apt.manager import Apt
-from .apt.private import BundledApt
+from .apt.manager import Apt, BundledApt
 from .dnf.manager import BundledDnf, Dnf
 from .model import Order, Package, PackageManager
 from .offline_repository import BundledPackage, OfflineRepository

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..base.errors import GpunodeError
-from ..base.prerequisites import import_library
+from ..base.paths import import_library
 from .values import shown
 
 _LARGEST_FILE = 1024 * 1024

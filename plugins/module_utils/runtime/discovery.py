@@ -1,4 +1,6 @@
-"""A kubelet that runs on its own, and the container runtime behind a socket."""
+"""Finds a kubelet that runs on its own, the container runtime behind a socket, and that runtime's program
+and unit.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +15,35 @@ from ..base.errors import GpunodeError
 from ..base.files import read_text
 from ..base.paths import CONTAINERD_CONFIG, KUBELET_SOCKET, POD_RESOURCES_SOCKET
 from ..base.process import run, search_path
-from ..host import processes, unit_command
+from ..host import processes, systemd, unit_command
+from .config_files import expanded
+
+_START_SECONDS = 300
+
+
+def find_program(executable: str | None, usual: str) -> str | None:
+    """The named binary, which has to exist, or else the usual one on PATH, if there is one."""
+    found = shutil.which(expanded(executable or usual), path=search_path())
+    if executable and not found:
+        raise GpunodeError(f"{executable} is not a program on the node. Correct the option `executable`.")
+    return found
+
+
+def show(unit: str, runtime: str, *more: str) -> str:
+    """Id, ActiveState, KillMode and more, of a unit that has to be there."""
+    shown = systemd.show(unit, "Id", "LoadState", "ActiveState", "KillMode", *more)
+    if (state := systemd.parse(shown)["LoadState"]) != "loaded":
+        raise GpunodeError(
+            f"The systemd unit {unit} is {state}. Set `service` to the unit that runs {runtime}."
+        )
+    return shown
+
+
+def restart(unit: str) -> None:
+    # A daemon that crashed in a loop may have used up its start limit.
+    systemd.control("reset-failed", unit, check=False)
+    systemd.control("restart", unit, timeout=_START_SECONDS)
+
 
 KUBELET_ROOT = "/var/lib/kubelet"
 SOCKETS = {"containerd": "/run/containerd/containerd.sock", "crio": "/var/run/crio/crio.sock"}

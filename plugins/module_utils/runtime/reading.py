@@ -14,9 +14,8 @@ from .containerd.node import ContainerdInstallation, ContainerdReading
 from .crio import node as crio
 from .crio.node import CrioInstallation, CrioReading
 from .discovery import Runtime
-from .distributions import k0s, microk8s
-from .distributions.rancher import startup as rancher
-from .distributions.rancher.startup import Startup
+from .distributions import k0s, microk8s, rancher
+from .distributions.rancher import Startup
 
 
 @dataclass(frozen=True)

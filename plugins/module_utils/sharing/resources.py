@@ -1,17 +1,147 @@
-"""Which devices a node offers, and under which resource names."""
+"""Which devices a node offers: the resource name of each, the time-slicing entry that governs it, and the
+result.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 
 from ..base.errors import GpunodeError
 from ..gpu.inventory import Device, Gpu, Inventory
 from ..gpu.selectors import gpu_selector, require_lasting_indices, selectors_of
-from ..plugin_config.model import Config, Slicing
+from ..plugin_config.model import GPU_RESOURCE, MIG_PREFIX, Config, Pattern, Slicing
 from .offers import Exclusive, Offer, Offers, TimeSliced
-from .resource_names import MIG_MODE_FIX, check_mig_layout, named_devices
-from .time_slicing import Assignment, assign, entry_key
+
+MIG_MODE_FIX = (
+    "Set device_plugin_mig_strategy to mixed or single, or turn MIG off: play once with "
+    "`-e mig_layout=all-disabled`."
+)
+
+
+def _named_devices(gpus: Iterable[Gpu], config: Config) -> list[tuple[str, Device]]:
+    named = []
+    for gpu in gpus:
+        if config.mig_strategy == "none" or gpu.mig_mode != "enabled":
+            named.append((_match(config.gpu_patterns, gpu.name) or GPU_RESOURCE, Device(gpu)))
+            continue
+        for mig in gpu.mig_devices:
+            by_profile = MIG_PREFIX + mig.profile.replace("+", ".")
+            default = GPU_RESOURCE if config.mig_strategy == "single" else by_profile
+            named.append((_match(config.mig_patterns, mig.profile) or default, Device(gpu, mig)))
+    return named
+
+
+def check_mig_layout(gpus: Sequence[Gpu], config: Config) -> None:
+    """Refuse a layout in which one resource name would stand for unlike devices."""
+    cut = [gpu for gpu in gpus if gpu.mig_mode == "enabled"]
+    if config.mig_strategy == "single" and cut:
+        _check_uniform(cut, [gpu for gpu in gpus if gpu.mig_mode != "enabled"])
+    if config.mig_strategy != "mixed":
+        return
+    for gpu in cut:
+        for mig in gpu.mig_devices:
+            if mig.compute_slices != mig.gpu_slices and not _match(config.mig_patterns, mig.profile):
+                raise GpunodeError(
+                    f"The MIG strategy mixed has no resource name for MIG device {gpu.index}:{mig.slot} "
+                    f"({mig.profile}), which is only a part of its GPU instance. Give each GPU instance one "
+                    "full compute instance, or name the profile under resources.mig."
+                )
+
+
+def _check_uniform(cut: Sequence[Gpu], whole: Sequence[Gpu]) -> None:
+    if whole:
+        raise GpunodeError(
+            f"The MIG strategy single needs MIG on for all GPUs or for none, but it is on for {_list(cut)} "
+            f"and off for {_list(whole)}. Make them alike, exclude some, or use the strategy mixed."
+        )
+    if empty := [gpu for gpu in cut if not gpu.mig_devices]:
+        raise GpunodeError(
+            f"The MIG strategy single needs MIG devices on every GPU, but there are none on {_list(empty)}. "
+            "Create them, exclude the GPU, or use the strategy mixed."
+        )
+    kinds = {
+        replace(mig, slot=0, uuid="", gpu_instance=0, compute_instance=0, cap_minors=None): (
+            f"{gpu.index}:{mig.slot} is {mig.profile} ({mig.memory_mib} MiB, {mig.multiprocessors} SMs)"
+        )
+        for gpu in cut
+        for mig in gpu.mig_devices
+    }
+    if len(kinds) > 1:
+        raise GpunodeError(
+            f"The MIG strategy single needs all MIG devices alike, but {' and '.join(kinds.values())}. "
+            "Cut every GPU into one profile, or use the strategy mixed."
+        )
+
+
+def _match(patterns: Iterable[Pattern], text: str) -> str | None:
+    for entry in patterns:
+        # As in NVIDIA's plugin, the star is the only wildcard.
+        if fnmatchcase(text, entry.pattern.replace("[", "[[]").replace("?", "[?]")):
+            return entry.name
+    return None
+
+
+def _list(gpus: Iterable[Gpu]) -> str:
+    return "GPU " + ", ".join(str(gpu.index) for gpu in gpus)
+
+
+@dataclass
+class Assignment:
+    entries: dict[str, int] = field(default_factory=dict)  # By UUID, the position of the device's entry.
+    unmatched: list[str] = field(default_factory=list)
+
+
+def _entry_key(position: int) -> str:
+    return f"sharing.timeSlicing.resources[{position}]"
+
+
+def assign(
+    named: Sequence[tuple[str, Device]], entries: Sequence[Slicing], unreadable: Collection[int]
+) -> Assignment:
+    """Lists choose before counts, so that a count takes what is left wherever it stands in the file."""
+    result = Assignment()
+    for position, entry in sorted(enumerate(entries), key=lambda pair: _turn(pair[1])):
+        pool = [device for name, device in named if name == entry.name]
+        if isinstance(entry.devices, tuple):
+            chosen = [device for device in pool if not selectors_of(device).isdisjoint(entry.devices)]
+            result.unmatched += _not_in_pool(position, entry.name, entry.devices, pool)
+        else:
+            chosen = pool
+        if isinstance(entry.devices, int):
+            chosen = [device for device in pool if device.uuid not in result.entries][: entry.devices]
+            if pool and len(chosen) < entry.devices:
+                result.unmatched.append(
+                    f"{_entry_key(position)} asks for {entry.devices} devices of {entry.name}, but this node "
+                    f"has {len(chosen)} to give. Lower the count."
+                )
+        for device in chosen:
+            other = result.entries.setdefault(device.uuid, position)
+            # What an unreadable GPU is can only be guessed, and a guess must not stop the others.
+            if other != position and device.gpu.index not in unreadable:
+                first, second = sorted((other, position))
+                raise GpunodeError(
+                    f"{_entry_key(first)} and {_entry_key(second)} both claim device {device.index} "
+                    f"({device.uuid}). Give each entry `devices` of its own: without any, it takes all."
+                )
+    return result
+
+
+def _turn(entry: Slicing) -> int:
+    return 0 if isinstance(entry.devices, tuple) else 2 if entry.devices is None else 1
+
+
+def _not_in_pool(position: int, name: str, selectors: Sequence[str], pool: Sequence[Device]) -> list[str]:
+    found = {selector for device in pool for selector in selectors_of(device)}
+    return [
+        f"{_entry_key(position)}.devices names {selector}, which is not among this node's {name} devices. "
+        "Compare it with `gpunode status` and with the excluded GPUs."
+        for selector in selectors
+        # A fleet's file has entries for other models. Only a UUID says that this very card was meant.
+        if selector not in found and (pool or selector.startswith(("GPU-", "MIG-")))
+    ]
+
 
 # A DGX Station's display adapter, which is not meant for compute.
 DISPLAY_ONLY = ("DGX Display", "NVIDIA DGX Display")
@@ -55,9 +185,9 @@ def unmatched(inventory: Inventory, config: Config) -> list[str]:
 def remarks(inventory: Inventory, config: Config) -> list[str]:
     """What is allowed, but may not be what was meant."""
     gpus = usable_gpus(inventory, config)
-    names = {name for name, _ in named_devices(gpus, config)}
+    names = {name for name, _ in _named_devices(gpus, config)}
     sentences = [
-        f"{entry_key(position)} has no effect on this node, which has no {entry.name}."
+        f"{_entry_key(position)} has no effect on this node, which has no {entry.name}."
         for position, entry in enumerate(config.slicing)
         if entry.name not in names
     ]
@@ -85,7 +215,7 @@ def _assign(
     unreadable = _never_read(inventory)
     identities = _missing_identities(inventory, config) if guess_identity else []
     stand_ins = _stand_ins(sorted(unreadable), usable_gpus(inventory, config), identities)
-    named = named_devices(
+    named = _named_devices(
         usable_gpus(replace(inventory, gpus=(*inventory.listed, *stand_ins)), config), config
     )
     assignment = assign(named, config.slicing, unreadable)

@@ -17,9 +17,8 @@ from ..runtime.containerd import live as containerd
 from ..runtime.crio import status as crio
 from ..runtime.discovery import Runtime
 from ..runtime.live import Live
-from . import closing, dependents, packages, settings
-from .closing import Closing
-from .dependents import Dependents
+from . import closing, packages, settings
+from .closing import Closing, Dependents
 from .settings import CONFIG, RECORD, ConfigRecord
 
 
@@ -72,7 +71,7 @@ def survey(changes: Changes, request: ToolkitRequest, *, guard: bool) -> Toolkit
     runtime, is_open = request.runtime, settings.accepts().variable
     needed_by, running_toolkit = None, list[str]()
     if guard and (is_open or settings.takes_annotations()):
-        needed_by, live = dependents.find(runtime.socket), _ask(runtime)
+        needed_by, live = closing.find(runtime.socket), _ask(runtime)
         running_toolkit = handlers(live) if live else []
     version, undelivered = _ensure_packages(changes, request)
     pending = closing.read() is not None

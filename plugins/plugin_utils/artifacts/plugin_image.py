@@ -25,7 +25,7 @@ from ...module_utils.base.locks import exclusive
 from ...module_utils.base.process import run
 from ...module_utils.host.release import LAUNCHER
 from ...module_utils.host.system import ARCHITECTURES
-from ...module_utils.images import sources
+from ...module_utils.images import formats
 from ...module_utils.images.formats import MEDIA, NAME, REFERENCE, blob_name
 from . import program
 from .fetching import targets
@@ -146,7 +146,7 @@ def ensure(architecture: str, repositories: Sequence[Any], cache: Path) -> Built
 
 
 def describe(path: Path, cache: Path) -> BuiltImage:
-    (image,) = sources.read([path], cache / "images", [], remember=True)[0].images
+    (image,) = formats.read([path], cache / "images", [], remember=True)[0].images
     return BuiltImage(path, image.name, image.digest)
 
 

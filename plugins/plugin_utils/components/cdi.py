@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...module_utils.base.components import CDI_REFRESH_UNIT, CDI_TRIGGER_UNIT, CDI_UNIT, DEVICES_UNIT
 from ...module_utils.base.errors import GpunodeError
 from ...module_utils.base.names import some
-from ...module_utils.cdi import install, settings
+from ...module_utils.cdi import generator, install
 from ..framework import units
 from ..framework.task import InconclusiveError, Task
 from ..kube import access, host
@@ -22,7 +22,7 @@ def apply(task: Task) -> None:
     values = variables.of(task)
     setup = install.CdiSetup(
         enabled=values["gpunode_cdi_enabled"],
-        generator=settings.chosen(values["cdi_generator"], toolkit=values["gpunode_toolkit_enabled"]),
+        generator=generator.chosen(values["cdi_generator"], toolkit=values["gpunode_toolkit_enabled"]),
         units={
             unit: units.render(unit, runtime=task.facts.runtime, runtime_units=units.RUNTIME_UNITS)
             for unit in (DEVICES_UNIT, CDI_UNIT, CDI_REFRESH_UNIT, CDI_TRIGGER_UNIT)

@@ -12,9 +12,8 @@ from ...module_utils.base.names import some
 from ...module_utils.cdi.ctk import OLDEST
 from ...module_utils.packages.repository import Mirror
 from ...module_utils.runtime.config_files import Change
-from ...module_utils.toolkit import closing, dependents, install
-from ...module_utils.toolkit.closing import Closing
-from ...module_utils.toolkit.dependents import Dependents
+from ...module_utils.toolkit import closing, install
+from ...module_utils.toolkit.closing import Closing, Dependents
 from ...module_utils.toolkit.install import ConfigEdit, ToolkitRequest, ToolkitSurvey
 from ...module_utils.toolkit.settings import CONFIG, OPT_OUT, Accepts
 from ...module_utils.toolkit.version import VARIABLE
@@ -178,7 +177,7 @@ def _workloads(task: Task, socket: str, handlers: list[str]) -> list[str]:
         candidates,
         node,
         handlers,
-        lambda images: task.node.read(dependents.image_environments, socket, images),
+        lambda images: task.node.read(closing.image_environments, socket, images),
     )
 
 

@@ -12,7 +12,7 @@ from ansible import constants
 from ...module_utils.base.errors import GpunodeError
 from ...module_utils.base.locks import exclusive
 from ...module_utils.host import space
-from ...module_utils.images import layout, request, selection, sources
+from ...module_utils.images import formats, layout, request, sync
 from ...module_utils.images.model import Archive, Image, packed_size
 from ...module_utils.images.request import ImageRequest, ImageResult
 from ...module_utils.images.store import IMPORT_SECONDS
@@ -67,7 +67,7 @@ def carry_out(task: Task, wanted: ImageRequest, cache: Path) -> ImportResult:
     archives, shipment = list[Archive](), None
     if wanted.src and not wanted.remote_src:
         paths = [user_files.find(task, "src", path) for path in wanted.src]
-        archives = sources.read(paths, cache / "images", task.report.warnings, remember=True)
+        archives = formats.read(paths, cache / "images", task.report.warnings, remember=True)
         shipment = Shipment(Path(task.node.staging), {})
     listed = [replace(archive, members={}) for archive in archives]
     answer = task.node.change(_ROLE, request.carry_out, wanted, listed, shipment)
@@ -94,7 +94,7 @@ def carry_out(task: Task, wanted: ImageRequest, cache: Path) -> ImportResult:
 def _file(transfer: Transfer, archives: list[Archive], platform: str, default_name: str | None) -> Path:
     if transfer.whole:
         return Path(transfer.path)
-    selected = selection.select(archives, platform, default_name)
+    selected = sync.select(archives, platform, default_name)
     chosen = [it for it in selected if it.image.name in transfer.names]
     # Ansible removes that directory when the run ends.
     return partial_archive(chosen[0].archive, [it.image for it in chosen], Path(constants.DEFAULT_LOCAL_TMP))

@@ -10,12 +10,11 @@ from typing import Callable
 
 from ...module_utils.base.components import MIG_UNIT
 from ...module_utils.base.errors import GpunodeError
-from ...module_utils.driver import kernels
+from ...module_utils.driver import modules
 from ...module_utils.maintenance import clients
 from ...module_utils.mig import install, traces, unit
-from ...module_utils.mig.install import MigRequest, MigResult
+from ...module_utils.mig.install import NEEDS_STRATEGY, MigRequest, MigResult
 from ...module_utils.mig.layout import MigRule
-from ...module_utils.mig.strategy import NEEDS_STRATEGY
 from ...module_utils.plugin_config.model import Config
 from ..framework import units
 from ..framework.task import Task
@@ -45,7 +44,7 @@ def apply(task: Task) -> MigResult:
 
     result = _cordoned_if_needed(task, attempt)
     if result.reboot_reason:
-        objections = [*result.reboot_objections, task.node.read(kernels.boots_without_driver)]
+        objections = [*result.reboot_objections, task.node.read(modules.boots_without_driver)]
         if any(objections):
             raise GpunodeError(" ".join(filter(None, [result.reboot_reason, *objections])))
         # A new layout may be advertised only once a later role has configured the plugin.

@@ -5,10 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 
 from ...module_utils.base.errors import GpunodeError
-from ...module_utils.base.prerequisites import MissingPrerequisiteError
+from ...module_utils.base.paths import MissingPrerequisiteError
 from ...module_utils.base.report import Report
 from ...module_utils.labels import install
-from ...module_utils.labels.names import PRESENT
+from ...module_utils.labels.devices import PRESENT
 from ..framework.task import InconclusiveError, Task
 from ..kube import access, host, labelling, lookup, rounds
 from ..kube.client.api import Cluster, Node, UnavailableError

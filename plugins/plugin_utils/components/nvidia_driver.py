@@ -8,7 +8,7 @@ from functools import partial
 
 from ...module_utils.base.components import DRIVER_UNIT
 from ...module_utils.base.errors import GpunodeError, ProblemsError
-from ...module_utils.driver import generations, install, loading, request, services
+from ...module_utils.driver import branches, install, loading, request, services
 from ...module_utils.driver.context import DriverOutcome
 from ...module_utils.driver.install import ROLE
 from ...module_utils.driver.request import DriverRequest
@@ -103,7 +103,7 @@ def _settings(task: Task) -> tuple[DriverRequest, UserKey | None]:
     key = signing_key.load(values[signing_key.KEY], values[signing_key.CERTIFICATE], partial(_secret, task))
     wanted = request.parse(values, downloads.mirror_ca_of(task))
     # MIG decides the memory mode of a Grace CPU's GPUs.
-    if generations.coherent(task.facts.bus.gpus):
+    if branches.coherent(task.facts.bus.gpus):
         rules = mig_layout.declared(ours, partial(user_files.read, task))
         wanted = replace(wanted, mig_rules=tuple(rules))
     return wanted, key

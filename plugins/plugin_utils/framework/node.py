@@ -85,7 +85,7 @@ class Channel:
         self.lock_renewed = time.monotonic()
 
     def exchange(self, calls: Sequence[Call], *, secret: bool = False, locked: bool = False) -> list[Answer]:
-        wanted = lock.Request(this_run()) if locked else None
+        wanted = lock.LockRequest(this_run()) if locked else None
         while True:
             answers = self._deliver(Request(list(calls), wanted), secret)
             error = answers[0].error

@@ -10,7 +10,7 @@ from ...module_utils.base.errors import GpunodeError
 from ...module_utils.base.report import diff_entry
 from ...module_utils.base.waiting import Deadline
 from ...module_utils.kubelet.devices import VENDOR
-from ...module_utils.labels.names import PRESENT, as_lines, is_discovered
+from ...module_utils.labels.devices import PRESENT, as_lines, is_discovered
 from . import lookup, migrated_nodes, ownership
 from .client.api import Cluster, ForbiddenError, Node
 from .ownership import Taint

@@ -11,7 +11,7 @@ from typing import TypeVar
 from ...module_utils.base import stored
 from ...module_utils.base.errors import GpunodeError
 from ...module_utils.base.names import DNS_SUBDOMAIN
-from ...module_utils.labels.names import PREFIX
+from ...module_utils.labels.devices import PREFIX
 from .client.api import Node, Object
 
 _NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"

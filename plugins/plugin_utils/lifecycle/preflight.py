@@ -8,10 +8,9 @@ from typing import Any, Callable
 from ...module_utils.base.components import BY_ROLE, COMPONENTS
 from ...module_utils.base.errors import ProblemsError
 from ...module_utils.host import reload_risk
+from ...module_utils.lifecycle import preflight as node_problems
 from ...module_utils.lifecycle.facts import gather
-from ...module_utils.lifecycle.preflight import problems as node_problems
-from ...module_utils.lifecycle.preflight.storage import Obstacles
-from ...module_utils.lifecycle.preflight.survey import Survey, survey
+from ...module_utils.lifecycle.preflight import Obstacles, Survey, survey
 from ..artifacts.bundle import supply
 from ..components import container_runtime, device_plugin
 from ..framework.host_state import Trial

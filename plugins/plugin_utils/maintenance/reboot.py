@@ -10,7 +10,7 @@ from ...module_utils.base.errors import GpunodeError
 from ...module_utils.base.waiting import Deadline
 from ...module_utils.host import systemd
 from ...module_utils.lifecycle.facts import gather
-from ...module_utils.lifecycle.preflight.problems import problems
+from ...module_utils.lifecycle.preflight import problems
 from ..framework.task import Task
 from ..kube import host
 from ..settings import variables

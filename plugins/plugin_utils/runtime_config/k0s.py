@@ -7,7 +7,7 @@ from dataclasses import replace
 from ...module_utils.base import versions
 from ...module_utils.base.errors import GpunodeError
 from ...module_utils.runtime.config_files import Change
-from ...module_utils.runtime.containerd.snapshot import Snapshot
+from ...module_utils.runtime.containerd.node import Snapshot
 from ...module_utils.runtime.distributions.k0s import CONFIG, DROP_IN, PATTERN
 from .containerd import planner
 from .containerd.backend import ContainerdBackend

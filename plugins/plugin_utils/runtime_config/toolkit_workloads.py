@@ -7,7 +7,7 @@ from typing import Any
 
 from ...module_utils.kubelet.plugin_pod import KEY_LABEL
 from ...module_utils.runtime.engines import VARIABLE
-from ...module_utils.toolkit.dependents import MOUNTS, READ_BY_TOOLKIT, asks_by_variable
+from ...module_utils.toolkit.closing import MOUNTS, READ_BY_TOOLKIT, asks_by_variable
 from ..framework import run_memory
 from ..kube import pods
 from ..kube.client.api import Cluster, Node, Object

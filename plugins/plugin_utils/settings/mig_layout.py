@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Callable
 
 from ...module_utils.base.errors import GpunodeError
-from ...module_utils.gpu.nvml import mig_profiles
+from ...module_utils.gpu.nvml import mig
 from ...module_utils.gpu.selectors import GPU_FORMS, gpu_selector
 from ...module_utils.mig.layout import BALANCED, MigRule, MigSpec
 from ...module_utils.plugin_config import document, values
@@ -86,7 +86,7 @@ def _spec(enabled: bool, node: YamlNode | None, key: str) -> MigSpec:
         )
     devices: Counter[str] = Counter()
     for name, count in node.value.items():
-        profile = mig_profiles.parse(name)
+        profile = mig.parse(name)
         if profile is None or not 0 < profile.compute_slices <= profile.gpu_slices:
             raise FileError(
                 count.line, f"{shown(name)} is no MIG profile. Those read 1g.10gb, 1g.10gb+me or 1c.3g.40gb."
@@ -261,7 +261,7 @@ def _stock(name: str, origin: str) -> MigRule:
         return MigRule(MigSpec(name == "all-enabled"))
     # A stock name has a dot for the plus sign.
     kind = name.removeprefix("all-").replace("gb.", "gb+", 1)
-    profile = mig_profiles.parse(kind)
+    profile = mig.parse(kind)
     is_stock = kind == BALANCED or (profile and profile.compute_slices == profile.gpu_slices)
     if not (name.startswith("all-") and is_stock):
         raise GpunodeError(f"{origin} is {shown(name)}, which is no stock layout. Those are {_STOCK}.")

@@ -13,7 +13,7 @@ import yaml
 from ...module_utils.base.errors import GpunodeError
 from ...module_utils.base.files import HEADER
 from ...module_utils.device_plugin.delivery import strategies_of, uses_cdi
-from ...module_utils.images import names
+from ...module_utils.images import model
 from ...module_utils.kubelet.plugin_pod import NAMESPACE
 from ...module_utils.plugin_config import document, values
 from ...module_utils.plugin_config.load import emptied, from_text
@@ -76,7 +76,7 @@ def check_pod_variables(variables: Mapping[str, Any]) -> None:
             raise GpunodeError(f"{name} has no effect under systemd. Set device_plugin_mode: daemonset.")
         return
     if variables["device_plugin_image"]:
-        names.normalise(variables["device_plugin_image"])
+        model.normalise(variables["device_plugin_image"])
     has_handler = (
         variables["gpunode_toolkit_enabled"] and variables["container_runtime_nvidia_handler"] is not False
     )

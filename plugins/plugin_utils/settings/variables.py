@@ -12,7 +12,7 @@ from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 from ansible.module_utils.common.yaml import yaml_load
 
 from ...module_utils.base.errors import GpunodeError, ProblemsError
-from ...module_utils.cdi import settings as cdi_settings
+from ...module_utils.cdi import generator as cdi_settings
 from ...module_utils.driver import request
 from ...module_utils.images import request as images
 from ...module_utils.nri.install import namespace_flags

@@ -3,7 +3,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.packages import download
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages import repository
 
 
 class Echo(BaseHTTPRequestHandler):
@@ -28,21 +28,21 @@ def address(monkeypatch, tmp_path):
 
 
 def test_a_password_is_sent_and_does_not_follow_a_redirect(address):
-    assert download.read(f"http://a:b%40@{address}/key", "", None) == b"/key Basic YTpiQA=="
-    assert download.read(f"http://a:b@{address}/moved", "", None) == b"/key None"
+    assert repository.read(f"http://a:b%40@{address}/key", "", None) == b"/key Basic YTpiQA=="
+    assert repository.read(f"http://a:b@{address}/moved", "", None) == b"/key None"
 
 
 def test_netrc_gives_the_login(address, tmp_path):
     (tmp_path / ".netrc").write_text("machine 127.0.0.1 login a password b@\n")
     (tmp_path / ".netrc").chmod(0o600)
-    assert download.read(f"http://{address}/key", "", None) == b"/key Basic YTpiQA=="
+    assert repository.read(f"http://{address}/key", "", None) == b"/key Basic YTpiQA=="
 
 
 def test_the_proxy_is_used_and_the_size_is_limited(address, monkeypatch):
     monkeypatch.setenv("http_proxy", f"http://{address}")
-    assert download.read("http://localhost/key", "", 20) == b"http://localhost/key"
+    assert repository.read("http://localhost/key", "", 20) == b"http://localhost/key"
 
 
 def test_a_malformed_url_is_an_os_error():
     with pytest.raises(OSError, match="nonnumeric port"):
-        download.read("http://127.0.0.1:port/key", "", None)
+        repository.read("http://127.0.0.1:port/key", "", None)

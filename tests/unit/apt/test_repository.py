@@ -7,8 +7,8 @@ import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
-from ansible_collections.gpunode.k8s.plugins.module_utils.packages import keys
-from ansible_collections.gpunode.k8s.plugins.module_utils.packages.apt import repository, sources
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages import repository as keys
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages.apt import repository
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.repository import (
     Mirror,
     Repository,
@@ -181,19 +181,19 @@ def test_a_dry_run_tries_only_the_admins_entry_for_the_repository(tmp_path, apt,
 def test_a_source_that_stops_all_of_apt_is_named(apt, second, message):
     (apt / "sources.list.d").mkdir(parents=True)
     (apt / "sources.list.d/a.list").write_text("deb [signed-by=/a.gpg] file:/repo /\n")
-    sources.require_readable("file:/repo", apt)
+    repository.require_readable("file:/repo", apt)
     (apt / "sources.list.d/b.list").write_text(second)
     with pytest.raises(GpunodeError, match=message):
-        sources.require_readable("file:/repo", apt)
+        repository.require_readable("file:/repo", apt)
 
 
 def test_a_conflict_with_our_source_passes_only_where_ours_is_about_to_give_way(apt):
     (apt / "sources.list.d").mkdir(parents=True)
     (apt / "sources.list.d/a.list").write_text("deb [signed-by=/a.gpg] file:/repo /\n")
-    sources.ours("cuda", apt).write_text("Types: deb\nURIs: file:/repo\nSuites: /\nSigned-By: /b.gpg\n")
-    sources.require_readable("file:/repo", apt)
+    repository.ours("cuda", apt).write_text("Types: deb\nURIs: file:/repo\nSuites: /\nSigned-By: /b.gpg\n")
+    repository.require_readable("file:/repo", apt)
     with pytest.raises(GpunodeError, match="Conflicting values"):
-        sources.require_readable("file:/another", apt)
+        repository.require_readable("file:/another", apt)
 
 
 def test_a_mirror_may_have_only_nvidias_key_and_the_listed_ones(tmp_path, add, made):
@@ -240,4 +240,4 @@ def test_only_the_checked_key_is_passed_on(tmp_path, made):
 def test_only_enabled_sources_count(tmp_path, name, text, named):
     (tmp_path / "sources.list.d").mkdir()
     (tmp_path / "sources.list.d" / name).write_text(text)
-    assert bool(sources.naming("https://a.test/deb/amd64", tmp_path)) is named
+    assert bool(repository.naming("https://a.test/deb/amd64", tmp_path)) is named

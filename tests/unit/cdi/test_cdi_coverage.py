@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from gpunode.module_utils.cdi.coverage import gaps, missing_paths, plugin_devices
-from gpunode.module_utils.cdi.encoding import encode
+from gpunode.module_utils.cdi.schema import encode
 from gpunode.module_utils.gpu.inventory import Device, Gpu, MigDevice
 
 GPU = Gpu(0, "GPU-a", "A100", 1, "0000:17:00.0", None, None, None, None)

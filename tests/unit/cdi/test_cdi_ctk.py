@@ -9,7 +9,7 @@ import yaml
 
 from gpunode import cli
 from gpunode.module_utils.base.errors import GpunodeError
-from gpunode.module_utils.cdi import settings
+from gpunode.module_utils.cdi import generator
 from gpunode.module_utils.cdi.registry import resolvable_devices
 from gpunode.module_utils.cdi.toolkit import DROP_IN, UNIT
 from gpunode.module_utils.gpu.inventory import MigDevice, UnreadableGpu
@@ -123,7 +123,7 @@ def test_a_wrong_answer_is_never_put_in_place(node, spoil, reason):
     ],
 )
 def test_an_unusable_nvidia_ctk_fails_who_insists_and_leaves_the_units_a_way_out(node, damage, reason):
-    (node.root / "cdi.json").write_text(settings.text_of("nvidia-ctk"))
+    (node.root / "cdi.json").write_text(generator.settings_text("nvidia-ctk"))
     damage(node)
 
     with pytest.raises(GpunodeError, match=reason):
@@ -158,9 +158,9 @@ def test_a_damaged_choice_brings_no_hooks(node, text):
 
 
 def test_no_toolkit_means_the_built_in_generator():
-    assert [settings.chosen("auto", toolkit=toolkit) for toolkit in (True, False)] == ["auto", "builtin"]
+    assert [generator.chosen("auto", toolkit=toolkit) for toolkit in (True, False)] == ["auto", "builtin"]
     with pytest.raises(GpunodeError, match="gpunode_toolkit_enabled"):
-        settings.chosen("nvidia-ctk", toolkit=False)
+        generator.chosen("nvidia-ctk", toolkit=False)
 
 
 @pytest.mark.parametrize("state", ["redirected", "its own", "masked"])

@@ -16,9 +16,9 @@ from unit.tasks import make_task
 from ansible_collections.gpunode.k8s.plugins.action import cdi_specs
 from gpunode import cli
 from gpunode.module_utils.base.errors import GpunodeError
-from gpunode.module_utils.base.prerequisites import MissingPrerequisiteError
+from gpunode.module_utils.base.paths import MissingPrerequisiteError
 from gpunode.module_utils.cdi.registry import resolvable_devices
-from gpunode.module_utils.gpu import known_gpus
+from gpunode.module_utils.gpu import numbering
 from gpunode.module_utils.gpu.inventory import MigDevice, UnreadableGpu
 from lab.sim import DRIVER_VERSION, hardware, mig
 from lab.sim.kernel import Kernel
@@ -451,9 +451,9 @@ def test_the_gpus_are_remembered_where_the_plugin_has_its_directory(node):
 
     state_dir.mkdir(parents=True)
     node.generate(dry_run=True)
-    assert known_gpus.read(state_dir) is None
+    assert numbering.read(state_dir) is None
     node.generate()
-    assert [gpu.uuid for gpu in known_gpus.read(state_dir).gpus] == [gpu.uuid for gpu in node.inventory.gpus]
+    assert [gpu.uuid for gpu in numbering.read(state_dir).gpus] == [gpu.uuid for gpu in node.inventory.gpus]
 
 
 def test_a_dry_run_notices_gpus_that_are_yet_to_be_remembered(node):

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.cdi import report
+from ansible_collections.gpunode.k8s.plugins.module_utils.cdi import staleness
 from ansible_collections.gpunode.k8s.plugins.module_utils.kubelet.allocations import allocated_pods
 from gpunode.deviceplugin import deviceplugin_pb2 as api
 
@@ -48,7 +48,7 @@ def test_it_reports_and_queries_two_folders(boot, ad_hoc, tmp_path):
 
 def test_a_relative_folder_is_refused(tmp_path):
     with pytest.raises(GpunodeError, match="absolute"):
-        report.report([tmp_path.relative_to("/")])
+        staleness.report([tmp_path.relative_to("/")])
 
 
 def test_a_pod_holds_the_specs_under_either_cdi_strategy(tmp_path):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.cdi import report as cdi_report
+from ansible_collections.gpunode.k8s.plugins.module_utils.cdi import staleness as cdi_report
 
 
 def spec(edits, version="1.1.0", name="a", more=""):

@@ -1,6 +1,6 @@
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.containerd.snapshot import Snapshot
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.containerd.node import Snapshot
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd.config_file import (
     ContainerdRelease,
 )

@@ -8,7 +8,7 @@ import tomllib
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.containerd.snapshot import Snapshot
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.containerd.node import Snapshot
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.containerd.config_file import (
     ContainerdRelease,
 )

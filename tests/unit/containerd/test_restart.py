@@ -15,10 +15,10 @@ from google.protobuf.any_pb2 import Any
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.cri import client
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime import rollout, untried
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime import rollout
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.config_files import Change
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.containerd import daemon, node
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.containerd.snapshot import Snapshot
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.containerd.node import Snapshot
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.live import Features
 
 # The daemon's health follows words in the config that it loaded at its last restart.
@@ -402,9 +402,9 @@ def test_the_start_is_that_of_the_process_behind_the_socket(host):
     before = time.time()
     with subprocess.Popen([sys.executable, "-c", serve], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as it:
         it.stdout.readline()
-        assert before - 0.02 < untried.started_at(str(path)) < time.time() + 0.02
+        assert before - 0.02 < rollout.started_at(str(path)) < time.time() + 0.02
         it.communicate(b"\n")
-    assert untried.started_at(str(path)) is None
+    assert rollout.started_at(str(path)) is None
 
 
 def test_a_daemon_that_reads_another_file_is_refused(host):

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.crio.files import CrioFiles, DropIn
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.crio.node import CrioFiles, DropIn
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.contract import DesiredConfig
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.crio.effective import release_of
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.crio.planner import CrioInputs, plan

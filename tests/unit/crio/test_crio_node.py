@@ -11,8 +11,8 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import Gpu
 from ansible_collections.gpunode.k8s.plugins.module_utils.host import unit_command
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime import rollout
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.crio import node, restart_safety, status
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.crio.binary import CrioBinary, flags_of
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.crio import daemon, node, status
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.crio.daemon import CrioBinary, flags_of
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.live import Features, Live
 
 STAND_IN = Path(__file__).parents[2] / "lab/files/crio/stand_in.py"
@@ -86,8 +86,8 @@ def test_only_monitors_of_containers_in_the_units_cgroup_count(tmp_path, monkeyp
     for pid, (argv, groups) in enumerate(processes):
         put(tmp_path / f"{pid}/cmdline", argv)
         put(tmp_path / f"{pid}/cgroup", groups)
-    monkeypatch.setattr(restart_safety.time, "sleep", lambda _: put(tmp_path / "5/cgroup", "0::/kubepods"))
-    assert restart_safety.monitors_in(unit, tmp_path) == 2
+    monkeypatch.setattr(daemon.time, "sleep", lambda _: put(tmp_path / "5/cgroup", "0::/kubepods"))
+    assert daemon.monitors_in(unit, tmp_path) == 2
 
 
 @pytest.fixture
@@ -105,7 +105,7 @@ def check(tmp_path):
         put(tmp_path / f"overlay-containers/{name}-main/userdata/pidfile", str(pid))
     for pid in "01":
         put(tmp_path / "proc" / pid / "stat", "")
-    return lambda **then: restart_safety.check_handlers(
+    return lambda **then: daemon.check_handlers(
         str(tmp_path), NOW, replace(NOW, **then), "/run/crun", tmp_path / "proc"
     )
 

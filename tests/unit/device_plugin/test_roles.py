@@ -8,11 +8,11 @@ from unit.device_plugin.hosts import facts_of
 from unit.tasks import make_task
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.base.prerequisites import MissingPrerequisiteError
+from ansible_collections.gpunode.k8s.plugins.module_utils.base.paths import MissingPrerequisiteError
 from ansible_collections.gpunode.k8s.plugins.module_utils.device_plugin import install
 from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.pci import Bus
 from ansible_collections.gpunode.k8s.plugins.module_utils.labels import install as labels
-from ansible_collections.gpunode.k8s.plugins.module_utils.labels.names import PRESENT
+from ansible_collections.gpunode.k8s.plugins.module_utils.labels.devices import PRESENT
 from ansible_collections.gpunode.k8s.plugins.module_utils.nri import install as nri
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.components import (
     container_runtime,

@@ -10,8 +10,10 @@ import pytest
 from unit.runtimes import FakeContainerd
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.containerd.node import ContainerdReading
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.containerd.snapshot import Snapshot
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.containerd.node import (
+    ContainerdReading,
+    Snapshot,
+)
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.discovery import Runtime
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.distributions import k0s, microk8s
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.distributions.k0s import (

@@ -1,16 +1,21 @@
 import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
-from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf import commands, config, journal, rpm
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf import (
+    commands,
+    repository,
+    rpm,
+    transaction,
+)
 
 
 @pytest.fixture(autouse=True)
 def etc(tmp_path, monkeypatch):
-    monkeypatch.setattr(config, "ETC", tmp_path / "etc")
-    monkeypatch.setattr(journal, "FILE", tmp_path / "journal.json")
+    monkeypatch.setattr(repository, "ETC", tmp_path / "etc")
+    monkeypatch.setattr(transaction, "FILE", tmp_path / "journal.json")
     for folder in ("dnf/plugins", "dnf/vars", "yum.repos.d"):
-        (config.ETC / folder).mkdir(parents=True)
-    return config.ETC
+        (repository.ETC / folder).mkdir(parents=True)
+    return repository.ETC
 
 
 @pytest.fixture

@@ -5,18 +5,13 @@ import pytest
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.system import System
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages import model
-from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf import (
-    commands,
-    journal,
-    rpm,
-    transaction,
-)
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf import commands, rpm, transaction
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf.manager import Dnf
 
 ALMA = System("almalinux", "10.0", "x86_64", "6.12.0-1.el10.x86_64", True, "/usr/bin/python3", "3.12")
 OLD, NEW = (f"kmod-nvidia-open-dkms 3:{version}-1.el10 noarch" for version in ("595.84", "610.1"))
 GLIBC = "glibc 0:2.39-2.el10 x86_64"
-ENTRY = journal.PendingTransaction(tuple(rpm.parse(f"{GLIBC}\n{NEW}")), (), ("kmod-nvidia-open-dkms",))
+ENTRY = transaction.PendingTransaction(tuple(rpm.parse(f"{GLIBC}\n{NEW}")), (), ("kmod-nvidia-open-dkms",))
 
 
 def unsound():
@@ -30,7 +25,7 @@ def test_kernels_and_32_bit_twins_are_no_duplicates(rpmdb):
 
 
 def test_a_transaction_counts_once_rpm_has_entered_a_package(rpmdb):
-    journal.write(ENTRY)
+    transaction.write(ENTRY)
     rpmdb(OLD)
     assert unsound() == set()
     rpmdb(NEW)
@@ -43,20 +38,20 @@ def test_a_system_library_is_installed_again_only_while_its_old_version_stands()
 
 
 def test_nothing_leaves_the_database_unless_it_can_be_installed_again(changes, rpmdb, monkeypatch):
-    journal.write(ENTRY)
+    transaction.write(ENTRY)
     rpmdb(GLIBC, OLD, NEW)
     monkeypatch.setattr(commands, "wait_for_others", lambda: None)
     monkeypatch.setattr(commands, "erase", lambda *arguments: pytest.fail("erased"))
     monkeypatch.setattr(commands.DnfSession, "available", lambda self, specs: [])
     with pytest.raises(GpunodeError, match=r"no longer offer kmod-nvidia-open-dkms-3:610\.1"):
         transaction.finish_interrupted(changes, commands.DnfSession("x86_64"))
-    assert journal.read() == ENTRY
+    assert transaction.read() == ENTRY
 
 
 def test_a_damaged_journal_names_the_way_out():
-    journal.FILE.write_text("[]")
+    transaction.FILE.write_text("[]")
     with pytest.raises(GpunodeError, match="dnf check"):
-        journal.read()
+        transaction.read()
 
 
 def test_the_wait_for_a_lock_ends(monkeypatch):

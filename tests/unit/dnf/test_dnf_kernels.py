@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.driver import infiniband
+from ansible_collections.gpunode.k8s.plugins.module_utils.driver import fabric
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.system import System
 from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle import uninstall as removal
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf import headers
@@ -50,7 +50,7 @@ def test_kernel_modules_that_are_not_on_offer_are_named_with_their_purpose(chang
         raise GpunodeError("No match for argument")
 
     with pytest.raises(GpunodeError, match=r"No match.*\n.*mlx5_ib and ib_umad.*add kernel-modules-1 to"):
-        infiniband.install(changes, SimpleNamespace(add=add), ["kernel-modules-1"])
+        fabric.install(changes, SimpleNamespace(add=add), ["kernel-modules-1"])
 
 
 @pytest.mark.parametrize("kernel", ["kernel", "kernel-64k", "kernel-uek"])

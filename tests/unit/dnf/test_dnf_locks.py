@@ -5,7 +5,7 @@ import pytest
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.system import System
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages import family
-from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf import config, locks
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf import locks, repository
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf.manager import Dnf
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.model import Family
 
@@ -38,7 +38,7 @@ def test_a_line_is_read_as_dnf_reads_it(line, name, version, kind):
 
 def test_a_pin_becomes_a_hold_and_moves_with_the_family(changes, rpmdb):
     rpmdb(*INSTALLED)
-    config.lock_list().write_text(THEIRS)
+    repository.lock_list().write_text(THEIRS)
     dnf = Dnf(ROCKY)
     dnf.pin(changes, DRIVER, "595.84")
     assert locks.read() == f"{THEIRS}\nnvidia-driver-cuda-595.84-*.*\n"
@@ -52,7 +52,7 @@ def test_a_pin_becomes_a_hold_and_moves_with_the_family(changes, rpmdb):
 
     dnf.pin(changes, DRIVER, "610.1")
     assert locks.read() == f"{THEIRS}\nnvidia-driver-cuda-610.1-*.*\nnvidia-fabricmanager-610.1-*.*\n"
-    assert (changes.record.edited, changes.record.files) == ([str(config.lock_list())], [])
+    assert (changes.record.edited, changes.record.files) == ([str(repository.lock_list())], [])
 
     changes.undo_writes()
     assert locks.read() == THEIRS
@@ -62,7 +62,7 @@ def test_an_undo_leaves_a_list_since_dnf_fails_without_one(changes, rpmdb):
     rpmdb(PLUGIN)
     Dnf(ROCKY).pin(changes, DRIVER, "595.84")
     changes.undo_writes()
-    assert config.lock_list().read_text() == ""
+    assert repository.lock_list().read_text() == ""
 
 
 def test_the_pin_of_an_abandoned_choice_goes():
@@ -75,7 +75,7 @@ def test_the_pin_of_an_abandoned_choice_goes():
 
 def test_an_admins_wider_lock_stays_and_is_warned_of(changes, rpmdb):
     rpmdb(*INSTALLED)
-    config.lock_list().write_text("nvidia-driver-cuda-3:595*\n")
+    repository.lock_list().write_text("nvidia-driver-cuda-3:595*\n")
     dnf = Dnf(ROCKY)
     family.hold(changes, dnf, DRIVER, "595.84")
     dnf.pin(changes, DRIVER, "595.84")
@@ -85,7 +85,7 @@ def test_an_admins_wider_lock_stays_and_is_warned_of(changes, rpmdb):
 
 def test_the_list_is_where_the_plugin_says(etc):
     (etc / "dnf/plugins/versionlock.conf").write_text("[main]\nlocklist = /srv/locks\n")
-    assert str(config.lock_list()) == "/srv/locks"
+    assert str(repository.lock_list()) == "/srv/locks"
 
 
 @pytest.mark.parametrize(
@@ -113,7 +113,7 @@ def test_a_companion_is_held_at_its_own_version(changes, rpmdb):
 def test_the_kernels_hold_follows_an_upgrade_and_leaves_the_admins_lock(changes, rpmdb):
     dnf, theirs = Dnf(ROCKY), "kernel-core-0:5.14.0-1.el9.*\n"
     driver = replace(DRIVER, companions=("kernel-core", "kernel-64k-modules"))
-    config.lock_list().write_text(theirs)
+    repository.lock_list().write_text(theirs)
     kernels = []
     for release in (1, 2):
         kernels += [f"{name} 0:5.14.0-{release}.el9 x86_64" for name in driver.companions]
@@ -127,6 +127,6 @@ def test_the_kernels_hold_follows_an_upgrade_and_leaves_the_admins_lock(changes,
 
 def test_an_earlier_pin_on_built_modules_becomes_a_hold(changes, rpmdb):
     rpmdb(PLUGIN, "kmod-nvidia-open 3:595.84-1.el9 x86_64")
-    config.lock_list().write_text("kmod-nvidia-open-595.84-*.*\n")
+    repository.lock_list().write_text("kmod-nvidia-open-595.84-*.*\n")
     family.hold(changes, Dnf(ROCKY), DRIVER, "595.84")
     assert locks.read() == "kmod-nvidia-open-3:595.84-1.el9.*\n"

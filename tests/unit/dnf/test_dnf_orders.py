@@ -1,6 +1,6 @@
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf import orders, rpm
-from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf.plan import DnfPlan
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf import rpm, transaction
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf.commands import DnfPlan
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.model import Family, Order
 
 LIBRARY, DIRECT = "libnvidia-fmdrv", "nvidia-fabricmanager-direct"
@@ -26,5 +26,5 @@ def test_a_companion_moves_to_its_newest_build_that_resolves(changes, rpmdb):
     rpmdb(f"{LIBRARY} 3:620.1-1 x86_64", f"{DIRECT} 0:2.0-1 x86_64")
     family = Family("driver", None, (LIBRARY,), ("*nvidia*",), "version", "580", (DIRECT,))
     order = Order(family, "630.1", (LIBRARY,), (DIRECT,), renewed=(DIRECT,))
-    with orders.resolved(changes, Offer(), order, ["cuda"]) as found:
+    with transaction.resolved(changes, Offer(), order, ["cuda"]) as found:
         assert [build.upstream for build in found.plan.incoming] == ["630.1", "3.0"]

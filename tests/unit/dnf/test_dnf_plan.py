@@ -1,8 +1,8 @@
 import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf import plan, transaction
-from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf.plan import DnfPlan
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf import commands, transaction
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf.commands import DnfPlan
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf.rpm import Rpm
 
 TABLE = """\
@@ -55,7 +55,7 @@ class Solver:
 
 
 def test_the_table_is_read_with_wrapped_rows_and_replacements():
-    found = plan.parse(TABLE)
+    found = commands.parse(TABLE)
     assert list(map(str, found.incoming)) == [
         "kmod-nvidia-latest-dkms-3:595.71.05-1.el9.x86_64",
         "glibc-2.34-168.el9_6.14.x86_64",
@@ -69,7 +69,7 @@ def test_the_table_is_read_with_wrapped_rows_and_replacements():
 @pytest.mark.parametrize("text", ["", TABLE.replace("Removing dependent", "Erasing dependent")])
 def test_a_table_that_does_not_add_up_is_refused(text):
     with pytest.raises(GpunodeError, match="cannot be checked"):
-        plan.parse(text)
+        commands.parse(text)
 
 
 def test_headers_are_no_kernel():

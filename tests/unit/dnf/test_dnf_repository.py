@@ -6,8 +6,8 @@ import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.system import System
-from ansible_collections.gpunode.k8s.plugins.module_utils.packages import keys
-from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf import config, headers, repository, rpm
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages import repository as keys
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages.dnf import headers, repository, rpm
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.repository import Key, Mirror, Repository
 
 RHEL = System("rhel", "9.6", "aarch64", "5.14.0-1.el9.aarch64+64k", True, "/usr/bin/python3", "3.9")
@@ -36,14 +36,14 @@ def test_ours_gives_way_to_an_enabled_repository_at_the_same_url(etc, changes, s
     assert repository.ensure(changes, CUDA, RHEL)
     (etc / "yum.repos.d/cuda.repo").write_text(f"[cuda]\nname=100% CUDA\n{settings}\n")
     repository.ensure(changes, CUDA, RHEL)
-    assert list(config.serving(CUDA.url, RHEL)) == ["cuda" if serves else "gpunode-driver"]
+    assert list(repository.serving(CUDA.url, RHEL)) == ["cuda" if serves else "gpunode-driver"]
     assert len(changes.record.files) == (0 if serves else 2)
 
 
 @pytest.mark.parametrize(("unsigned", "checks"), [(False, ("1", "0")), (True, ("0", "1"))])
 def test_the_packages_or_their_index_are_checked_with_the_fetched_key(changes, unsigned, checks):
     repository.ensure(changes, replace(CUDA, unsigned_rpms=unsigned), RHEL)
-    (settings,) = config.serving(CUDA.url, RHEL).values()
+    (settings,) = repository.serving(CUDA.url, RHEL).values()
     assert (settings["gpgcheck"], settings["repo_gpgcheck"]) == checks
     assert Path(settings["gpgkey"].removeprefix("file://")).read_text() == "armoured\n"
 
@@ -54,7 +54,7 @@ def test_ours_stays_where_the_other_entry_has_no_key(etc, changes, settings):
     (etc / "yum.repos.d/cuda.repo").write_text(f"[cuda]\nbaseurl={CUDA.url}\n{settings}\n")
     with pytest.raises(GpunodeError, match=r"The repository \[cuda\] .* has no key"):
         repository.ensure(changes, CUDA, RHEL)
-    assert "gpunode-driver" in config.serving(CUDA.url, RHEL)
+    assert "gpunode-driver" in repository.serving(CUDA.url, RHEL)
 
 
 def test_an_entry_with_no_key_passes_where_rpm_may_have_the_mirrors_own(etc, changes):
@@ -71,7 +71,7 @@ def test_an_unlisted_key_of_an_earlier_run_has_to_leave_rpm_and_dnf(etc, changes
     name = f"gpg-pubkey-{keys.fingerprints(keyring).pop()[-8:].lower()}-62589a51"
     in_rpm = SimpleNamespace(stdout=f"gpg-pubkey-350d275d-6279464b\n{name}\n")
     monkeypatch.setattr(repository, "run", lambda argv, check: in_rpm)
-    monkeypatch.setattr(config, "cache", lambda: etc / "cache")
+    monkeypatch.setattr(repository, "cache", lambda: etc / "cache")
     for folder in ("gpunode-driver-0123456789abcdef", "baseos-0123456789abcdef"):
         (etc / "cache" / folder / "pubring").mkdir(parents=True)
     with pytest.raises(GpunodeError, match=f"`rpm --erase {name}`"):

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.driver import compilers
+from ansible_collections.gpunode.k8s.plugins.module_utils.driver import dkms
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
 
 UEK, RHCK = "6.12.0-100.28.2.2.el9uek.x86_64", "5.14.0-570.12.1.0.1.el9_6.x86_64"
@@ -26,12 +26,12 @@ CONFIGS = {
 )
 def test_a_kernels_configuration_names_its_compiler(text, debs):
     config = f"# Linux\nCONFIG_CC_VERSION_TEXT={text}\nCONFIG_MODULES=y\n"
-    assert compilers.compiler_debs(config, cxx=True) == debs
-    assert compilers.compiler_debs(config, cxx=False) == debs[:1]
+    assert dkms.compiler_debs(config, cxx=True) == debs
+    assert dkms.compiler_debs(config, cxx=False) == debs[:1]
 
 
 def test_uek_names_a_gcc_toolset():
-    assert compilers.compiler_rpms(CONFIGS[UEK], cxx=True) == [
+    assert dkms.compiler_rpms(CONFIGS[UEK], cxx=True) == [
         "gcc-toolset-14-gcc",
         "gcc-toolset-14-gcc-c++",
     ]
@@ -39,7 +39,7 @@ def test_uek_names_a_gcc_toolset():
 
 @pytest.fixture
 def oracle(tmp_path, monkeypatch):
-    monkeypatch.setattr(compilers, "ROOT", tmp_path)
+    monkeypatch.setattr(dkms, "ROOT", tmp_path)
     files = {
         **{f"lib/modules/{kernel}/build/.config": config for kernel, config in CONFIGS.items()},
         "opt/rh/gcc-toolset-14/enable": "echo toolset 14\n",
@@ -53,9 +53,9 @@ def oracle(tmp_path, monkeypatch):
 
 
 def test_dkms_gets_the_toolset_only_for_the_kernel_that_was_built_with_it(oracle, tmp_path):
-    compilers.enable_toolset(oracle, [RHCK])
+    dkms.enable_toolset(oracle, [RHCK])
     assert oracle.record.files == []
-    compilers.enable_toolset(oracle, [RHCK, UEK])
+    dkms.enable_toolset(oracle, [RHCK, UEK])
     (settings,) = tmp_path.glob("etc/dkms/framework.conf.d/*.conf")
     script = Path(settings.read_text().rpartition("build_environment=")[2].strip()).read_text()
     script = script.replace('"/', f'"{tmp_path}/')
@@ -65,11 +65,11 @@ def test_dkms_gets_the_toolset_only_for_the_kernel_that_was_built_with_it(oracle
 
 def test_the_admins_build_environment_stays(oracle, tmp_path):
     (tmp_path / "etc/dkms/framework.conf").write_text("build_environment=/opt/rh/gcc-toolset-14/enable\n")
-    compilers.enable_toolset(oracle, [UEK])
+    dkms.enable_toolset(oracle, [UEK])
     assert oracle.record.files == []
 
 
 def test_a_dkms_that_cannot_be_given_a_toolset_is_refused(oracle, tmp_path):
     (tmp_path / "usr/sbin/dkms").write_text("#!/bin/bash\n")
     with pytest.raises(GpunodeError, match=r"built with gcc-toolset-14.*dnf upgrade dkms"):
-        compilers.enable_toolset(oracle, [UEK])
+        dkms.enable_toolset(oracle, [UEK])

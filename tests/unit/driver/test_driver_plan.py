@@ -5,7 +5,7 @@ from types import MappingProxyType
 import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.driver import journal, members, plan
+from ansible_collections.gpunode.k8s.plugins.module_utils.driver import choice, journal, plan
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver.catalog import Kind
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver.journal import InstalledDriver, Journal
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver.modules import Module
@@ -84,12 +84,12 @@ def test_a_change_of_branch_on_ubuntu_touches_neither_the_kernel_nor_the_toolkit
     }
     node = replace(BARE, system=replace(SYSTEM, distribution="ubuntu", release="24.04"), packages=present)
     chosen = plan.choice_for(node, DriverRequest(version="595", build="precompiled"))
-    found = members.installed(chosen.family, present, held=())
-    order = members.order(chosen.family, V, found, {"libnvidia-nscq": {V}, old[1]: {"580.95.05"}})
+    found = choice.installed(chosen.family, present, held=())
+    order = choice.order(chosen.family, V, found, {"libnvidia-nscq": {V}, old[1]: {"580.95.05"}})
     assert order.removable == {built, *old}
     assert order.members == (*chosen.family.packages, "libnvidia-nscq")
     left = {name: present[name] for name in (built, old[1])}
-    assert members.stale(chosen, V, {**left, **at(V, "libnvidia-nscq")}) == sorted(left)
+    assert choice.stale(chosen, V, {**left, **at(V, "libnvidia-nscq")}) == sorted(left)
 
 
 def test_a_killed_change_is_measured_from_the_driver_that_last_worked():

@@ -3,12 +3,7 @@
 import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.cri.containers import Container
-from ansible_collections.gpunode.k8s.plugins.module_utils.driver import (
-    dkms,
-    fabric,
-    kernels,
-    secure_boot,
-)
+from ansible_collections.gpunode.k8s.plugins.module_utils.driver import dkms, fabric, modules, secure_boot
 from ansible_collections.gpunode.k8s.plugins.module_utils.gpu import pci
 from ansible_collections.gpunode.k8s.plugins.module_utils.host import reload_risk
 from ansible_collections.gpunode.k8s.plugins.module_utils.maintenance import holders
@@ -57,7 +52,7 @@ def lay_out(root, files):
 )
 def test_the_kernel_that_boots_next(tmp_path, installed, files, expected):
     images = {path: "" for k in installed for path in (f"boot/vmlinuz-{k}", f"lib/modules/{k}/modules.dep")}
-    assert kernels.next_to_boot(lay_out(tmp_path, {**images, **files})) == expected
+    assert modules.next_to_boot(lay_out(tmp_path, {**images, **files})) == expected
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.driver import modprobe_rules
+from ansible_collections.gpunode.k8s.plugins.module_utils.driver import modprobe
 
 ETC, RUN, LIB = "etc/modprobe.d", "run/modprobe.d", "usr/lib/modprobe.d"
 WRAPPER = "install nvidia /sbin/modprobe --ignore-install nvidia $CMDLINE_OPTS && /bin/true\n"
@@ -12,7 +12,7 @@ def problems(tmp_path):
         for name, text in files.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text, newline="")
-        return modprobe_rules.problems(["nvidia", "nvidia_uvm"], tmp_path)
+        return modprobe.problems(["nvidia", "nvidia_uvm"], tmp_path)
 
     return problems
 

@@ -13,8 +13,7 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import Gpu
 from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.pci import Bus, PciGpu
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.system import Identity, System
 from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.facts import Facts, gather
-from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.preflight.storage import Obstacles
-from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.preflight.survey import Survey, survey
+from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.preflight import Obstacles, Survey, survey
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.discovery import Kubelet, Runtime
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.components import cdi, node_labels
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.framework.host_state import Operation

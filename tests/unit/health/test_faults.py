@@ -6,8 +6,7 @@ from gpunode.health.checks import Checks
 from gpunode.health.fault_tracker import FaultTracker, ResetIndicators
 from gpunode.module_utils.gpu.faults import FaultKind, Remedy, describe, with_quarantine
 from gpunode.module_utils.gpu.inventory import Gpu
-from gpunode.module_utils.gpu.nvml.events import Xid
-from gpunode.module_utils.gpu.nvml.vitals import Vitals
+from gpunode.module_utils.gpu.nvml.health import Vitals, Xid
 
 GPU = Gpu(0, "GPU-0", "A100", 0, "0000:01:00.0", None, None, None, None)
 

@@ -7,8 +7,7 @@ import pytest
 from gpunode.health.checks import Checks
 from gpunode.health.fault_tracker import FORGET_SECONDS, FaultTracker, ResetIndicators
 from gpunode.module_utils.gpu.inventory import Gpu, MigDevice
-from gpunode.module_utils.gpu.nvml.events import Xid
-from gpunode.module_utils.gpu.nvml.vitals import Vitals
+from gpunode.module_utils.gpu.nvml.health import Vitals, Xid
 
 WHOLE = Gpu(0, "GPU-0", "A100", 0, "0000:07:00.0", 0, None, None, "disabled")
 CUT = replace(

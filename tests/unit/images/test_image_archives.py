@@ -10,13 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.images import (
-    formats,
-    layout,
-    selection,
-    sources,
-    tarstream,
-)
+from ansible_collections.gpunode.k8s.plugins.module_utils.images import contents, formats, layout, sync
 from lab import archives
 from lab.archives import Picture, docker, oci
 
@@ -27,7 +21,7 @@ IDS = {"docker.io/team/one:1": ONE.id, "a.test/two:2": TWO.id}
 
 
 def chosen(*paths, platform="linux/amd64", default_name=None):
-    return selection.select(list(map(formats.scan, paths)), platform, default_name)
+    return sync.select(list(map(formats.scan, paths)), platform, default_name)
 
 
 def ids(*paths, **options):
@@ -49,12 +43,12 @@ def test_every_kind_of_archive_gives_the_same_images(save, kind, suffix):
 
 
 def test_the_zstd_program_serves_where_python_has_no_library(save, monkeypatch):
-    monkeypatch.setattr(tarstream, "_zstd_library", lambda: None)
+    monkeypatch.setattr(contents, "_zstd_library", lambda: None)
     path = save(oci(BOTH), "x.tar.zst")
     assert ids(path) == IDS
     path.write_bytes(path.read_bytes()[:-3])
     assert "cut short" in refusal(path)
-    monkeypatch.setattr(tarstream, "search_path", lambda: str(path.parent))
+    monkeypatch.setattr(contents, "search_path", lambda: str(path.parent))
     assert "Install the package zstd" in refusal(path)
 
 
@@ -144,7 +138,7 @@ def test_an_image_that_an_index_lists_in_two_compressions_travels_with_both(save
 @pytest.mark.parametrize(("kind", "suffix"), [("tar", ""), ("tar+gzip", ".gz"), ("tar+zstd", ".zst")])
 def test_a_layer_has_to_unpack_to_its_diff_id(save, monkeypatch, kind, suffix, with_library):
     if not with_library:
-        monkeypatch.setattr(tarstream, "_zstd_library", lambda: None)
+        monkeypatch.setattr(contents, "_zstd_library", lambda: None)
     compress = archives.COMPRESS[suffix]
 
     def archive(pack):
@@ -169,7 +163,7 @@ def test_a_compressed_layer_of_a_docker_archive_is_checked_too(save):
 def test_layers_that_only_the_runtime_can_read_are_left_to_it(save, monkeypatch):
     encrypted = oci({"a.test/x:1": ONE}, layer_kind="tar+gzip+encrypted", pack=lambda layer: layer[::-1])
     assert ids(save(encrypted)) == {"a.test/x:1": ONE.id}
-    monkeypatch.setattr(tarstream, "can_read", lambda kind: kind != "zstd")
+    monkeypatch.setattr(contents, "can_read", lambda kind: kind != "zstd")
     zstd = oci({"a.test/x:1": ONE}, layer_kind="tar+zstd", pack=archives.COMPRESS[".zst"])
     assert ids(save(zstd)) == {"a.test/x:1": ONE.id}
 
@@ -304,13 +298,13 @@ def test_a_folder_gives_its_archives_and_names_the_rest(save, tmp_path):
     save(docker({"two": TWO}), "in/2.tar.zst")
     (tmp_path / "in/SHA256SUMS").touch()
     warnings = []
-    found = sources.read([tmp_path / "in"], tmp_path / "cache", warnings, remember=False)
+    found = formats.read([tmp_path / "in"], tmp_path / "cache", warnings, remember=False)
     assert [archive.images[0].id for archive in found] == [ONE.id, TWO.id]
     assert "not SHA256SUMS" in warnings[0]
     assert not (tmp_path / "cache").exists()
     for path, message in [(tmp_path, "has no file that ends in"), (tmp_path / "no", "No such file")]:
         with pytest.raises(GpunodeError, match=message):
-            sources.read([path], tmp_path / "cache", [], remember=True)
+            formats.read([path], tmp_path / "cache", [], remember=True)
 
 
 def test_a_file_is_read_through_again_only_when_it_changes(save, tmp_path, monkeypatch):
@@ -318,7 +312,7 @@ def test_a_file_is_read_through_again_only_when_it_changes(save, tmp_path, monke
     monkeypatch.setattr(formats, "scan", lambda path: scans.append(path) or scan(path))
 
     def read():
-        return sources.read([tmp_path / "image.tar"], tmp_path / "cache", [], remember=True)[0]
+        return formats.read([tmp_path / "image.tar"], tmp_path / "cache", [], remember=True)[0]
 
     save(oci({"a/x": ONE}))
     assert read() == read()

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.images import names
+from ansible_collections.gpunode.k8s.plugins.module_utils.images import model
 
 DIGEST = f"sha256:{'ab' * 32}"
 
@@ -24,7 +24,7 @@ DIGEST = f"sha256:{'ab' * 32}"
     ],
 )
 def test_names_are_those_that_the_runtime_looks_up(given, normalised):
-    assert names.normalise(given) == normalised
+    assert model.normalise(given) == normalised
 
 
 @pytest.mark.parametrize(
@@ -33,17 +33,17 @@ def test_names_are_those_that_the_runtime_looks_up(given, normalised):
 )
 def test_what_is_no_name_is_refused(name):
     with pytest.raises(GpunodeError, match="is not an image name"):
-        names.normalise(name)
+        model.normalise(name)
 
 
 @settings(derandomize=True, max_examples=200)
 @given(st.from_regex(r"((localhost|a\.b|h:1|docker\.io)/)?[ab]{1,2}(/[a-c])?(:[a-c1])?", fullmatch=True))
 def test_a_normalised_name_stays_as_it_is(name):
-    once = names.normalise(name)
-    assert names.normalise(once) == once
-    assert names.normalise(names.repository(once)) == f"{names.repository(once)}:latest"
+    once = model.normalise(name)
+    assert model.normalise(once) == once
+    assert model.normalise(model.repository(once)) == f"{model.repository(once)}:latest"
 
 
 def test_the_pause_image_is_known_under_each_distributions_name():
     known = ["registry.k8s.io/pause:3.10", "rancher/mirrored-pause:3.6", f"quay.io/k0sproject/pause@{DIGEST}"]
-    assert [names.is_pause(names.normalise(name)) for name in [*known, "a/menopause"]] == [True] * 3 + [False]
+    assert [model.is_pause(model.normalise(name)) for name in [*known, "a/menopause"]] == [True] * 3 + [False]

@@ -9,12 +9,7 @@ import pytest
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.host import space
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.changes import Changes
-from ansible_collections.gpunode.k8s.plugins.module_utils.images import (
-    auto_import,
-    formats,
-    selection,
-    tarstream,
-)
+from ansible_collections.gpunode.k8s.plugins.module_utils.images import auto_import, contents, formats, sync
 from ansible_collections.gpunode.k8s.plugins.module_utils.images.sync import (
     Shipment,
     Sync,
@@ -41,7 +36,7 @@ class Node:
         )
 
     def present(self, path, delivery=None, check_mode=False, keep=0):
-        self.wanted = selection.select([formats.scan(path)], "linux/amd64", None)
+        self.wanted = sync.select([formats.scan(path)], "linux/amd64", None)
         return self.sync(check_mode).present(self.wanted, keep, delivery)
 
     def ids(self):
@@ -90,7 +85,7 @@ def test_only_the_images_that_are_lacking_travel(node, save, tmp_path):
 def test_a_file_travels_as_it_is_if_the_node_can_read_it(node, save, tmp_path, monkeypatch):
     path = save(oci({A: ONE}), "x.tar.zst")
     assert [it.whole for it in node.present(path, Shipment(tmp_path, {}))] == [True]
-    monkeypatch.setattr(tarstream, "can_read", lambda kind: False)
+    monkeypatch.setattr(contents, "can_read", lambda kind: False)
     assert [it.whole for it in node.sync().present(node.wanted, 0, Shipment(tmp_path, {}))] == [False]
 
 
@@ -111,7 +106,7 @@ def test_a_copy_that_differs_is_not_imported(node, save, tmp_path):
 def test_a_failure_leaves_on_record_only_the_images_that_arrived(node, save):
     node.present(save(docker({B: TWO})))
     paths = [save(docker({A: ONE}), "1.tar"), save(docker({B: NEW}), "2.tar")]
-    wanted = selection.select(list(map(formats.scan, paths)), "linux/amd64", None)
+    wanted = sync.select(list(map(formats.scan, paths)), "linux/amd64", None)
     save(docker({}), "2.tar")
     for _ in range(2):
         with pytest.raises(GpunodeError, match="it lacks blobs/"):

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from gpunode.module_utils.base.errors import GpunodeError
-from gpunode.module_utils.gpu import known_gpus
+from gpunode.module_utils.gpu import numbering
 from gpunode.module_utils.gpu.inventory import Gpu, Inventory, MigDevice, UnreadableGpu
 from gpunode.module_utils.gpu.numbering import Chassis, KnownGpus, number
 
@@ -79,19 +79,19 @@ def test_a_gpu_that_was_never_read_gets_its_own_index_later():
 def test_the_file_holds_all_that_is_remembered(tmp_path):
     cut = replace(FOUR.gpus[0], mig_devices=(MigDevice(0, "MIG-a", "7g.40gb", 0, 0, 40192, 98, 7, 7),))
     known = replace(FOUR, gpus=(cut, *FOUR.gpus[1:]), forgotten=frozenset("b"))
-    known_gpus.write(tmp_path, known)
-    assert known_gpus.read(tmp_path) == known
+    numbering.write(tmp_path, known)
+    assert numbering.read(tmp_path) == known
 
 
 @pytest.mark.parametrize("damage", [{"index": "0"}, {"index": 1}, {"uuid": None}, {"colour": 1}])
 def test_a_damaged_file_is_reported_and_not_replaced(tmp_path, damage):
-    known_gpus.write(tmp_path, FOUR)
-    path = tmp_path / known_gpus.FILE
+    numbering.write(tmp_path, FOUR)
+    path = tmp_path / numbering.FILE
     fields = json.loads(path.read_text())
     fields["gpus"][0].update(damage)
     path.write_text(json.dumps(fields))
 
-    assert "is damaged" in known_gpus.numbered(node("ab")[0], tmp_path).numbering_error
+    assert "is damaged" in numbering.numbered(node("ab")[0], tmp_path).numbering_error
     with pytest.raises(GpunodeError, match="gpunode forget --all"):
-        known_gpus.remember(node("ab")[0], tmp_path)
+        numbering.remember(node("ab")[0], tmp_path)
     assert json.loads(path.read_text()) == fields

@@ -10,10 +10,10 @@ from dataclasses import replace
 
 import pytest
 
-from gpunode.module_utils.base import paths, prerequisites
+from gpunode.module_utils.base import paths
 from gpunode.module_utils.base.errors import GpunodeError
 from gpunode.module_utils.gpu.inventory import Telemetry
-from gpunode.module_utils.gpu.nvml.mig_profiles import gigabytes
+from gpunode.module_utils.gpu.nvml.mig import gigabytes
 from gpunode.module_utils.kubelet.device_list import advertised
 from lab.sim import faults, hardware, mig, profile
 
@@ -362,7 +362,7 @@ def test_the_delivered_library_comes_before_the_interpreters_and_leaves_no_trace
     monkeypatch.syspath_prepend(tmp_path / "system")
     search_path = list(sys.path)
 
-    library = prerequisites.import_library("twice_installed", package="twice-installed")
+    library = paths.import_library("twice_installed", package="twice-installed")
 
     del sys.modules["twice_installed"]
     assert library.origin == "delivered"

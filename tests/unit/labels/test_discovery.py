@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from gpunode.module_utils.base.errors import GpunodeError
 from gpunode.module_utils.gpu.inventory import Gpu, Inventory, MigDevice, UnreadableGpu
-from gpunode.module_utils.labels import discovery, names
-from gpunode.module_utils.labels.machine import Machine, read_machine, vgpu_labels
+from gpunode.module_utils.labels import devices, discovery
+from gpunode.module_utils.labels.discovery import Machine, read_machine, vgpu_labels
 from gpunode.module_utils.plugin_config.model import Config, Pattern, Slicing
 
 A100, GPU = "NVIDIA A100-SXM4-40GB", "nvidia.com/gpu"
@@ -31,7 +31,7 @@ def gpu(index, name=A100, cut=None, **fields):
 
 def labels(gpus, config=None, machine=None, driver="580.65.06"):
     found = discovery.labels(Inventory(driver, "13.0", tuple(gpus)), config or Config(), machine or Machine())
-    assert all(map(names.is_discovered, found))
+    assert all(map(devices.is_discovered, found))
     return {key.removeprefix("nvidia.com/"): value for key, value in found.items()}
 
 
@@ -226,9 +226,9 @@ def test_every_label_is_valid(name, text, profile):
 @settings(derandomize=True, deadline=None)
 @given(TEXT, TEXT)
 def test_any_parts_fit(first, second):
-    fitted = names.fit(first, second)
+    fitted = devices.fit(first, second)
     assert not fitted or VALID.fullmatch(fitted)
-    assert names.fit(fitted) == fitted
+    assert devices.fit(fitted) == fitted
 
 
 def space(records, signature=b"VF"):

@@ -9,7 +9,7 @@ import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.maintenance import lock
-from ansible_collections.gpunode.k8s.plugins.module_utils.maintenance.lock import HeldError, Request, Run
+from ansible_collections.gpunode.k8s.plugins.module_utils.maintenance.lock import HeldError, LockRequest, Run
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.framework import node
 
 ROOT = Path(__file__).parents[3]
@@ -43,7 +43,7 @@ def path(tmp_path, clock):
 
 
 def task(run, path, ended=None):
-    with lock.held(Request(run, ended), path):
+    with lock.held(LockRequest(run, ended), path):
         pass
 
 
@@ -59,7 +59,7 @@ def test_the_lock_is_kept_between_tasks_and_names_its_holder(path, clock):
 
 
 def test_a_failed_task_keeps_the_lock(path):
-    with pytest.raises(ZeroDivisionError), lock.held(Request(ALICE), path):
+    with pytest.raises(ZeroDivisionError), lock.held(LockRequest(ALICE), path):
         _ = 1 / 0
     with pytest.raises(HeldError):
         task(BOB, path)
@@ -76,7 +76,7 @@ def test_only_the_holder_releases_it_and_nothing_is_left(path, clock):
 
 
 def test_a_killed_runs_last_task_is_waited_for(path, clock):
-    orphan = lock.held(Request(ALICE), path)
+    orphan = lock.held(LockRequest(ALICE), path)
     orphan.__enter__()
     clock.meanwhile = lambda: clock.now == 1500 and orphan.__exit__(None, None, None)
     task(BOB, path, ended=ALICE)
@@ -84,12 +84,12 @@ def test_a_killed_runs_last_task_is_waited_for(path, clock):
 
 
 def test_the_wait_for_that_task_has_a_limit(path):
-    with lock.held(Request(ALICE), path), pytest.raises(GpunodeError, match="still at work"):
+    with lock.held(LockRequest(ALICE), path), pytest.raises(GpunodeError, match="still at work"):
         task(BOB, path, ended=ALICE)
 
 
 def test_another_controller_is_refused_during_a_task_however_long(path, clock):
-    with lock.held(Request(ALICE), path):
+    with lock.held(LockRequest(ALICE), path):
         clock.now += 10 * lock.SILENCE_SECONDS
         with pytest.raises(HeldError, match="alice"):
             task(AWX, path)

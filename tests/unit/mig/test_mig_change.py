@@ -8,7 +8,8 @@ import pytest
 from ansible_collections.gpunode.k8s.plugins.module_utils.base import status_files
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.maintenance import holders
-from ansible_collections.gpunode.k8s.plugins.module_utils.mig import apply, change, pause, store, unit
+from ansible_collections.gpunode.k8s.plugins.module_utils.mig import apply, change, pause, unit
+from ansible_collections.gpunode.k8s.plugins.module_utils.mig import layout as store
 from ansible_collections.gpunode.k8s.plugins.module_utils.nri import reservations
 from ansible_collections.gpunode.k8s.plugins.module_utils.plugin_config.model import Config, Pattern
 from lab.sim import faults, hardware, mig
@@ -192,7 +193,7 @@ def test_a_change_that_fails_names_the_daemon_that_has_not_come_back(a100, monke
         raise GpunodeError("No room.")
 
     a100.run_units(PLUGIN, "broken")
-    monkeypatch.setattr(apply.mig_instances, "partition", cut)
+    monkeypatch.setattr(apply.mig_geometry, "partition", cut)
     with pytest.raises(GpunodeError, match="No room"):
         a100.apply("all-balanced")
     assert a100.last_changes.report.warnings == [f"{PLUGIN} did not start again:\nIt is broken."]
@@ -201,7 +202,7 @@ def test_a_change_that_fails_names_the_daemon_that_has_not_come_back(a100, monke
 @pytest.mark.parametrize("cuts", [0, 3])
 def test_a_killed_run_is_finished_by_the_next(a100, monkeypatch, cuts):
     a100.run_units(PLUGIN)
-    real, left = apply.mig_instances.partition, iter(range(cuts))
+    real, left = apply.mig_geometry.partition, iter(range(cuts))
 
     def cut(geometry, wanted):
         if next(left, None) is None:
@@ -210,7 +211,7 @@ def test_a_killed_run_is_finished_by_the_next(a100, monkeypatch, cuts):
         real(geometry, wanted)
 
     with monkeypatch.context() as patch:
-        patch.setattr(apply.mig_instances, "partition", cut)
+        patch.setattr(apply.mig_geometry, "partition", cut)
         patch.setattr(change.MigClients, "resume", lambda self, **options: [])
         with pytest.raises(SystemExit):
             a100.apply("all-balanced")

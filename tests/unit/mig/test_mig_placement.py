@@ -10,8 +10,11 @@ from hypothesis import strategies as st
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.mig_geometry import GpuProfile, count_devices
 from ansible_collections.gpunode.k8s.plugins.module_utils.mig import layout
-from ansible_collections.gpunode.k8s.plugins.module_utils.mig.layout import MigSpec
-from ansible_collections.gpunode.k8s.plugins.module_utils.mig.placement import ImpossibleLayoutError, place
+from ansible_collections.gpunode.k8s.plugins.module_utils.mig.layout import (
+    ImpossibleLayoutError,
+    MigSpec,
+    place,
+)
 
 A100 = [
     GpuProfile("1g.5gb", 19, 1, 7, tuple(range(7)), 1),

@@ -8,7 +8,7 @@ import pytest
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.cri.containers import Container
 from ansible_collections.gpunode.k8s.plugins.module_utils.maintenance import holders
-from ansible_collections.gpunode.k8s.plugins.module_utils.mig import store
+from ansible_collections.gpunode.k8s.plugins.module_utils.mig import layout as store
 from ansible_collections.gpunode.k8s.plugins.module_utils.mig.restore import differences, restore
 from lab.sim import hardware, mig
 

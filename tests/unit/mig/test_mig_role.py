@@ -6,7 +6,7 @@ from unit.tasks import make_task
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.report import Report
-from ansible_collections.gpunode.k8s.plugins.module_utils.driver import kernels
+from ansible_collections.gpunode.k8s.plugins.module_utils.driver import modules
 from ansible_collections.gpunode.k8s.plugins.module_utils.mig import traces, unit
 from ansible_collections.gpunode.k8s.plugins.module_utils.mig.install import MigResult
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.components import mig
@@ -54,7 +54,7 @@ def test_a_layout_that_the_coming_plugin_cannot_offer_is_refused_before_the_node
 def test_a_pending_mode_reboots_unless_that_would_do_harm(monkeypatch, busy, bare):
     results, left = [MigResult(reboot_reason="Pending.", reboot_objections=busy), MigResult()], []
     monkeypatch.setattr(mig, "reboot", lambda task, reason, then, advice: left.append(then()))
-    stand_ins = {unit.ensure: lambda *_: results.pop(0), kernels.boots_without_driver: lambda: bare}
+    stand_ins = {unit.ensure: lambda *_: results.pop(0), modules.boots_without_driver: lambda: bare}
     task = make_task(LAYOUT, stand_ins=stand_ins)
     if busy or bare:
         with pytest.raises(GpunodeError, match=f"^Pending. {bare or busy[0]}$"):

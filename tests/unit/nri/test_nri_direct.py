@@ -6,8 +6,7 @@ from unit.nri.specs import CAPS, COMMON, GPU, LIBRARY, NODES, PLUGIN, nodes, wri
 
 from gpunode.module_utils.base.errors import GpunodeError
 from gpunode.module_utils.cdi.registry import resolve
-from gpunode.module_utils.nri.edits import Present, was_given
-from gpunode.module_utils.nri.runtimes import describe, honours_cdi_devices
+from gpunode.module_utils.nri.edits import Present, describe, honours_cdi_devices, was_given
 from gpunode.nri import adjustment, api_pb2
 
 NULL = {"path": "/dev/nvidia0", "hostPath": "/dev/null"}

@@ -11,7 +11,7 @@ from gpunode import cli
 from gpunode.module_utils.base.errors import GpunodeError
 from gpunode.module_utils.base.status_files import PLUGIN_RUNS, StatusFile
 from gpunode.module_utils.nri import status
-from gpunode.module_utils.nri.settings import NamespaceRules
+from gpunode.module_utils.nri.policy import NamespaceRules
 from gpunode.nri import flags
 
 ON = "--enable-nri-plugin --nri-namespace=gpu-operator"

@@ -20,8 +20,7 @@ from unit.nri.specs import (
 from gpunode.module_utils.base.errors import GpunodeError
 from gpunode.module_utils.cdi.registry import resolve
 from gpunode.module_utils.nri.identity import Probed, probe
-from gpunode.module_utils.nri.policy import DeviceRequest, Withheld, decide
-from gpunode.module_utils.nri.settings import NamespaceRules
+from gpunode.module_utils.nri.policy import DeviceRequest, NamespaceRules, Withheld, decide
 
 MAIN, SIDE, POD = f"{KEY}/container.main", f"{KEY}/container.side", f"{KEY}/pod"
 ADDRESSES = ["0000:18:00.0", "0000:3b:00.0", "0000:af:00.0"]

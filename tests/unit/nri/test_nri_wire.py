@@ -10,7 +10,7 @@ from grpc_tools import protoc
 from unit.nri.fake_runtime import SERVICE, container, frame, message, pack, pod
 from unit.nri.specs import GPU, KEY, write_specs
 
-from gpunode.module_utils.nri.settings import NamespaceRules
+from gpunode.module_utils.nri.policy import NamespaceRules
 from gpunode.nri import wire
 from gpunode.nri.flags import Settings
 from gpunode.nri.service import NriService

@@ -6,8 +6,8 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.base.components import
 from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.pci import Bus, PciGpu
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.processes import Process
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.system import Identity, System
+from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle import preflight
 from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.facts import Facts, age_problems
-from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.preflight import problems
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.discovery import (
     Kubelet,
     Runtime,
@@ -33,15 +33,15 @@ GOOD = Facts(Bus((GPU,)), SYSTEM, Identity("a", "b", "c"), KUBELET, RUNTIME, Tru
 )
 def test_a_good_node_has_no_problem(runtime):
     assert GOOD.gpu_node
-    assert problems.problems(replace(GOOD, runtime=runtime)) == []
+    assert preflight.problems(replace(GOOD, runtime=runtime)) == []
 
 
 @pytest.mark.parametrize("name", ["ubuntu 26.04", "rocky 8.10", "amzn 2023", "sles 15.6", "azurelinux 3.0"])
 def test_no_system_is_refused_for_its_name(name):
     distribution, release = name.split()
     facts = replace(GOOD, system=replace(SYSTEM, distribution=distribution, release=release))
-    assert problems.problems(facts) == []
-    assert all(problems.can_try(facts, it) for it in BY_ROLE.values())
+    assert preflight.problems(facts) == []
+    assert all(preflight.can_try(facts, it) for it in BY_ROLE.values())
 
 
 @pytest.mark.parametrize(
@@ -63,13 +63,13 @@ def test_a_system_is_judged_by_its_systemd_and_glibc(banner, libc, message):
 
 def test_a_blocked_module_breaks_verifys_link_and_leaves_the_driver_to_be_tried():
     facts = replace(GOOD, blocked_modules=["off.conf has an alias"])
-    assert problems.problems(facts) == ["off.conf has an alias"]
-    assert problems.by_link(facts) == {"off.conf has an alias": "module"}
-    assert problems.can_try(facts, BY_ROLE["nvidia_driver"])
+    assert preflight.problems(facts) == ["off.conf has an alias"]
+    assert preflight.by_link(facts) == {"off.conf has an alias": "module"}
+    assert preflight.can_try(facts, BY_ROLE["nvidia_driver"])
 
 
 def test_the_expected_count_confirms_gpus_that_are_lent_out():
-    assert problems.problems(replace(GOOD, bus=Bus((GPU,), (LENT,)), expected_gpus=1)) == []
+    assert preflight.problems(replace(GOOD, bus=Bus((GPU,), (LENT,)), expected_gpus=1)) == []
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,7 @@ def test_the_expected_count_confirms_gpus_that_are_lent_out():
     ],
 )
 def test_each_problem_is_named_once(change, message):
-    (problem,) = problems.problems(replace(GOOD, **change))
+    (problem,) = preflight.problems(replace(GOOD, **change))
     assert message in problem
 
 
@@ -107,7 +107,7 @@ def test_each_problem_is_named_once(change, message):
 def test_a_host_without_gpus_is_skipped_whatever_else_it_lacks(change, reason):
     facts = replace(GOOD, kubelet=None, runtime=None, **change)
     assert reason in facts.skip_reason
-    assert problems.problems(facts) == []
+    assert preflight.problems(facts) == []
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ COMMANDS = [command for component in COMPONENTS for _, command in component.daem
         ("module_utils/host/systemd.py", set()),
         ("module_utils/cdi/generator.py", set()),
         ("deviceplugin/service.py", {PLUGIN_UNIT}),
-        ("module_utils/mig/store.py", {PLUGIN_UNIT}),  # It is imported only where there is a layout.
+        ("module_utils/mig/layout.py", {PLUGIN_UNIT}),  # It is imported only where there is a layout.
         ("nri/service.py", {NRI_UNIT}),
         ("cdi_watch.py", {DEVICES_UNIT}),
         ("__init__.py", {PLUGIN_UNIT, NRI_UNIT, DEVICES_UNIT}),

@@ -9,7 +9,7 @@ from unit.runtimes import FakeContainerd
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.discovery import Runtime
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.distributions.rancher import startup
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.distributions import rancher
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.live import Live
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config.contract import DesiredConfig
 from lab.flavours.rancher import program
@@ -26,7 +26,7 @@ class Node(FakeContainerd):
     def __init__(self, folder, found, finds, ours=OURS):
         config = folder / "config.toml"
         config.write_text(program.render(folder, 2, True, {"nvidia": found}, None))
-        self.startup = startup.Startup(["/usr/bin"], finds, str(folder / "99-gpunode.yaml"), None, None)
+        self.startup = rancher.Startup(["/usr/bin"], finds, str(folder / "99-gpunode.yaml"), None, None)
         gone = {} if found in (finds, ours) else {"nvidia": found}
         handlers = {"runc": {"BinaryName": ""}, "nvidia": {"BinaryName": found}}
         live = Live(True, ["/run/cdi"], "runc", handlers, [], missing_programs=gone)
@@ -35,7 +35,7 @@ class Node(FakeContainerd):
         self.facts = SimpleNamespace(toolkit_runtime=ours)
 
     def run(self, work):
-        with patch.object(startup.Startup, "read", lambda *_: self.startup):
+        with patch.object(rancher.Startup, "read", lambda *_: self.startup):
             return super().run(work)
 
     def ensure(self, **changes):
@@ -46,7 +46,7 @@ class Node(FakeContainerd):
 
 
 def test_the_product_searches_where_the_stand_in_does():
-    assert program.SEARCHED_FIRST.split(":") == startup.SEARCHED_FIRST
+    assert program.SEARCHED_FIRST.split(":") == rancher.SEARCHED_FIRST
 
 
 def test_a_converged_node_is_left_alone(tmp_path):

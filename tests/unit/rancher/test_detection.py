@@ -6,13 +6,9 @@ import time
 import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.host import systemd
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.distributions import rancher
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.distributions.detection import DISTRIBUTIONS
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.distributions.rancher import (
-    detection,
-    service,
-    startup,
-)
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.distributions.rancher.startup import Startup
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.distributions.rancher import Startup
 
 
 class Host:
@@ -43,11 +39,11 @@ class Host:
 @pytest.fixture
 def host(tmp_path, monkeypatch):
     host = Host(tmp_path)
-    monkeypatch.setattr(service, "UNIT_DIRECTORYS", [tmp_path / "units"])
-    monkeypatch.setattr(service, "CONFIG_ROOT", tmp_path / "etc")
-    monkeypatch.setattr(startup, "SEARCHED_FIRST", [f"{tmp_path}/operator"])
+    monkeypatch.setattr(rancher, "UNIT_DIRECTORYS", [tmp_path / "units"])
+    monkeypatch.setattr(rancher, "CONFIG_ROOT", tmp_path / "etc")
+    monkeypatch.setattr(rancher, "SEARCHED_FIRST", [f"{tmp_path}/operator"])
     monkeypatch.setattr(systemd, "show", lambda unit, *names: host.units[unit])
-    monkeypatch.setattr(detection, "SOCKET", str(tmp_path / "containerd.sock"))
+    monkeypatch.setattr(rancher, "SOCKET", str(tmp_path / "containerd.sock"))
     monkeypatch.setattr(systemd, "started_at", lambda _: time.time() + 60)
     return host
 
@@ -168,7 +164,7 @@ def test_a_list_item_that_pyyaml_wrapped_is_one_item(host):
     host.write(
         "etc/k3s/config.yaml", f"kubelet-arg:\n- {eviction}\n  pid.available<10%\n- root-dir=/data/k\n"
     )
-    values = [setting.value for setting in service.load("k3s", "k3s.service").settings("kubelet-arg")]
+    values = [setting.value for setting in rancher.load("k3s", "k3s.service").settings("kubelet-arg")]
     assert values == [f"{eviction} pid.available<10%", "root-dir=/data/k"]
     assert DISTRIBUTIONS["k3s"](False)[0].root == "/data/k"
 

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.distributions.rancher import options_file
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.distributions import rancher
 
 CLEAN = 'token: "s3cret"\nnode-name: gpu-1\nkubelet-arg:\n  - "root-dir=/data/k"\n  - v=2\n'
 OPTIONS = yaml.safe_load(CLEAN)
@@ -17,7 +17,7 @@ OPTIONS = yaml.safe_load(CLEAN)
 def read(tmp_path):
     def read(text, name):
         (tmp_path / "config.yaml").write_bytes(text.encode())
-        return options_file.read(tmp_path / "config.yaml", name)
+        return rancher.read(tmp_path / "config.yaml", name)
 
     return read
 

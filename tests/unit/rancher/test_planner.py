@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.containerd.snapshot import Snapshot
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.distributions.rancher.startup import (
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.containerd.node import Snapshot
+from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.distributions.rancher import (
     Startup,
     drop_ins,
     templates,

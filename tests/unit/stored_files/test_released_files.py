@@ -9,8 +9,8 @@ import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver import journal
 from ansible_collections.gpunode.k8s.plugins.module_utils.host import state
-from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.preflight import stored_files
-from ansible_collections.gpunode.k8s.plugins.module_utils.mig import store as layout
+from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle import preflight
+from ansible_collections.gpunode.k8s.plugins.module_utils.mig import layout
 from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit import settings
 from gpunode.health import quarantine, store
 
@@ -42,4 +42,4 @@ def test_a_stored_file_opens_whole(tmp_path, name):
 
 
 def test_preflight_accepts_them():
-    assert list(stored_files.problems(RELEASED)) == []
+    assert list(preflight.stored_file_problems(RELEASED)) == []

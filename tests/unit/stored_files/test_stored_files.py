@@ -6,7 +6,7 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import Gpu
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver import journal
 from ansible_collections.gpunode.k8s.plugins.module_utils.host import state
 from ansible_collections.gpunode.k8s.plugins.module_utils.images import sync
-from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.preflight import stored_files
+from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle import preflight
 from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit import settings
 
 READERS = [state.load, sync.load_record, settings.ConfigRecord.read, lambda path: journal.load("boot", path)]
@@ -33,7 +33,7 @@ def test_each_reader_names_the_file_and_the_cause(tmp_path, read, text, cause):
 def found(root, name, text):
     (root / name).parent.mkdir(parents=True, exist_ok=True)
     (root / name).write_text(text)
-    return list(stored_files.problems(root))
+    return list(preflight.stored_file_problems(root))
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,8 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.cri import wire
 from ansible_collections.gpunode.k8s.plugins.module_utils.cri.containers import Container
 from gpunode.commands import toolkit
 from gpunode.module_utils.base.errors import GpunodeError
-from gpunode.module_utils.toolkit import closing, dependents, settings
-from gpunode.module_utils.toolkit.dependents import Dependents
+from gpunode.module_utils.toolkit import closing, settings
+from gpunode.module_utils.toolkit.closing import Dependents
 
 OPEN, CLOSED = "# Mine.\n", f"# Mine.\n{settings.VARIABLE_KEY} = false\n"
 JOB, NOBODY, DOUBT = Dependents({"ml/train/main": "uid-1"}), Dependents(), Dependents(doubt="No answer.")
@@ -39,7 +39,7 @@ def test_it_closes_after_two_sure_looks_that_find_nobody(node, monkeypatch):
         remembered.append(bool(earlier))
         return looks.pop(0)
 
-    monkeypatch.setattr(dependents, "find", find)
+    monkeypatch.setattr(closing, "find", find)
     toolkit.run(None)
     assert (looks, node.config.read_text(), node.file.exists()) == ([], CLOSED, False)
     assert all(remembered[:5])
@@ -48,7 +48,7 @@ def test_it_closes_after_two_sure_looks_that_find_nobody(node, monkeypatch):
 def test_a_workload_keeps_it_open(node, monkeypatch):
     held = replace(closing.read(node.file), needed_by=Dependents(workloads=["CronJob ml/train"]))
     node.file.write_text(held.text)
-    monkeypatch.setattr(dependents, "find", lambda socket, earlier: NOBODY)
+    monkeypatch.setattr(closing, "find", lambda socket, earlier: NOBODY)
     assert closing.review().needed_by.names == ["CronJob ml/train"]
 
 
@@ -79,7 +79,7 @@ def test_the_kubelets_books_show_who_was_given_only_the_variable(tmp_path):
     ]
     (tmp_path / "books").write_text(json.dumps({"Data": {"PodDeviceEntries": entries}}))
     (tmp_path / "ml_train_uid-1").mkdir()
-    assert dict(dependents.allocated(tmp_path / "books", tmp_path)) == JOB.containers
+    assert dict(closing.allocated(tmp_path / "books", tmp_path)) == JOB.containers
 
 
 def test_a_container_between_two_starts_counts_until_its_pod_has_ended(tmp_path):
@@ -91,9 +91,7 @@ def test_a_container_between_two_starts_counts_until_its_pod_has_ended(tmp_path)
     ):
         (tmp_path / folder).mkdir(parents=True)
     known = {name: name for name in ("crashing", "rebooted", "ended", "deleted")}
-    waiting = partial(
-        dependents.waiting_users, kubelet_socket=tmp_path / "plugins/k", cgroups=tmp_path / "cg"
-    )
+    waiting = partial(closing.waiting_users, kubelet_socket=tmp_path / "plugins/k", cgroups=tmp_path / "cg")
     assert list(waiting([], known)) == ["crashing", "rebooted", "ended"]
     with socket.socket(socket.AF_UNIX) as kubelet:
         kubelet.bind(str(tmp_path / "plugins/k"))

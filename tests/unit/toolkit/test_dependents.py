@@ -10,7 +10,7 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.cri import wire
 from ansible_collections.gpunode.k8s.plugins.module_utils.cri.containers import Container
 from ansible_collections.gpunode.k8s.plugins.module_utils.device_plugin import delivery
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.live import Live
-from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit import dependents, packages
+from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit import closing, packages
 
 WITH_GPUS, WITHOUT = 7, 8
 ALL = "NVIDIA_VISIBLE_DEVICES=all"
@@ -48,7 +48,7 @@ def container(*env, name="ml/train/main", pid=WITH_GPUS, capabilities=None, args
     ],
 )
 def test_a_container_is_named_if_the_variable_is_its_only_way(proc, found, relies):
-    refusal = dependents.Dependents(dependents.running_users([found], proc)).refusal
+    refusal = closing.Dependents(closing.running_users([found], proc)).refusal
     assert "their GPUs: ml/train/main. Set" in refusal if relies else refusal is None
 
 
@@ -62,14 +62,14 @@ def test_a_container_is_named_if_the_variable_is_its_only_way(proc, found, relie
 )
 def test_nvidias_plugin_is_named_while_it_hands_out_the_variable(env, args, relies):
     name = "kube-system/plugin/nvidia-device-plugin-ctr"
-    plugins = dependents.envvar_plugins([container(*env, name=name, args=args, capabilities=PRIVILEGED)])
-    refusal = dependents.Dependents(plugins=plugins).refusal
+    plugins = closing.envvar_plugins([container(*env, name=name, args=args, capabilities=PRIVILEGED)])
+    refusal = closing.Dependents(plugins=plugins).refusal
     assert f"as {name} hands them out" in refusal if relies else refusal is None
 
 
 def test_a_long_list_is_cut(proc):
     many = [container(ALL, name=f"ml/{number:03}/main") for number in range(250)]
-    assert "ml/049/main and 200 more" in dependents.Dependents(dependents.running_users(many, proc)).refusal
+    assert "ml/049/main and 200 more" in closing.Dependents(closing.running_users(many, proc)).refusal
 
 
 @pytest.mark.parametrize(
@@ -113,6 +113,6 @@ def test_no_other_variable_of_an_image_leaves_the_node(monkeypatch):
     entries = ["NVIDIA_API_KEY=hunter2", "CUDA_TOKEN=hunter2", "NVIDIA_VISIBLE_DEVICES=all", "CUDA_VERSION=9"]
     info = json.dumps({"imageSpec": {"config": {"Env": entries}}}).encode()
     answer = wire.encode(2, wire.encode(1, b"info") + wire.encode(2, info))
-    monkeypatch.setattr(dependents.client, "call", lambda *_, **__: answer)
-    found = dependents.image_environments("socket", ["nim"])
+    monkeypatch.setattr(closing.client, "call", lambda *_, **__: answer)
+    found = closing.image_environments("socket", ["nim"])
     assert found == {"nim": {"NVIDIA_VISIBLE_DEVICES": "all", "CUDA_VERSION": "9"}}

@@ -6,7 +6,7 @@ import pytest
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.host import docker
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime import engines
-from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit import dependents
+from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit import closing
 
 ALL = "NVIDIA_VISIBLE_DEVICES=all"
 GPUS = {"DeviceRequests": [{"Driver": "", "Count": -1, "DeviceIDs": None, "Capabilities": [["gpu"]]}]}
@@ -33,7 +33,7 @@ def install(tmp_path, monkeypatch):
 
 
 def named(root):
-    return dependents.outside_users(engines.toolkit_clients(None, root))
+    return closing.outside_users(engines.toolkit_clients(None, root))
 
 
 def in_docker(root, env, host, running=True, data="var/lib/docker"):

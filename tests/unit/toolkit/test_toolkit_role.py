@@ -9,7 +9,7 @@ from unit.tasks import make_task
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.discovery import Runtime
 from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit import closing, install
-from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit.dependents import Dependents
+from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit.closing import Dependents
 from ansible_collections.gpunode.k8s.plugins.module_utils.toolkit.settings import (
     OPT_OUT,
     VARIABLE_KEY,

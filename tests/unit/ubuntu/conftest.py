@@ -6,13 +6,7 @@ import subprocess
 import pytest
 from unit.ubuntu.archive import OLD
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.driver import (
-    compilers,
-    kernels,
-    modules,
-    plan,
-    transaction,
-)
+from ansible_collections.gpunode.k8s.plugins.module_utils.driver import dkms, modules, plan, transaction
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver.request import DriverRequest
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver.selection import PackageSelection
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver.survey import DriverSurvey
@@ -115,8 +109,8 @@ def ubuntu(tmp_path, monkeypatch):
     monkeypatch.setenv("APT_CONFIG", str(tmp_path / "apt.conf"))
     monkeypatch.setenv("DPKG_ADMINDIR", str(tmp_path / "dpkg"))
     monkeypatch.setattr(flat, "APT", tmp_path / "etc/apt")
-    monkeypatch.setattr(compilers, "ROOT", tmp_path)
-    monkeypatch.setattr(kernels, "next_to_boot", list)
+    monkeypatch.setattr(dkms, "ROOT", tmp_path)
+    monkeypatch.setattr(modules, "next_to_boot", list)
     monkeypatch.setattr(modules, "absent", list)
     monkeypatch.setattr(commands, "finish_interrupted", lambda: None)
     node = Ubuntu(tmp_path, monkeypatch)

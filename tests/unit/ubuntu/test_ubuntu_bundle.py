@@ -9,7 +9,7 @@ from unit.ubuntu import archive
 from unit.ubuntu.archive import OLD
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
-from ansible_collections.gpunode.k8s.plugins.module_utils.packages import keys
+from ansible_collections.gpunode.k8s.plugins.module_utils.packages import repository
 from ansible_collections.gpunode.k8s.plugins.module_utils.packages.repository import Mirror
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.artifacts.bundle import packages
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.artifacts.fetching import targets
@@ -53,7 +53,7 @@ def test_it_has_one_driver_and_the_kernels_compiler_and_modules(
     url, key = served
     source = {"url": f"{url}/{mirror.UBUNTU_REPOSITORY}", "key": str(key)}
     target = {"os": "ubuntu-22.04", "kernel": OLD, "driver": driver, "repositories": [source]}
-    origin = Mirror.parse(url, keys.fingerprints(keys.dearmour(key.read_text())))
+    origin = Mirror.parse(url, repository.fingerprints(repository.dearmour(key.read_text())))
     _, files = packages.collect(targets.parse([target], origin), tmp_path, [])
     found = {part.name: part.version for part in files.values()}
     assert {"gcc-12", "g++-12", f"linux-modules-extra-{OLD}", "libnvsdm", more} < set(found)

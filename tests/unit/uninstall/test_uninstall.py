@@ -79,7 +79,7 @@ def test_the_remembered_gpus_go_although_no_role_recorded_their_directory(tmp_pa
     monkeypatch.setattr(uninstall, "_RUN", tmp_path)
     for name in ("cdi", "play"):
         (tmp_path / f"gpunode-{name}.lock").touch()
-    monkeypatch.setattr(uninstall.untried, "forget", lambda: None)
+    monkeypatch.setattr(uninstall.rollout, "forget", lambda: None)
 
     uninstall.forget(SimpleNamespace(check_mode=True), with_driver=True)
     assert (home / "plugin/gpus.json").exists()

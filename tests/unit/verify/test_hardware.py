@@ -9,7 +9,7 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.inventory import G
 from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.numbering import Chassis, KnownGpus, number
 from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.pci import Bus, PciGpu
 from ansible_collections.gpunode.k8s.plugins.module_utils.kubelet.plugin_status import Status
-from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.preflight import problems
+from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle import preflight
 from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify import hardware
 from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify.plugin import expect
 from ansible_collections.gpunode.k8s.plugins.module_utils.plugin_config.model import Config
@@ -55,11 +55,11 @@ def test_a_missing_gpu_counts_as_capacity_only():
 
 def test_an_expected_count_that_lacks_only_a_remembered_gpu_fails_verify_and_not_preflight():
     facts = replace(GOOD, expected_gpus=2, missing_gpus=(ABSENT,))
-    assert problems.problems(facts) == []
-    assert list(problems.by_link(facts).values()) == ["pci"]
-    assert problems.problems(replace(facts, expected_gpus=3))
+    assert preflight.problems(facts) == []
+    assert list(preflight.by_link(facts).values()) == ["pci"]
+    assert preflight.problems(replace(facts, expected_gpus=3))
 
 
 def test_a_node_that_lost_its_only_gpu_names_it():
     facts = replace(GOOD, bus=Bus(), provisioned=True, missing_gpus=(ABSENT,))
-    assert f"It remembers {GONE.uuid}" in problems.problems(facts)[0]
+    assert f"It remembers {GONE.uuid}" in preflight.problems(facts)[0]

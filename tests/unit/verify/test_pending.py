@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify import pending
+from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify import check
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.lifecycle.verify import verdict
 
 FACTS = SimpleNamespace(gpu_node=True, root=True, release="a", identity=SimpleNamespace(boot_id="now"))
@@ -15,15 +15,15 @@ FACTS = SimpleNamespace(gpu_node=True, root=True, release="a", identity=SimpleNa
 @pytest.fixture
 def judge(tmp_path, monkeypatch):
     """For a node whose only kernel with a module is 6.1."""
-    monkeypatch.setattr(pending.modules, "on_disk", lambda kernel: kernel == "6.1")
-    monkeypatch.setattr(pending.journal, "load", partial(pending.journal.load, file=tmp_path / "driver.json"))
-    monkeypatch.setattr(pending, "UPGRADE_NOTE", tmp_path / "upgrade.json")
+    monkeypatch.setattr(check.modules, "on_disk", lambda kernel: kernel == "6.1")
+    monkeypatch.setattr(check.journal, "load", partial(check.journal.load, file=tmp_path / "driver.json"))
+    monkeypatch.setattr(check, "UPGRADE_NOTE", tmp_path / "upgrade.json")
 
     def judged(play, kernels=("6.1",), left=(), passes=True, **files):
-        monkeypatch.setattr(pending.kernels, "next_to_boot", lambda: list(kernels))
+        monkeypatch.setattr(check.modules, "next_to_boot", lambda: list(kernels))
         for name, fields in files.items():
             (tmp_path / f"{name}.json").write_text(json.dumps({"version": 1, **fields}))
-        found = verdict.maintenance(pending.read(FACTS), list(left), play, passes=passes)
+        found = verdict.maintenance(check.read(FACTS), list(left), play, passes=passes)
         return list(found.problems.values()), len(found.cautions)
 
     return judged

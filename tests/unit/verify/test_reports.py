@@ -10,7 +10,7 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import Gpu
 from ansible_collections.gpunode.k8s.plugins.module_utils.cri.containers import Container
 from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.inventory import Gpu, MigDevice
 from ansible_collections.gpunode.k8s.plugins.module_utils.kubelet import devices
-from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify import audit
+from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify import containers
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.lifecycle.verify import reports
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.lifecycle.verify.verdict import Row
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.settings import query
@@ -84,7 +84,7 @@ def test_the_audit_says_how_a_container_reaches_gpus(tmp_path, spec, way):
     for pid, node in ((1, "nvidia0"), (2, "nvidiactl")):
         (tmp_path / f"{pid}/root/dev").mkdir(parents=True)
         (tmp_path / f"{pid}/root/dev/{node}").touch()
-    found = audit.uncounted([Container(f"a/b/{pid}", pid, spec, "uid") for pid in (1, 2)], {}, tmp_path)
+    found = containers.uncounted([Container(f"a/b/{pid}", pid, spec, "uid") for pid in (1, 2)], {}, tmp_path)
     assert list(found) == [f"Container a/b/1 reaches 1 GPU by {way}, and the scheduler counts 0."]
 
 
@@ -92,7 +92,7 @@ def test_the_audit_says_how_a_container_reaches_gpus(tmp_path, spec, way):
 def test_the_audit_compares_which_gpus_and_not_how_many(tmp_path, monkeypatch, minor, findings):
     (tmp_path / "1/root/dev").mkdir(parents=True)
     (tmp_path / "1/root/dev/nvidia0").touch()
-    monkeypatch.setattr(audit.devices, "given_to", lambda uid: {"MIG-a"})
+    monkeypatch.setattr(containers.devices, "given_to", lambda uid: {"MIG-a"})
     mig = MigDevice(0, "MIG-a", "1g.5gb", 0, 0, 4864, 14, 1, 1)
-    minors = audit.minors_of([Gpu(0, "GPU-a", "A100", minor, "", None, None, None, "enabled", (mig,))])
-    assert len(list(audit.uncounted([Container("a/b/c", 1, {}, "uid")], minors, tmp_path))) == findings
+    minors = containers.minors_of([Gpu(0, "GPU-a", "A100", minor, "", None, None, None, "enabled", (mig,))])
+    assert len(list(containers.uncounted([Container("a/b/c", 1, {}, "uid")], minors, tmp_path))) == findings

@@ -13,7 +13,7 @@ from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import Gpu
 from ansible_collections.gpunode.k8s.plugins.module_utils.host.systemd import UnitStatus
 from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle import upgrade
 from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify import check
-from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify.pending import Pending
+from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify.check import Pending
 from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.verify.plugin import count_reserved
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube import host
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.kube.client.api import Node

@@ -18,7 +18,7 @@ from ..module_utils.nri.reservations import Reservation
 from ..module_utils.plugin_config.load import emptied
 from ..module_utils.plugin_config.model import Config
 from ..module_utils.sharing.offers import Hold
-from ..module_utils.sharing.resource_names import MIG_MODE_FIX
+from ..module_utils.sharing.resources import MIG_MODE_FIX
 from .state import Allocator
 
 # A kubelet that has just started answers before it has heard from the API server.
@@ -115,12 +115,12 @@ class LayoutWatch:
     def partitioned(self, inventory: Inventory | None) -> frozenset[str]:
         """The UUIDs of the GPUs that the stored layout has MIG on for, or of their replacements."""
         if (version := version_of(self._path)) != self._version:
-            from ..module_utils.mig import store  # Most nodes have no layout, and start sooner without this.
+            from ..module_utils.mig import layout  # Most nodes have no layout, and start sooner without this.
 
             self._version = version
             try:
                 self._partitioned = {
-                    it.uuid: it.pci_address for it in store.load(self._path) if it.spec.enabled
+                    it.uuid: it.pci_address for it in layout.load(self._path) if it.spec.enabled
                 }
             except GpunodeError as error:
                 log.error("%s", error)

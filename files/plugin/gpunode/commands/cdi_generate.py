@@ -10,8 +10,7 @@ from pathlib import Path
 
 from ..module_utils.base import paths
 from ..module_utils.base.paths import GENERATED_SPECS
-from ..module_utils.cdi.generator import generate
-from ..module_utils.cdi.settings import GENERATORS
+from ..module_utils.cdi.generator import GENERATORS, generate
 from ..module_utils.plugin_config import load, options
 from ..module_utils.plugin_config.model import Config
 

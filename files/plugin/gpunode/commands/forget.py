@@ -10,7 +10,7 @@ from ..health import naming
 from ..module_utils.base.errors import GpunodeError
 from ..module_utils.base.locks import locked_directory
 from ..module_utils.cdi.spec_files import request_refresh
-from ..module_utils.gpu import known_gpus
+from ..module_utils.gpu import numbering
 from ..module_utils.gpu.inventory import Gpu
 from ..module_utils.gpu.numbering import KnownGpus
 from ..module_utils.gpu.selectors import GPU_FORMS, find_gpu
@@ -29,19 +29,19 @@ def run(arguments: argparse.Namespace) -> None:
     state_dir = naming.state_dir(arguments)
     if arguments.all:
         with locked_directory(state_dir):
-            known_gpus.write(state_dir, KnownGpus())
+            numbering.write(state_dir, KnownGpus())
         request_refresh(state_dir)
         print("Forgot all GPUs. An index in the config or the inventory now means nvidia-smi's GPU.")
         return
     gpu = _missing(arguments, state_dir)
     with locked_directory(state_dir):
-        known = known_gpus.read(state_dir) or KnownGpus()
-        known_gpus.write(state_dir, replace(known, forgotten=known.forgotten | {gpu.uuid}))
+        known = numbering.read(state_dir) or KnownGpus()
+        numbering.write(state_dir, replace(known, forgotten=known.forgotten | {gpu.uuid}))
     print(f"Forgot GPU {gpu.index} ({gpu.uuid}). The other GPUs keep their indices.")
 
 
 def _missing(arguments: argparse.Namespace, state_dir: Path) -> Gpu:
-    remembered = (known_gpus.read(state_dir) or KnownGpus()).gpus
+    remembered = (numbering.read(state_dir) or KnownGpus()).gpus
     gpu = find_gpu(remembered, arguments.gpu)
     if gpu is None:
         raise GpunodeError(

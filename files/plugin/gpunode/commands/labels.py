@@ -12,11 +12,11 @@ from pathlib import Path
 
 from ..module_utils.base.errors import GpunodeError
 from ..module_utils.base.files import write_atomically
-from ..module_utils.base.prerequisites import MissingPrerequisiteError
+from ..module_utils.base.paths import MissingPrerequisiteError
 from ..module_utils.gpu.nvml import read_inventory
 from ..module_utils.labels import discovery
-from ..module_utils.labels.machine import read_machine
-from ..module_utils.labels.names import as_lines
+from ..module_utils.labels.devices import as_lines
+from ..module_utils.labels.discovery import read_machine
 from ..module_utils.plugin_config import load, options
 from ..module_utils.plugin_config.model import Config
 

@@ -7,7 +7,7 @@ import argparse
 from ..module_utils.base import paths
 from ..module_utils.base.errors import GpunodeError
 from ..module_utils.host.processes import server_pid
-from ..module_utils.mig import store
+from ..module_utils.mig import layout
 from ..module_utils.mig.restore import restore
 from ..module_utils.runtime.distributions.detection import detect
 
@@ -27,7 +27,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    stored = store.load(paths.MIG_LAYOUT)
+    stored = layout.load(paths.MIG_LAYOUT)
     if not stored:
         raise GpunodeError(f"{paths.MIG_LAYOUT} holds no layout. Declare one for the role gpunode.k8s.mig.")
     done, failures = restore(stored, arguments.stop_unit, runtime_socket=_runtime_socket())

@@ -15,8 +15,7 @@ from ..module_utils.gpu.faults import (
     describe,
 )
 from ..module_utils.gpu.inventory import Gpu
-from ..module_utils.gpu.nvml.events import Xid
-from ..module_utils.gpu.nvml.vitals import Vitals
+from ..module_utils.gpu.nvml.health import Vitals, Xid
 from . import checks
 from .checks import Checks
 

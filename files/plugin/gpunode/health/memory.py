@@ -10,7 +10,7 @@ from pathlib import Path
 from ..module_utils.base.errors import GpunodeError
 from ..module_utils.base.files import version_of
 from ..module_utils.base.locks import locked_directory
-from ..module_utils.gpu import known_gpus
+from ..module_utils.gpu import numbering
 from ..module_utils.gpu.inventory import Inventory
 from ..module_utils.gpu.numbering import KnownGpus, number
 
@@ -21,7 +21,7 @@ class GpuMemory:
     """Writes on a thread of its own, so that a stalled disk does not hold up news of a fault."""
 
     def __init__(self, state_dir: Path) -> None:
-        self._path = state_dir / known_gpus.FILE
+        self._path = state_dir / numbering.FILE
         self._version: object = object()
         self._known: KnownGpus | None = None  # None until the file could be read, or was found absent.
         self._stored: KnownGpus | None = None
@@ -42,7 +42,7 @@ class GpuMemory:
         if version != self._version or self._read_problem:
             self._version = version
             try:
-                self._stored, self._read_problem = known_gpus.read(self._path.parent), None
+                self._stored, self._read_problem = numbering.read(self._path.parent), None
                 # A file that goes missing renumbers nothing, and is written again.
                 self._known = self._stored or self._known or KnownGpus()
             except GpunodeError as error:
@@ -58,7 +58,7 @@ class GpuMemory:
             return replace(found, numbering_error=self._read_problem)
         # Every round of readings comes here, and seldom brings news.
         if not self._numbered or self._numbered[0] != (found, silent, self._known):
-            inventory, self._known = number(found, self._known, known_gpus.read_host(), silent)
+            inventory, self._known = number(found, self._known, numbering.read_host(), silent)
             self._numbered = (found, silent, self._known), inventory
             self._save(_PATIENCE_SECONDS)
         return self._numbered[1]
@@ -76,7 +76,7 @@ class GpuMemory:
         try:
             with locked_directory(self._path.parent):
                 if version_of(self._path) == version:  # Else the other writer's file is read first.
-                    known_gpus.write(self._path.parent, known)
+                    numbering.write(self._path.parent, known)
             self._write_problem = None
         except GpunodeError as error:
             self._write_problem = f"{error} A GPU that goes missing may not be noticed after a restart."

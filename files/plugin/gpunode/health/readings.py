@@ -12,8 +12,7 @@ from typing import Callable, NamedTuple, Union
 from ..module_utils.base.errors import GpunodeError
 from ..module_utils.gpu.faults import Fault, FaultKind, Faults
 from ..module_utils.gpu.inventory import Gpu, Inventory, Link, Telemetry, UnreadableGpu
-from ..module_utils.gpu.nvml.events import Xid
-from ..module_utils.gpu.nvml.vitals import Vitals
+from ..module_utils.gpu.nvml.health import Vitals, Xid
 from .fault_tracker import FaultTracker, ResetIndicators
 
 _NOT_YET = "no answer yet"

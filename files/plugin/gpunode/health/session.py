@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..module_utils.base.errors import GpunodeError
-from ..module_utils.base.prerequisites import MissingPrerequisiteError
+from ..module_utils.base.paths import MissingPrerequisiteError
 from ..module_utils.base.waiting import Deadline
 from ..module_utils.gpu.inventory import Gpu
 from ..module_utils.gpu.nvml import library

@@ -9,11 +9,10 @@ from contextlib import suppress
 from typing import Any, Callable
 
 from ..module_utils.gpu.inventory import Gpu
-from ..module_utils.gpu.nvml import events
-from ..module_utils.gpu.nvml.events import Xid
+from ..module_utils.gpu.nvml import health
+from ..module_utils.gpu.nvml.health import Vitals, Xid, read_layout, read_telemetry, read_vitals
 from ..module_utils.gpu.nvml.library import Progress
 from ..module_utils.gpu.nvml.survey import read_gpu
-from ..module_utils.gpu.nvml.vitals import Vitals, read_layout, read_telemetry, read_vitals
 from .checks import MEMORY_ERRORS, Checks
 from .readings import GpuReading, LoneXid, Post, Report, Silence
 
@@ -42,7 +41,7 @@ class Listener:
         try:
             while not self._retired.is_set():
                 began = time.monotonic()
-                if xid := events.next_xid(self._nvml, self._events, WAIT_SECONDS):
+                if xid := health.next_xid(self._nvml, self._events, WAIT_SECONDS):
                     self._on_xid(xid)
                 elif time.monotonic() - began < _SHORTEST_WAIT_SECONDS:
                     time.sleep(_SHORTEST_WAIT_SECONDS)
@@ -53,10 +52,10 @@ class Listener:
         self._retired.wait()
         with suppress(self._nvml.NVMLError):
             for _ in range(_MOST_LEFT_OVER):
-                if not (xid := events.next_xid(self._nvml, self._events, 0)):
+                if not (xid := health.next_xid(self._nvml, self._events, 0)):
                     break
                 self._on_xid(xid)
-        events.free(self._nvml, self._events)
+        health.free(self._nvml, self._events)
 
 
 log = logging.getLogger(__name__)
@@ -177,7 +176,7 @@ class Watcher:
 
     def _keep_listening(self, uuid: str, now: float) -> None:
         failure = self._listeners[-1].error if self._listeners else None
-        if failure and events.is_unsupported(self._nvml, failure):
+        if failure and health.is_unsupported(self._nvml, failure):
             self._deafness = str(failure)
             return
         if self._listening_to == uuid and not failure:
@@ -188,7 +187,7 @@ class Watcher:
             return
         self._subscribe_after = now + RESUBSCRIBE_SECONDS
         try:
-            event_set = events.subscribe(self._nvml, self.index)
+            event_set = health.subscribe(self._nvml, self.index)
         except self._nvml.NVMLError as error:
             self._deafness = str(error)
             return

@@ -13,7 +13,7 @@ from ..module_utils.base import paths
 from ..module_utils.base.errors import GpunodeError
 from ..module_utils.cdi import registry
 from ..module_utils.nri import status
-from ..module_utils.nri.settings import NamespaceRules, namespaces
+from ..module_utils.nri.policy import NamespaceRules, namespaces
 from ..module_utils.plugin_config import load, options, values
 from ..module_utils.plugin_config.options import Option
 

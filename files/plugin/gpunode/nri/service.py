@@ -14,7 +14,7 @@ from ..module_utils.base.files import version_of
 from ..module_utils.base.waiting import Deadline
 from ..module_utils.cdi import registry
 from ..module_utils.cdi.registry import Registry
-from ..module_utils.nri import edits, keys, policy, runtimes
+from ..module_utils.nri import edits, keys, policy
 from ..module_utils.nri.keys import DeniedError, MalformedError, TakenError
 from ..module_utils.nri.status import NriStatus
 from . import adjustment, wire
@@ -183,8 +183,8 @@ class NriService:
 
     def _configure(self, payload: bytes) -> bytes:
         request = api.ConfigureRequest.FromString(payload)
-        self._runtime = runtimes.describe(request.runtime_name, request.runtime_version)
-        self._direct = not runtimes.honours_cdi_devices(request.runtime_name, request.runtime_version)
+        self._runtime = edits.describe(request.runtime_name, request.runtime_version)
+        self._direct = not edits.honours_cdi_devices(request.runtime_name, request.runtime_version)
         return api.ConfigureResponse(events=sum(1 << (event - 1) for event in _EVENTS)).SerializeToString()
 
     def _synchronize(self, payload: bytes) -> bytes:

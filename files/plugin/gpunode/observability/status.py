@@ -19,7 +19,7 @@ from ..health import quarantine, store
 from ..kubelet.pod_resources import Holding, PodResourcesError, annotated, list_holdings
 from ..module_utils.base import paths
 from ..module_utils.base.errors import GpunodeError
-from ..module_utils.gpu import known_gpus
+from ..module_utils.gpu import numbering
 from ..module_utils.gpu.faults import describe, missing_faults, stacked, with_quarantine
 from ..module_utils.gpu.inventory import Inventory, devices_of
 from ..module_utils.gpu.nvml import read_inventory
@@ -226,7 +226,7 @@ def _without_plugin(config: Config) -> Summary:
         problems.extend(str(gpu) for gpu in inventory.unreadable if not gpu.known)
         problems.extend(filter(None, [inventory.numbering_error]))
     else:
-        problems.extend(map(str, known_gpus.off_the_bus(config.state_dir)))
+        problems.extend(map(str, numbering.off_the_bus(config.state_dir)))
     problems.extend(
         f"{uuid}, which NVML does not show: {describe(it)}"
         for uuid, it in faults.items()

@@ -13,7 +13,7 @@ from typing import Any, Callable, Union
 
 from ...base.errors import GpunodeError
 from ...base.files import read_text
-from ...base.prerequisites import MissingPrerequisiteError, import_library
+from ...base.paths import MissingPrerequisiteError, import_library
 
 # How often `stalled_for` has to be called while a reading is under way.
 LOOK_SECONDS = 0.5

@@ -1,17 +1,63 @@
-"""The MIG devices of one GPU, read with or without the privilege that the instance calls need."""
+"""Reads the MIG devices of one GPU, with or without privilege, and names their profiles as NVIDIA's plugin
+does.
+"""
 
 from __future__ import annotations
 
 import math
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...base.files import read_text
 from ..inventory import Gpu, MigDevice
-from . import mig_profiles
 from .library import dispensable, optional, text
-from .mig_profiles import Profile
+
+# By NVML's constant for a GPU instance profile. The other profiles have no suffix.
+SUFFIXES = {
+    **dict.fromkeys((7, 8), "+me"),
+    **dict.fromkeys((10, 11, 12, 17), "+gfx"),
+    **dict.fromkeys((13, 14), "-me"),
+    **dict.fromkeys((15, 16), "+me.all"),
+}
+
+_PROFILE = r"(?:([0-9]{1,4})c\.)?([0-9]{1,4})g\.([0-9]{1,4})gb([+-][a-z.]+)?"
+
+
+class Profile(NamedTuple):
+    compute_slices: int
+    gpu_slices: int
+    gigabytes: int
+    suffix: str = ""
+
+    def __str__(self) -> str:
+        compute = "" if self.compute_slices == self.gpu_slices else f"{self.compute_slices}c."
+        return f"{compute}{self.gpu_slices}g.{self.gigabytes}gb{self.suffix}"
+
+
+def _from_name(name: str) -> Profile | None:
+    """The profile in a MIG device's name, such as NVIDIA A100-SXM4-40GB MIG 1g.5gb."""
+    return _matched(re.search(rf"\bMIG {_PROFILE}", name))
+
+
+def parse(text: str) -> Profile | None:
+    """None unless the whole text is a profile."""
+    return _matched(re.fullmatch(_PROFILE, text))
+
+
+def _matched(match: re.Match[str] | None) -> Profile | None:
+    if not match:
+        return None
+    compute, slices, size, suffix = match.groups("")
+    return Profile(int(compute or slices), int(slices), int(size), suffix)
+
+
+def gigabytes(memory_mib: int, parent_bytes: int) -> int:
+    """The share of the parent in eighths, times the parent's GiB, both rounded up. A half rounds up too."""
+    eighths = -(-memory_mib * 2**20 * 8 // parent_bytes)
+    parent_gib = -(-parent_bytes // 2**30)
+    return (eighths * parent_gib + 4) // 8
+
 
 _MIG_MINORS = Path("/proc/driver/nvidia-caps/mig-minors")
 # The driver's table is fixed, and has thousands of lines. This has those of the GPUs with MIG devices.
@@ -54,7 +100,7 @@ def _device(nvml: Any, parent: Any, gpu: Gpu, slot: int, slots: int) -> MigDevic
     if None in (uuid, gpu_instance, compute_instance):
         return None
     attributes = optional(nvml, "nvmlDeviceGetAttributes", handle)
-    named = mig_profiles.from_name(text(optional(nvml, "nvmlDeviceGetName", handle) or ""))
+    named = _from_name(text(optional(nvml, "nvmlDeviceGetName", handle) or ""))
     profile = named if attributes is None else _from_attributes(attributes, named, gpu.memory, slots)
     if profile is None:
         return None
@@ -77,7 +123,7 @@ def _from_attributes(
     attributes: Any, named: Profile | None, parent_memory: int | None, slots: int
 ) -> Profile:
     if parent_memory:
-        size = mig_profiles.gigabytes(attributes.memorySizeMB, parent_memory)
+        size = gigabytes(attributes.memorySizeMB, parent_memory)
     else:  # In MIG mode, the whole GPU's memory may be privileged too.
         size = named.gigabytes if named else math.ceil(attributes.memorySizeMB / 1024)
     slices = attributes.gpuInstanceSliceCount
@@ -94,10 +140,10 @@ def _instance_suffix(nvml: Any, parent: Any, model: str, gpu_instance: int) -> s
     if info is None:
         return None
     if (model, info.profileId) not in _known_suffixes:
-        for constant in range(max(mig_profiles.SUFFIXES) + 1):
+        for constant in range(max(SUFFIXES) + 1):
             offered = dispensable(nvml, "nvmlDeviceGetGpuInstanceProfileInfo", parent, constant)
             if offered is not None:
-                _known_suffixes[model, offered.id] = mig_profiles.SUFFIXES.get(constant, "")
+                _known_suffixes[model, offered.id] = SUFFIXES.get(constant, "")
     return _known_suffixes.get((model, info.profileId))
 
 

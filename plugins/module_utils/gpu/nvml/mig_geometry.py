@@ -1,8 +1,9 @@
-"""Reads how GPUs are partitioned and how they could be. Most of these calls need root."""
+"""Reads how GPUs are partitioned and how they could be, and changes that. Most of these calls need root."""
 
 from __future__ import annotations
 
 import ctypes
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Callable, NamedTuple
@@ -10,7 +11,7 @@ from typing import Any, Callable, NamedTuple
 from ...base.errors import GpunodeError
 from ..inventory import Gpu, Inventory
 from ..mig_geometry import Compute, GpuProfile, Instance, MigGeometry, MigSurvey
-from . import library, mig_profiles
+from . import library, mig
 from .library import optional
 from .survey import read_inventory
 
@@ -35,7 +36,7 @@ def read_survey(inventory: Inventory | None = None) -> MigSurvey:
     geometries = {}
     with library.session() as nvml:
         for gpu in inventory.gpus:
-            with explained(nvml, gpu, "be read"):
+            with _explained(nvml, gpu, "be read"):
                 geometries[gpu.uuid] = _geometry(nvml, gpu)
     return MigSurvey(geometries, inventory.unreadable, inventory.forgotten, inventory.numbering_error)
 
@@ -46,7 +47,7 @@ def process_ids(gpus: Sequence[Gpu]) -> dict[str, list[int]]:
     found = {}
     with library.session() as nvml:
         for gpu in gpus:
-            with explained(nvml, gpu, "list its processes"):
+            with _explained(nvml, gpu, "list its processes"):
                 handle = nvml.nvmlDeviceGetHandleByUUID(gpu.uuid)
                 found[gpu.uuid] = sorted(
                     {it.pid for call in calls for it in optional(nvml, call, handle) or ()}
@@ -55,7 +56,7 @@ def process_ids(gpus: Sequence[Gpu]) -> dict[str, list[int]]:
 
 
 @contextmanager
-def explained(nvml: Any, gpu: Gpu, action: str) -> Iterator[None]:
+def _explained(nvml: Any, gpu: Gpu, action: str) -> Iterator[None]:
     """Turn NVML's errors into ours."""
     try:
         yield
@@ -72,11 +73,11 @@ def explained(nvml: Any, gpu: Gpu, action: str) -> Iterator[None]:
         raise GpunodeError(f"GPU {gpu.index} could not {action}: {error}. {fix}") from error
 
 
-def live_instances(nvml: Any, handle: Any, profiles: Sequence[GpuProfile]) -> Iterator[LiveInstance]:
+def _live_instances(nvml: Any, handle: Any, profiles: Sequence[GpuProfile]) -> Iterator[LiveInstance]:
     for profile in profiles:
         outers = _listed(nvml.nvmlDeviceGetGpuInstances, handle, profile.id, nvml.c_nvmlGpuInstance_t)
         # The instances of one profile offer the same compute profiles, and finding those takes many calls.
-        kinds = compute_profiles(nvml, outers[0]) if outers else []
+        kinds = _compute_profiles(nvml, outers[0]) if outers else []
         for outer in outers:
             inner = {
                 nvml.nvmlComputeInstanceGetInfo(each).id: (Compute(kind.sliceCount, kind.id), each)
@@ -92,7 +93,7 @@ def live_instances(nvml: Any, handle: Any, profiles: Sequence[GpuProfile]) -> It
             yield LiveInstance(info.id, instance, outer, [each for _, each in inner.values()])
 
 
-def compute_profiles(nvml: Any, gpu_instance: Any) -> list[Any]:
+def _compute_profiles(nvml: Any, gpu_instance: Any) -> list[Any]:
     ask = nvml.nvmlGpuInstanceGetComputeInstanceProfileInfo
     return [info for _, info in _offered(nvml, lambda constant: ask(gpu_instance, constant, _SHARED_ENGINES))]
 
@@ -105,7 +106,7 @@ def _geometry(nvml: Any, gpu: Gpu) -> MigGeometry:
         return MigGeometry(gpu, ids)
     _, pending = nvml.nvmlDeviceGetMigMode(handle)
     profiles = tuple(_profiles(nvml, handle, gpu.memory))
-    live = live_instances(nvml, handle, profiles) if gpu.mig_mode == "enabled" else ()
+    live = _live_instances(nvml, handle, profiles) if gpu.mig_mode == "enabled" else ()
     first_slots = {mig.gpu_instance: mig.slot for mig in reversed(gpu.mig_devices)}
     ordered = sorted(live, key=lambda it: (first_slots.get(it.id, _ROOM), it.id))
     return MigGeometry(
@@ -124,12 +125,10 @@ def _profiles(nvml: Any, handle: Any, memory: int | None) -> Iterator[GpuProfile
             )
         except nvml.NVMLError_NotSupported:
             continue
-        gigabytes = (
-            mig_profiles.gigabytes(info.memorySizeMB, memory) if memory else -(-info.memorySizeMB // 1024)
-        )
-        suffix = mig_profiles.SUFFIXES.get(constant, "")
+        gigabytes = mig.gigabytes(info.memorySizeMB, memory) if memory else -(-info.memorySizeMB // 1024)
+        suffix = mig.SUFFIXES.get(constant, "")
         yield GpuProfile(
-            name=str(mig_profiles.Profile(info.sliceCount, info.sliceCount, gigabytes, suffix)),
+            name=str(mig.Profile(info.sliceCount, info.sliceCount, gigabytes, suffix)),
             id=info.id,
             slices=info.sliceCount,
             most=info.instanceCount,
@@ -157,3 +156,68 @@ def _listed(call: Callable[..., Any], handle: Any, profile_id: int, kind: Any) -
     items, length = (kind * _ROOM)(), ctypes.c_uint(_ROOM)
     call(handle, profile_id, items, ctypes.byref(length))
     return list(items[: length.value])
+
+
+def set_mode(gpu: Gpu, enabled: bool) -> str | None:
+    """Returns NVML's reason if it has only made the mode pending."""
+    with library.session() as nvml, _explained(nvml, gpu, f"turn MIG {'on' if enabled else 'off'}"):
+        mode = nvml.NVML_DEVICE_MIG_ENABLE if enabled else nvml.NVML_DEVICE_MIG_DISABLE
+        activation = nvml.nvmlDeviceSetMigMode(nvml.nvmlDeviceGetHandleByUUID(gpu.uuid), mode)
+        return None if activation == nvml.NVML_SUCCESS else str(nvml.NVMLError(activation))
+
+
+def partition(geometry: MigGeometry, wanted: Sequence[Instance], *, keep: bool = False) -> None:
+    """Give a GPU in MIG mode these instances, in this order.
+
+    `keep` spares those that are already right or only lack compute instances, as they may be in use.
+    """
+    gpu = geometry.gpu
+    with library.session() as nvml:
+        kept = {}
+        with _explained(nvml, gpu, "destroy its MIG instances"):
+            handle = nvml.nvmlDeviceGetHandleByUUID(gpu.uuid)
+            for live in list(_live_instances(nvml, handle, geometry.profiles)):
+                if keep and (whole := next((it for it in wanted if _is_part(live.instance, it)), None)):
+                    kept[whole] = live
+                    continue
+                for compute_handle in live.compute_handles:
+                    nvml.nvmlComputeInstanceDestroy(compute_handle)
+                nvml.nvmlGpuInstanceDestroy(live.handle)
+        for instance in wanted:
+            with _explained(nvml, gpu, f"create {', '.join(instance.devices) or instance.profile}"):
+                there = kept.get(instance)
+                outer = there.handle if there else _create(nvml, handle, geometry.profiles, instance)
+                missing = list(instance.compute)
+                for compute in there.instance.compute if there else ():
+                    missing.remove(compute)
+                for compute in missing:
+                    nvml.nvmlGpuInstanceCreateComputeInstance(
+                        outer, _compute_id(nvml, outer, gpu, instance, compute)
+                    )
+
+
+def _is_part(part: Instance, whole: Instance) -> bool:
+    same_place = (part.profile, part.start) == (whole.profile, whole.start)
+    return same_place and not Counter(part.compute) - Counter(whole.compute)
+
+
+def _create(nvml: Any, handle: Any, profiles: Sequence[GpuProfile], instance: Instance) -> Any:
+    for profile in profiles:
+        if profile.name == instance.profile and instance.start in profile.starts:
+            placement = nvml.c_nvmlGpuInstancePlacement_t(instance.start, profile.size)
+            return nvml.nvmlDeviceCreateGpuInstanceWithPlacement(handle, profile.id, ctypes.byref(placement))
+    raise nvml.NVMLError(nvml.NVML_ERROR_INSUFFICIENT_RESOURCES)
+
+
+def _compute_id(nvml: Any, outer: Any, gpu: Gpu, instance: Instance, compute: Compute) -> int:
+    offered = _compute_profiles(nvml, outer)
+    fitting = [info for info in offered if info.sliceCount == compute.slices]
+    if not fitting:
+        sizes = ", ".join(sorted({f"{info.sliceCount}c" for info in offered}))
+        raise GpunodeError(
+            f"GPU {gpu.index} has no {compute.slices}c part of {instance.profile}. Use one of {sizes}."
+        )
+    # Of two with one slice, the later has more multiprocessors, and is for an instance that it fills.
+    fills = len(instance.compute) == 1 and instance.devices == [instance.profile]
+    best = max(fitting, key=lambda it: (it.id == compute.profile_id, it.multiprocessorCount if fills else 0))
+    return int(best.id)

@@ -14,7 +14,7 @@ from typing import Any, Callable, TypeVar
 from ...base import paths
 from ...base.errors import GpunodeError
 from ...base.files import read_text
-from .. import known_gpus, pci
+from .. import numbering, pci
 from ..inventory import Gpu, Inventory, MigMode, UnreadableGpu
 from . import library, topology
 from .library import LOOK_SECONDS, Progress, dispensable, optional, pci_address, text
@@ -87,7 +87,7 @@ def read_inventory(roots: Iterable[Path] = (), state_dir: Path | None = None) ->
 
     The links are left out. They take a call for each pair of GPUs, and only the plugin needs them.
     """
-    return known_gpus.numbered(_read_nvml(roots), state_dir or paths.PLUGIN_STATE)
+    return numbering.numbered(_read_nvml(roots), state_dir or paths.PLUGIN_STATE)
 
 
 def _read_nvml(roots: Iterable[Path]) -> Inventory:

@@ -1,4 +1,6 @@
-"""Follows the chain on a node, from the PCI bus to the kubelet."""
+"""Follows the chain on a node, from the PCI bus to the kubelet, and checks its next boot and half-done
+changes.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +12,7 @@ from pathlib import Path
 from ...base.errors import GpunodeError
 from ...base.waiting import Deadline
 from ...device_plugin import delivery
-from ...driver import modules
+from ...driver import journal, modules
 from ...gpu.inventory import Gpu, Inventory
 from ...gpu.nvml import read_inventory
 from ...host import systemd
@@ -24,14 +26,65 @@ from ...runtime.containerd import live as containerd
 from ...runtime.crio import status as crio
 from ...runtime.live import Features
 from ...toolkit import closing, settings
-from .. import chain
+from .. import chain, preflight
 from ..chain import Findings, at
 from ..facts import Facts, gather
-from ..preflight import problems
-from . import audit as auditing
-from . import containers, hardware, pending, plugin
-from .pending import Pending
+from ..upgrade import FILE as UPGRADE_NOTE
+from . import containers, hardware, plugin
 from .plugin import PluginCheck
+
+
+@dataclass(frozen=True)
+class Pending:
+    """Kept apart from the other findings, as the play that verifies may be the one that is half done."""
+
+    bare_kernels: list[str]
+    """Those that may boot next and have no NVIDIA module."""
+    surely_boots_bare: bool
+    driver: str | None
+    upgrade: bool
+
+    @property
+    def boot_problems(self) -> list[str]:
+        """Empty if any kernel that may boot next has its module, as GRUB's choice cannot always be told."""
+        if not self.surely_boots_bare:
+            return []
+        return [
+            f"Kernel {self.bare_kernels[-1]} boots next and has no NVIDIA module, so a reboot would lose "
+            "the GPUs. Run site.yml. For a driver that you installed, build its module for that kernel."
+        ]
+
+    @property
+    def driver_problems(self) -> list[str]:
+        return [self.driver] if self.driver else []
+
+    @property
+    def upgrade_problems(self) -> list[str]:
+        if not self.upgrade:
+            return []
+        return [
+            "An upgrade of this node was interrupted, or is still under way. Run upgrade.yml to finish it."
+        ]
+
+
+def read(facts: Facts) -> Pending | None:
+    if not (facts.gpu_node and facts.root and facts.release):
+        return None
+    candidates = modules.next_to_boot()
+    bare = [kernel for kernel in candidates if not modules.on_disk(kernel)]
+    driver = _driver_problem(facts.identity.boot_id)
+    return Pending(bare, bool(bare) and bare == candidates, driver, UPGRADE_NOTE.exists())
+
+
+def _driver_problem(boot_id: str) -> str | None:
+    try:
+        found = journal.load(boot_id)
+    except GpunodeError as error:
+        return str(error)
+    if found.installing or found.unproven or found.stopped:
+        return "A change of the driver has not been finished. Run the playbook that began it again."
+    return None
+
 
 MISSING = "missing"
 
@@ -76,7 +129,7 @@ class Inspection:
 
 def inspect(facts: Facts, *, nri_wanted: bool = False, timeout: float = 0, audit: bool = False) -> Inspection:
     """Follow the chain. `timeout` is the seconds that the kubelet may lag behind."""
-    found = Inspection(facts, problems.by_link(facts), checked=["pci"])
+    found = Inspection(facts, preflight.by_link(facts), checked=["pci"])
     if inventory := _driver(facts, found.problems, found.checked):
         socket = facts.runtime.socket if facts.runtime and facts.runtime.running else None
         found.problems.update({**at("mig", unit.problems(inventory)), **_kubelet_problems(facts)})
@@ -89,18 +142,18 @@ def inspect(facts: Facts, *, nri_wanted: bool = False, timeout: float = 0, audit
             found, inventory, _plugin(facts, inventory, None if found.problems else timeout, found.checked)
         )
         _other_daemons(found)
-        minors = auditing.minors_of(found.health)
+        minors = containers.minors_of(found.health)
         if socket:
             found.problems.update(at("runtime", containers.problems(socket, minors)))
         # Without NVML, no container's GPUs can be matched with the kubelet's IDs.
         if audit and minors:
-            found.audit += auditing.findings(facts.runtime.socket if facts.runtime else None, minors)
-            found.audit += auditing.open_toolkit(facts)
+            found.audit += containers.findings(facts.runtime.socket if facts.runtime else None, minors)
+            found.audit += containers.open_toolkit(facts)
     toolkit = settings.accepts()
     found.toolkit_takes_mounts, found.toolkit_takes_variable = toolkit.mounts, toolkit.variable
     found.toolkit_takes_annotations = settings.takes_annotations()
     found.toolkit_closes = closing.outlook() if facts.toolkit_open else None
-    found.pending = pending.read(facts)
+    found.pending = read(facts)
     return found
 
 

@@ -22,8 +22,7 @@ from ...nri import reservations
 from ...plugin_config.load import from_file
 from ...plugin_config.model import Config
 from ...sharing.changeover import change_over
-from ...sharing.resource_names import MIG_MODE_FIX
-from ...sharing.resources import unmatched
+from ...sharing.resources import MIG_MODE_FIX, unmatched
 from ..chain import Findings, at
 
 _OBSTACLE_LINKS = {"driver_mismatch": "nvml", "cdi_file_missing": "cdi"}

@@ -40,10 +40,10 @@ def extra_tracking(changes: Changes, kernels: Sequence[str], *, fresh: bool) -> 
         if (image := present.get(f"linux-image-{flavour}"))
         and any(_kernel_flavour(flavour).startswith(_flavour_of(it)) for it in kernels)
     }
-    return at_versions(changes, wanted, "no InfiniBand modules", fresh=fresh)
+    return _at_versions(changes, wanted, "no InfiniBand modules", fresh=fresh)
 
 
-def at_versions(changes: Changes, wanted: Mapping[str, str], loss: str, *, fresh: bool) -> list[str]:
+def _at_versions(changes: Changes, wanted: Mapping[str, str], loss: str, *, fresh: bool) -> list[str]:
     """Tracking packages at the installed kernel's version. Any other would bring a new kernel with it."""
     offered, packages = commands.offered(list(wanted)), []
     for name, version in wanted.items():
@@ -103,7 +103,7 @@ def lacking_build_tools(changes: Changes, kernels: Sequence[str], *, fresh: bool
         )
     # A trial build needs it before the driver brings it.
     dkms = [] if "dkms" in present else ["dkms"]
-    return [*needed, *dkms, *at_versions(changes, images, "no driver", fresh=fresh)]
+    return [*needed, *dkms, *_at_versions(changes, images, "no driver", fresh=fresh)]
 
 
 def _parts(kernel: str, present: Collection[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""dnf 4 and rpm through their command lines, so that any Python on the node will do."""
+"""Runs dnf 4 and rpm through their command lines, so that any Python will do, and reads what dnf would do."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import re
 import subprocess
 import tempfile
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -13,9 +14,53 @@ from ...base.errors import GpunodeError
 from ...base.process import last_lines, require_success, run
 from ...host import processes, reload_risk
 from ..model import BUILD_TIMEOUT, LockDeadline
-from . import config, plan, rpm
-from .plan import DnfPlan
+from . import repository, rpm
 from .rpm import Rpm
+
+_SECTION = re.compile(r"^(\w[^\n]*):\n((?: .*\n)+)", re.M)
+# Name, architecture, version, repository and size. A long column pushes the rest to the next line.
+_ROW = re.compile(r"^ (\S+)\s+(\w+)\s+(\S+-\S+)\s+\S+\s+\d", re.M)
+_REPLACED = re.compile(r"^ +replacing +(\S+)\.\w+ ", re.M)
+_COUNT = re.compile(r"^(?:Install|Upgrade|Downgrade|Remove) +(\d+) Package", re.M)
+_KERNEL = re.compile(r"kernel(-(64k|rt|debug|uek|uek64k))*(-core|-uki-virt)?")
+
+
+@dataclass(frozen=True)
+class DnfPlan:
+    incoming: tuple[Rpm, ...] = ()
+    removed: tuple[str, ...] = ()
+    modules: tuple[str, ...] = ()
+    """Those whose default stream dnf enables on the way."""
+    downgraded: tuple[str, ...] = ()
+
+    @property
+    def kernels(self) -> list[Rpm]:
+        return [build for build in self.incoming if _KERNEL.fullmatch(build.name)]
+
+
+def parse(output: str) -> DnfPlan:
+    table, _, summary = output.partition("\nTransaction Summary\n")
+    incoming: list[Rpm] = []
+    erased: list[str] = []
+    modules: list[str] = []
+    downgraded: list[str] = []
+    for title, body in _SECTION.findall(table):
+        rows = [Rpm(name, version, architecture) for name, architecture, version in _ROW.findall(body)]
+        if title.startswith(("Installing", "Upgrading", "Downgrading")):
+            incoming += rows
+            downgraded += [row.name for row in rows if title.startswith("Downgrading")]
+        elif title.startswith("Removing"):
+            erased += [row.name for row in rows]
+        elif title == "Enabling module streams":
+            modules += re.findall(r"(?m)^ (\S+)", body)
+    if not summary or len(incoming) + len(erased) != sum(map(int, _COUNT.findall(summary))):
+        raise GpunodeError(
+            "dnf's plan is not in the form that dnf 4 prints, so it cannot be checked, and nothing was "
+            f"installed. See whether a plugin or an alias changes dnf's output:\n{last_lines(output, 40)}"
+        )
+    replaced = set(_REPLACED.findall(table)) - {build.name for build in incoming}
+    return DnfPlan(tuple(incoming), tuple(sorted({*erased, *replaced})), tuple(modules), tuple(downgraded))
+
 
 # dnf would otherwise wait for a lock without end.
 _DNF = ("dnf", "--color=never", "--setopt=exit_on_lock=True")
@@ -113,7 +158,7 @@ class DnfSession:
     def refresh(self) -> str:
         self.unsettle()
         complaints = _retry_while_locked(self._argv("makecache", "--assumeyes", "--refresh"), 1800).stderr
-        dead = config.words(" ".join(re.findall(r"(?m)^Ignoring repositories: (.*)", complaints)))
+        dead = repository.words(" ".join(re.findall(r"(?m)^Ignoring repositories: (.*)", complaints)))
         self._settled = [_KEEP_LISTS, *(f"--disablerepo={name}" for name in dead)]
         return last_lines(complaints, 8)
 
@@ -136,12 +181,12 @@ class DnfSession:
         if done.returncode == 0:
             return DnfPlan()
         if "Operation aborted" in done.stderr:
-            return plan.parse(done.stdout)
+            return parse(done.stdout)
         reason = last_lines(f"{done.stdout}\n{done.stderr}")
         if "exclude filtering" in reason:
             reason += (
-                f"\nLift the line that hides it: `exclude` in {config.ETC}/dnf/dnf.conf or in a .repo file, "
-                "or one that `dnf versionlock list` shows."
+                f"\nLift the line that hides it: `exclude` in {repository.ETC}/dnf/dnf.conf "
+                "or in a .repo file, or one that `dnf versionlock list` shows."
             )
         wanted = [argument for argument in arguments if not argument.startswith("-")]
         raise GpunodeError(f"dnf cannot install {', '.join(wanted)}:\n{reason}")
@@ -161,7 +206,7 @@ class DnfSession:
         found: dict[str, Path] = {}
         for url in map(urlsplit, self._query("--location", builds)):
             path = Path(unquote(url.path))
-            copies = [path] if url.scheme == "file" else config.cache().glob(f"*/packages/{path.name}")
+            copies = [path] if url.scheme == "file" else repository.cache().glob(f"*/packages/{path.name}")
             if url.scheme and (copies := sorted(copies, key=lambda copy: copy.stat().st_ctime)):
                 found[path.name] = copies[-1]
         return list(found.values())

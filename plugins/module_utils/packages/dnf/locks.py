@@ -19,7 +19,7 @@ from pathlib import Path
 from ...base.files import read_text
 from ...host.changes import Changes
 from ..model import Family
-from . import config
+from . import repository
 from .rpm import Rpm
 
 PLUGIN = "python3-dnf-plugin-versionlock"
@@ -72,7 +72,7 @@ def parse(text: str) -> list[VersionLock]:
 
 
 def read() -> str:
-    return read_text(config.lock_list()) or ""
+    return read_text(repository.lock_list()) or ""
 
 
 def others(text: str, holds: Collection[str]) -> list[VersionLock]:
@@ -119,7 +119,7 @@ def holding(text: str, builds: Collection[Rpm], companions: Collection[str] = ()
 
 
 def save(changes: Changes, text: str) -> None:
-    changes.edit(config.lock_list(), text)
+    changes.edit(repository.lock_list(), text)
 
 
 @contextmanager
@@ -128,4 +128,4 @@ def instead(text: str) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "list").write_text(text, errors="surrogateescape")
         Path(scratch, "versionlock.conf").write_text(f"[main]\nlocklist = {scratch}/list\n")
-        yield f"--setopt=pluginconfpath={','.join([*map(str, config.plugin_directories()), scratch])}"
+        yield f"--setopt=pluginconfpath={','.join([*map(str, repository.plugin_directories()), scratch])}"

@@ -11,7 +11,7 @@ from ...host.system import System
 from ..model import Family, Order, Package
 from ..offline_repository import OfflineRepository, require_harmless
 from ..repository import Repository
-from . import commands, config, headers, journal, locks, orders, rpm, transaction
+from . import commands, headers, locks, rpm, transaction
 from . import repository as repo_file
 
 _ID = "gpunode-bundle"
@@ -24,8 +24,8 @@ class Dnf:
         self._listed: dict[str, Package] = {}
 
     def installed(self) -> dict[str, Package]:
-        present, entry = commands.installed(), journal.read()
-        unsound = {build.name for build in journal.duplicates(present)}
+        present, entry = commands.installed(), transaction.read()
+        unsound = {build.name for build in transaction.duplicates(present)}
         if entry and entry.began(present):
             unsound.update(build.name for build in entry.incoming)
         lines = {lock.line for lock in locks.parse(locks.read())}
@@ -63,7 +63,7 @@ class Dnf:
         return None if builds is None else rpm.upstream_versions(names, builds)
 
     def pin(self, changes: Changes, family: Family, version: str) -> None:
-        config.require_versionlock_on()
+        repo_file.require_versionlock_on()
         # A listing takes rpm long, and the caller has just had one.
         listed = self._listed.get(locks.PLUGIN)
         if not ((listed and listed.configured) or self._has(locks.PLUGIN)):
@@ -74,12 +74,12 @@ class Dnf:
         # dnf admits what any one of a package's lines admits.
         if wider := [lock.line for lock in theirs if lock.name in names and lock.version != version]:
             changes.warn(
-                f"{config.lock_list()} lets `dnf upgrade` move packages away from {version}. "
+                f"{repo_file.lock_list()} lets `dnf upgrade` move packages away from {version}. "
                 f"Delete these lines: {', '.join(wider)}."
             )
 
     def download(self, changes: Changes, order: Order) -> list[Path]:
-        with orders.resolved(changes, self._dnf, order, self._sources(order.family.repository)) as found:
+        with transaction.resolved(changes, self._dnf, order, self._sources(order.family.repository)) as found:
             self._dnf.download(found.arguments)
         return self._dnf.files(found.plan.incoming)
 
@@ -87,7 +87,7 @@ class Dnf:
         commands.unpack(file, directory)
 
     def install(self, changes: Changes, order: Order) -> None:
-        with orders.resolved(changes, self._dnf, order, self._sources(order.family.repository)) as found:
+        with transaction.resolved(changes, self._dnf, order, self._sources(order.family.repository)) as found:
             # `dnf install` cannot remove by name. What depends on these moves on in the transaction.
             commands.erase((it for it in commands.installed() if it.name in order.displaced), "--nodeps")
             transaction.release(changes, order.displaced)
@@ -104,8 +104,8 @@ class Dnf:
 
     def remove(self, changes: Changes, names: Sequence[str]) -> None:
         commands.erase(build for build in commands.installed() if build.name in names or str(build) in names)
-        if entry := journal.read():
-            journal.write(entry.without(names))
+        if entry := transaction.read():
+            transaction.write(entry.without(names))
         transaction.release(changes, names)
 
     def blocked(self, names: Sequence[str]) -> set[str]:
@@ -148,16 +148,16 @@ class Dnf:
         return package is not None and package.configured
 
     def _sources(self, repository: Repository | None) -> list[str] | None:
-        return list(config.serving(repository.url, self._system)) if repository else None
+        return list(repo_file.serving(repository.url, self._system)) if repository else None
 
     def _mention_stream(self, changes: Changes, family: Family) -> None:
         """The locks keep the version under any stream, so the admin's choice of one is left alone."""
         if not family.stream or not family.repository:
             return
         module, _, wanted = family.stream.partition(":")
-        sources = config.serving(family.repository.url, self._system).values()
-        enabled = config.enabled_stream(module)
-        unfiltered = any(config.is_on(source, "module_hotfixes", default=False) for source in sources)
+        sources = repo_file.serving(family.repository.url, self._system).values()
+        enabled = repo_file.enabled_stream(module)
+        unfiltered = any(repo_file.is_on(source, "module_hotfixes", default=False) for source in sources)
         if enabled not in (None, wanted) and not unfiltered:
             changes.warn(
                 f"The stream {module}:{enabled} is enabled, and may hide the rest of this driver's packages "
@@ -190,7 +190,7 @@ class BundledDnf(Dnf):
     def incoming(self, order: Order) -> list[tuple[str, str]]:
         present = self.installed()
         others = tuple(name for name in (*order.others, locks.PLUGIN) if name not in present)
-        arguments = orders.arguments(self._dnf, replace(order, others=others))
+        arguments = transaction.arguments(self._dnf, replace(order, others=others))
         plan = self._dnf.plan(["--disableplugin=versionlock", "--allowerasing", *arguments])
         require_harmless(order, plan.removed, plan.downgraded)
         return [(build.name, build.version) for build in plan.incoming]

@@ -1,7 +1,12 @@
-"""Telling dnf about a repository."""
+"""Reads dnf's settings and repositories, and tells it about another.
+
+They are read from its files, since dnf itself writes logs and caches when asked.
+"""
 
 from __future__ import annotations
 
+import configparser
+import re
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -12,33 +17,121 @@ from ...base.files import HEADER, read_text
 from ...base.process import run
 from ...host.changes import Changes
 from ...host.system import System
-from .. import keys
-from ..repository import Repository, fetch_key, strangers, trusts
-from . import config
+from ..repository import Repository, dearmour, fetch_key, fingerprints, strangers, trusts
+
+ETC = Path("/etc")
+
+
+def sections(path: Path) -> dict[str, dict[str, str]]:
+    parser = configparser.ConfigParser(interpolation=None, strict=False)
+    try:
+        parser.read_string(read_text(path) or "")
+    except configparser.Error:
+        # dnf passes over a repository file that it cannot parse, and reports its other files itself.
+        return {}
+    return {name: dict(parser[name]) for name in parser.sections()}
+
+
+def main() -> dict[str, str]:
+    return sections(ETC / "dnf/dnf.conf").get("main", {})
+
+
+def is_on(settings: Mapping[str, str], option: str, default: bool = True) -> bool:
+    return settings.get(option, str(default)).lower() in ("1", "yes", "true", "on")
+
+
+def words(value: str) -> list[str]:
+    return value.replace(",", " ").split()
+
+
+def directories(option: str, *defaults: str) -> list[Path]:
+    return [Path(directory) for directory in words(main().get(option, ""))] or [
+        ETC / name for name in defaults
+    ]
+
+
+def _repository_directories() -> list[Path]:
+    return directories("reposdir", "yum.repos.d", "yum/repos.d", "distro.repos.d")
+
+
+def plugin_directories() -> list[Path]:
+    return directories("pluginconfpath", "dnf/plugins")
+
+
+def cache() -> Path:
+    return Path(main().get("cachedir", "/var/cache/dnf"))
+
+
+def serving(url: str, system: System) -> dict[str, dict[str, str]]:
+    """The settings of each enabled repository at this URL, by its ID."""
+    values = dict.fromkeys(("arch", "basearch"), system.architecture)
+    values.update(dict.fromkeys(("releasever", "releasever_major"), system.major))
+    for file in filter(Path.is_file, [*ETC.glob("yum/vars/*"), *ETC.glob("dnf/vars/*")]):
+        values[file.name] = (read_text(file) or "").partition("\n")[0]
+
+    def expand(text: str) -> str:
+        return re.sub(r"\$\{(\w+)\}|\$(\w+)", lambda name: values.get(name[1] or name[2], name[0]), text)
+
+    files = [file for directory in _repository_directories() for file in sorted(directory.glob("*.repo"))]
+    return {
+        expand(name): settings
+        for file in (ETC / "dnf/dnf.conf", *files)
+        for name, settings in sections(file).items()
+        if is_on(settings, "enabled")
+        and url.rstrip("/") in (base.rstrip("/") for base in words(expand(settings.get("baseurl", ""))))
+    }
+
+
+def module_file(module: str) -> Path:
+    return ETC / f"dnf/modules.d/{module}.module"
+
+
+def enabled_stream(module: str) -> str | None:
+    state = sections(module_file(module)).get(module, {})
+    return state.get("stream") if state.get("state") == "enabled" else None
+
+
+def lock_list() -> Path:
+    return Path(_versionlock().get("locklist", ETC / "dnf/plugins/versionlock.list"))
+
+
+def require_versionlock_on() -> None:
+    if not is_on(main(), "plugins"):
+        fix = f"Set plugins=1 in {ETC}/dnf/dnf.conf"
+    elif not is_on(_versionlock(), "enabled"):
+        fix = f"Set enabled=1 in {plugin_directories()[-1]}/versionlock.conf"
+    else:
+        return
+    raise GpunodeError(f"dnf's versionlock plugin is off, so an upgrade could move NVIDIA's packages. {fix}.")
+
+
+def _versionlock() -> dict[str, str]:
+    files = (sections(directory / "versionlock.conf").get("main", {}) for directory in plugin_directories())
+    return {option: value for settings in files for option, value in settings.items()}
 
 
 def ensure(changes: Changes, repository: Repository, system: System) -> bool:
     """Returns whether that took a new source or key. Ours gives way to any other for the same URL."""
     name = f"gpunode-{repository.name}"
-    source = config.repository_directories()[0] / f"{name}.repo"
-    key_file = config.ETC / f"pki/rpm-gpg/RPM-GPG-KEY-{name}"
-    ca_file = config.ETC / f"pki/tls/certs/{name}.crt"
-    serving = config.serving(repository.url, system)
-    if theirs := {other: settings for other, settings in serving.items() if other != name}:
+    source = _repository_directories()[0] / f"{name}.repo"
+    key_file = ETC / f"pki/rpm-gpg/RPM-GPG-KEY-{name}"
+    ca_file = ETC / f"pki/tls/certs/{name}.crt"
+    existing = serving(repository.url, system)
+    if theirs := {other: settings for other, settings in existing.items() if other != name}:
         _require_keys(repository, theirs)
         changes.remove(source)
         changes.remove(key_file)
         changes.remove(ca_file)
         return False
     # A key is kept only for the URL that it came from.
-    has_key = name in serving and _trusted(repository, read_text(key_file) or "")
+    has_key = name in existing and _trusted(repository, read_text(key_file) or "")
     if not has_key:
         key = fetch_key(repository)
         if earlier := read_text(key_file):
             _require_withdrawn(repository, earlier)
             if not changes.check_mode:
                 # dnf keeps its own copy of the key there, and an index that it has checked with that.
-                for directory in config.cache().glob(f"{name}-*/"):
+                for directory in cache().glob(f"{name}-*/"):
                     shutil.rmtree(directory, ignore_errors=True)
         changes.write(key_file, key.armoured, summary=key.summary)
     settings = {
@@ -64,19 +157,19 @@ def ensure(changes: Changes, repository: Repository, system: System) -> bool:
 def _require_keys(repository: Repository, sources: Mapping[str, Mapping[str, str]]) -> None:
     """Refuse another's entry that checks signatures and has no key to check them with."""
     for name, own in sources.items():
-        settings = {**config.main(), **own}
-        places = config.words(settings.get("gpgkey", ""))
+        settings = {**main(), **own}
+        places = words(settings.get("gpgkey", ""))
         files = [
             Path(it.removeprefix("file://")) for it in places if it.startswith("file://") and "$" not in it
         ]
         if len(files) < len(places) or any(map(Path.exists, files)):
             continue
         checks_index, checks_rpms = (
-            config.is_on(settings, it, default=False) for it in ("repo_gpgcheck", "gpgcheck")
+            is_on(settings, it, default=False) for it in ("repo_gpgcheck", "gpgcheck")
         )
         if checks_index or (checks_rpms and not _imported(repository)):
             raise GpunodeError(
-                f"The repository [{name}] in {config.repository_directories()[0]} names {repository.url}, "
+                f"The repository [{name}] in {_repository_directories()[0]} names {repository.url}, "
                 "and has no key to check it with. Remove the entry, and the play sets the repository up with "
                 f"its key. Or give it gpgkey={repository.key_url}."
             )
@@ -102,7 +195,7 @@ def _require_withdrawn(repository: Repository, earlier: str) -> None:
     The key is not erased, since the admin's other repositories may depend on it.
     """
     try:
-        unknown = strangers(repository, keys.fingerprints(keys.dearmour(earlier)))
+        unknown = strangers(repository, fingerprints(dearmour(earlier)))
     except ValueError:
         return
     if imported := _in_rpm(unknown):
@@ -115,5 +208,5 @@ def _require_withdrawn(repository: Repository, earlier: str) -> None:
 
 def _trusted(repository: Repository, armoured: str) -> bool:
     with suppress(ValueError):
-        return trusts(repository, keys.dearmour(armoured))
+        return trusts(repository, dearmour(armoured))
     return False

@@ -1,27 +1,90 @@
-"""Asks and restarts containerd, under systemd or as the child of a distribution's own program."""
+"""Asks containerd's binary and daemon, and restarts it, under systemd or as the child of a distribution's
+program.
+"""
 
 from __future__ import annotations
 
 import re
+import shutil
 import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from subprocess import CompletedProcess
 
 from ...base.errors import GpunodeError
-from ...base.files import read_text
+from ...base.files import read_text, write_atomically
 from ...base.names import some
 from ...base.paths import CONTAINERD_CONFIG
-from ...base.process import last_lines, run
+from ...base.process import last_lines, run, search_path
 from ...base.waiting import Deadline
 from ...cri import client, wire
 from ...host import systemd
 from ...host.processes import Process, server_pid
-from .. import service, untried
+from .. import discovery, rollout
+from ..discovery import find_program
 from ..live import Features, Live
-from .binary import ContainerdBinary
 from .live import ask
+
+_DEFAULT_ADDRESS = "/run/containerd/containerd.sock"
+_ADDRESS = re.compile(
+    r"""^\s*\[(?:grpc|plugins\.['"]io\.containerd\.server\.v1\.grpc['"])\]\s+address = ['"](.+)['"]$""",
+    re.MULTILINE,
+)
+
+
+@dataclass(frozen=True)
+class ContainerdBinary:
+    path: str
+
+    @classmethod
+    def find(cls, executable: str | None) -> ContainerdBinary | None:
+        found = find_program(executable, "containerd")
+        return cls(found) if found else None
+
+    def version(self) -> str:
+        output = run([self.path, "--version"]).stdout
+        found = re.match(r"containerd \S+ (\S+)", output)
+        if not found:
+            raise GpunodeError(f"{self.path} is not containerd: its --version says {output.strip()!r}.")
+        return found[1]
+
+    def ctr(self) -> str:
+        found = shutil.which("ctr", path=f"{Path(self.path).parent}:{search_path()}")
+        if not found:
+            raise GpunodeError(f"A restart is checked with ctr, which is not beside {self.path} or on PATH.")
+        return found
+
+    def _dump(self, config: str) -> CompletedProcess[str]:
+        return run([self.path, "--config", config, "config", "dump"], check=False)
+
+    def rejection(self, config: str) -> str | None:
+        """Why containerd would not start with a config file, or None if it loads it."""
+        done = self._dump(config)
+        # Standard output is the config itself, passwords included.
+        return last_lines(done.stderr, 3) if done.returncode != 0 else None
+
+    def address(self, config: str) -> str:
+        """The socket that a config tells the daemon to serve."""
+        addresses = _ADDRESS.findall(self._dump(config).stdout)
+        return str(addresses[-1]).removeprefix("unix://") if addresses else _DEFAULT_ADDRESS
+
+    def validate(self, trial: Sequence[Sequence[str]]) -> None:
+        """Have containerd load (path, text) pairs, saved privately as 0.toml, 1.toml and so on."""
+        with tempfile.TemporaryDirectory(prefix="gpunode-") as directory:
+            copies = {f"{directory}/{number}.toml": pair for number, pair in enumerate(trial)}
+            for copy, (_, text) in copies.items():
+                write_atomically(Path(copy), text, mode=0o600)
+            reason = self.rejection(f"{directory}/0.toml")
+        if reason is not None:
+            for copy, (path, _) in copies.items():
+                reason = reason.replace(copy, path)
+            raise GpunodeError(
+                f"containerd rejects the config in {trial[0][0]}, so nothing was changed:\n{reason}"
+            )
+
 
 _ANSWER_SECONDS = 60
 # ListPodSandboxRequest(filter=(state=(state=SANDBOX_READY))).
@@ -54,7 +117,7 @@ class ContainerdDaemon:
         self._config = config
         self._binary = binary
         self._ctr_command = list(ctr)
-        self._properties = systemd.parse(service.show(unit, "containerd", "MainPID"))
+        self._properties = systemd.parse(discovery.show(unit, "containerd", "MainPID"))
         self.id = self._properties["Id"]
         self.stopped = self._properties["ActiveState"] == "inactive"
         argv = (read_text(Path(f"/proc/{self._properties['MainPID']}/cmdline")) or "").split("\0")
@@ -101,7 +164,7 @@ class ContainerdDaemon:
             )
 
     def started_at(self) -> float | None:
-        return untried.started_at(self._address)
+        return rollout.started_at(self._address)
 
     def live(self) -> Live | None:
         return ask(self._address)
@@ -122,7 +185,7 @@ class ContainerdDaemon:
         return f"{fault}\n{self._complaints(since)}".strip() if fault else None
 
     def _restart(self, needed: Features) -> str | None:
-        service.restart(self.unit)
+        discovery.restart(self.unit)
         started, deadline = self._state(), Deadline(_ANSWER_SECONDS)
         while True:
             try:

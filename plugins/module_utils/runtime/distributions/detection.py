@@ -10,11 +10,10 @@ from typing import Callable, Optional
 from ...base.errors import GpunodeError
 from .. import discovery, rollout
 from ..discovery import SOCKETS, Kubelet, Runtime
-from . import k0s, microk8s
-from .rancher import detection as rancher
+from . import k0s, microk8s, rancher
 
-Detector = Callable[[bool], Optional[tuple[Kubelet, Optional[Runtime]]]]
-DISTRIBUTIONS: dict[str, Detector] = {
+_Detector = Callable[[bool], Optional[tuple[Kubelet, Optional[Runtime]]]]
+DISTRIBUTIONS: dict[str, _Detector] = {
     "k3s": partial(rancher.find, "k3s"),
     "rke2": partial(rancher.find, "rke2"),
     "k0s": k0s.find,

@@ -20,7 +20,7 @@ from pathlib import Path
 
 from ....module_utils.base.errors import GpunodeError
 from ....module_utils.base.process import last_lines
-from ....module_utils.images.tarstream import chunks
+from ....module_utils.images.contents import chunks
 from ....module_utils.plugin_config import document
 from . import manifest
 from .manifest import Manifest

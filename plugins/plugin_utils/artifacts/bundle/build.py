@@ -20,7 +20,7 @@ from ....module_utils.base.errors import GpunodeError
 from ....module_utils.base.locks import exclusive
 from ....module_utils.base.process import run
 from ....module_utils.host import space
-from ....module_utils.images import names, selection, sources
+from ....module_utils.images import formats, model, sync
 from ....module_utils.images.model import Archive
 from ....module_utils.images.store import IMPORT_SECONDS
 from ...framework.node_code import COLLECTION
@@ -65,21 +65,21 @@ def _collect_images(
     cache: Path,
     warnings: list[str],
 ) -> dict[str, Part]:
-    platforms = sorted(map(selection.platform_of, architectures))
+    platforms = sorted(map(sync.platform_of, architectures))
     origins: dict[str, str] = {}
     paths = []
     for entry in given:
         if entry.startswith(_REGISTRY):
-            name = names.normalise(entry.removeprefix(_REGISTRY))
+            name = model.normalise(entry.removeprefix(_REGISTRY))
             pulled = list(_pull(name, platforms, cache / "pulled"))
             origins.update(dict.fromkeys(map(str, pulled), f"{_REGISTRY}{name}"))
             paths += pulled
         else:
             paths.append(find(entry))
-    archives = sources.read(paths, cache / "images", warnings, remember=True)
+    archives = formats.read(paths, cache / "images", warnings, remember=True)
     for platform in platforms:
         # Refuses now what a node would refuse.
-        selection.select([it for it in archives if _serves(it, platform)], platform, None)
+        sync.select([it for it in archives if _serves(it, platform)], platform, None)
     files = {}
     for number, found in enumerate(archives, 1):
         if not any(_serves(found, platform) for platform in platforms):
@@ -89,14 +89,14 @@ def _collect_images(
                 f"{', '.join(platforms)}. Export it for those."
             )
         path = Path(found.path)
-        listed = " ".join(sorted({image.name for image in selection.named(found, None)}))
+        listed = " ".join(sorted({image.name for image in sync.named(found, None)}))
         part = Part(path, origins.get(found.path, f"file:{path.name}"), listed)
         files[f"images/{number}-{parts.file_name(part)}"] = part
     return files
 
 
 def _serves(archive: Archive, platform: str) -> bool:
-    return any(selection.fits(image, platform) for image in archive.images)
+    return any(sync.fits(image, platform) for image in archive.images)
 
 
 def _pull(name: str, platforms: Sequence[str], directory: Path) -> Iterator[Path]:
@@ -104,9 +104,9 @@ def _pull(name: str, platforms: Sequence[str], directory: Path) -> Iterator[Path
     parts.require_programs(f"The image {name}", skopeo="skopeo")
     directory.mkdir(exist_ok=True)
     manifest = run(["skopeo", "inspect", "--raw", f"{_REGISTRY}{name}"], timeout=300).stdout
-    for platform in ["all"] if names.digest(name) else platforms:
+    for platform in ["all"] if model.digest(name) else platforms:
         key = hashlib.sha256(f"{name} {platform} {manifest}".encode()).hexdigest()[:16]
-        path = directory / f"{names.repository(name).rpartition('/')[2]}-{key}.tar"
+        path = directory / f"{model.repository(name).rpartition('/')[2]}-{key}.tar"
         if not path.exists():
             if platform == "all":
                 argv = ["skopeo", "copy", "--all", "--preserve-digests"]

@@ -15,7 +15,7 @@ from ....module_utils.base.files import read_text, version_of, write_atomically
 from ....module_utils.base.locks import exclusive
 from ....module_utils.host import space
 from ....module_utils.host.system import System
-from ....module_utils.images import selection, sources
+from ....module_utils.images import formats, sync
 from ....module_utils.packages.offline_repository import (
     POOL,
     BundledDriver,
@@ -184,9 +184,9 @@ def checked_images(task: Task) -> list[str]:
         return []
     system = task.facts.system
     program.bundled_wheels(bundle.wheels(system), system.python_version)
-    archives = sources.read(bundle.images, cache_of(task) / "images", task.report.warnings, remember=True)
-    platform = selection.platform_of(system.architecture)
-    return [it.path for it in archives if any(selection.fits(image, platform) for image in it.images)]
+    archives = formats.read(bundle.images, cache_of(task) / "images", task.report.warnings, remember=True)
+    platform = sync.platform_of(system.architecture)
+    return [it.path for it in archives if any(sync.fits(image, platform) for image in it.images)]
 
 
 def packages(task: Task) -> PackageSupply:

@@ -9,10 +9,10 @@ from pathlib import Path
 from ....module_utils.base.digests import sha256
 from ....module_utils.base.errors import GpunodeError
 from ....module_utils.base.process import run
-from ....module_utils.driver import compilers
+from ....module_utils.driver import dkms
 from ....module_utils.host.system import ARCHITECTURES
-from ....module_utils.packages import keys
-from ....module_utils.packages.apt import commands, private
+from ....module_utils.packages import repository
+from ....module_utils.packages.apt import commands, manager
 from ....module_utils.packages.apt.kernels import extra_modules
 from ....module_utils.packages.apt.manager import Apt
 from ....module_utils.packages.apt.repository import ca_option
@@ -56,7 +56,7 @@ class Debs:
         for vendor in filter(lambda it: it.ca, vendors):
             (directory / "ca.crt").write_text(vendor.ca)
             settings[ca_option(vendor)] = f"{directory}/ca.crt"
-        private.use(directory, "\n".join([*lines, ""]), settings)
+        manager.use(directory, "\n".join([*lines, ""]), settings)
 
     def offered(self, names: Sequence[str], vendor: Repository | None = None) -> dict[str, set[str]]:
         found = commands.offered(names, vendor.url if vendor else None)
@@ -72,14 +72,14 @@ class Debs:
     def compilers(self, kernel: str, *, cxx: bool) -> list[str]:
         name = f"linux-headers-{kernel}".lower()
         (headers,) = (part for part in self.fetch_named([name]) if part.name == name)
-        return compilers.compiler_debs(parts.kernel_config(headers.path, Apt().unpack), cxx=cxx)
+        return dkms.compiler_debs(parts.kernel_config(headers.path, Apt().unpack), cxx=cxx)
 
     def helpers(self, kernels: Sequence[str]) -> list[str]:
         # DKMS makes a signing key with the first, and the second enrols it. B200 boards need the rest.
         return ["openssl", "mokutil", *map(extra_modules, kernels)]
 
     def fetch(self, order: Order) -> list[Part]:
-        return self.fetch_named(private.arguments(order, self._directory))
+        return self.fetch_named(manager.arguments(order, self._directory))
 
     def fetch_named(self, arguments: Sequence[str]) -> list[Part]:
         """For the arguments of `apt-get install`."""
@@ -115,5 +115,5 @@ class Debs:
 
     def _trust(self, name: str, key: bytes) -> str:
         file = self._directory / f"{name}.gpg"
-        file.write_bytes(keys.dearmour(key.decode("latin-1")) or key)
+        file.write_bytes(repository.dearmour(key.decode("latin-1")) or key)
         return f"signed-by={file}"

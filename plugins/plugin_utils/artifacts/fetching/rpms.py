@@ -11,8 +11,8 @@ from urllib.parse import unquote
 
 from ....module_utils.base.errors import GpunodeError
 from ....module_utils.base.process import run
-from ....module_utils.driver import compilers
-from ....module_utils.packages.dnf import commands, headers, locks, orders, rpm
+from ....module_utils.driver import dkms
+from ....module_utils.packages.dnf import commands, headers, locks, rpm, transaction
 from ....module_utils.packages.dnf.commands import DnfSession
 from ....module_utils.packages.model import Order
 from ....module_utils.packages.offline_repository import POOL
@@ -89,7 +89,7 @@ class Rpms:
         self._dnf.ask("download", f"--destdir={pool}", str(build))
         package = self._checked(pool / f"{build}.rpm", str(build))
         config = parts.kernel_config(package.path, commands.unpack)
-        return compilers.compiler_rpms(config, cxx=cxx)
+        return dkms.compiler_rpms(config, cxx=cxx)
 
     def helpers(self, kernels: Sequence[str]) -> list[str]:
         # DKMS may upgrade glibc, elfutils and gcc, and these have to move with them.
@@ -99,7 +99,7 @@ class Rpms:
 
     def fetch(self, order: Order) -> list[Part]:
         arguments, pool = (
-            ["--resolve", "--alldeps", *orders.arguments(self._dnf, order)],
+            ["--resolve", "--alldeps", *transaction.arguments(self._dnf, order)],
             self._directory / POOL,
         )
         urls = [

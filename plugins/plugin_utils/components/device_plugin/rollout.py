@@ -11,7 +11,7 @@ from ....module_utils.base.errors import GpunodeError
 from ....module_utils.base.report import Report
 from ....module_utils.base.waiting import Deadline
 from ....module_utils.device_plugin import install, pod
-from ....module_utils.images import names
+from ....module_utils.images import model
 from ...artifacts import plugin_image
 from ...artifacts.bundle import supply
 from ...framework import run_memory
@@ -75,7 +75,7 @@ def plan(task: Task, config: str) -> PodPlan:
     fleet = Fleet(member.cluster, dry_run=True, report=Report())
     fleet.refuse_anothers()
     own = None if values["device_plugin_image"] else _own_image(task)
-    image = own.name if own else names.normalise(values["device_plugin_image"])
+    image = own.name if own else model.normalise(values["device_plugin_image"])
     wanted = variant.of(values, config, image, sandbox.stack_of(task.facts)[0].root)
     before = fleet.variants().get(member.key or "")
     return PodPlan(member.cluster.server, member.node, wanted, before, (own.path,) if own else ())

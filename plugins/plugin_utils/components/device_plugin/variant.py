@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from ....module_utils.base.errors import GpunodeError
-from ....module_utils.images import names
+from ....module_utils.images import model
 from ....module_utils.plugin_config.load import from_text
 from ....module_utils.runtime.discovery import KUBELET_ROOT
 from ...kube.ownership import Taint
@@ -38,7 +38,7 @@ class Variant:
     @property
     def nvidias(self) -> bool:
         """Whether the image is NVIDIA's plugin, by the name that it has in every registry."""
-        return names.repository(self.image).endswith("/k8s-device-plugin")
+        return model.repository(self.image).endswith("/k8s-device-plugin")
 
 
 def of(values: Mapping[str, Any], config_text: str, image: str, kubelet_root: str) -> Variant:

@@ -18,7 +18,7 @@ from ....module_utils.base.names import some
 from ....module_utils.base.waiting import Deadline
 from ....module_utils.device_plugin import delivery
 from ....module_utils.kubelet.devices import given_to
-from ....module_utils.lifecycle.verify import audit
+from ....module_utils.lifecycle.verify import containers as audit
 from ....module_utils.lifecycle.verify.check import MISSING, Inspection
 from ...framework.task import Task
 from ...kube import access, capacity, drain, host, labelling, lookup, ownership, pods, rounds

@@ -10,8 +10,7 @@ from typing import Any, Literal
 from ....module_utils.base.errors import GpunodeError
 from ....module_utils.device_plugin import delivery
 from ....module_utils.lifecycle import chain
-from ....module_utils.lifecycle.verify.check import MISSING, Inspection
-from ....module_utils.lifecycle.verify.pending import Pending
+from ....module_utils.lifecycle.verify.check import MISSING, Inspection, Pending
 from ....module_utils.runtime.discovery import Runtime
 from ...kube.capacity import Reading
 from ...runtime_config.contract import RuntimeState

@@ -8,7 +8,7 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from ....module_utils.base.errors import GpunodeError
-from ....module_utils.runtime.containerd.snapshot import Snapshot, resolve
+from ....module_utils.runtime.containerd.node import Snapshot, resolve
 from ....module_utils.runtime.live import NRI_SOCKET, SPEC_DIR
 from ..toml_document import Key, Table, dotted
 from .config_file import ConfigFile, ContainerdRelease

@@ -9,7 +9,7 @@ from typing import Any
 from ....module_utils.base.errors import GpunodeError
 from ....module_utils.runtime.config_files import Change
 from ....module_utils.runtime.containerd.live import essentials
-from ....module_utils.runtime.containerd.snapshot import Snapshot
+from ....module_utils.runtime.containerd.node import Snapshot
 from ....module_utils.runtime.live import SPEC_DIR, Features, reads_our_specs
 from ..contract import DesiredConfig
 from ..toml_document import Key, Table, dotted, lookup

@@ -13,7 +13,7 @@ from pathlib import PurePosixPath
 from ....module_utils.base.errors import GpunodeError
 from ....module_utils.runtime.config_files import program_fault
 from ....module_utils.runtime.containerd.live import essentials
-from ....module_utils.runtime.distributions.rancher.startup import OPERATOR_TOOLKIT
+from ....module_utils.runtime.distributions.rancher import OPERATOR_TOOLKIT
 from ....module_utils.runtime.live import handlers_in_use
 from ..contract import DesiredConfig
 from ..toml_document import Key, Table, dotted, lookup

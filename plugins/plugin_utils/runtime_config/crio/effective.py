@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ....module_utils.base.errors import GpunodeError
-from ....module_utils.runtime.crio.binary import Flags
+from ....module_utils.runtime.crio.daemon import Flags
 from ....module_utils.runtime.crio.status import essentials
 from ....module_utils.runtime.discovery import SOCKETS
 from ....module_utils.runtime.live import NRI_SOCKET, SPEC_DIR, Live

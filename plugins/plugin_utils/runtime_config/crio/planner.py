@@ -10,8 +10,8 @@ from typing import Any
 
 from ....module_utils.base.errors import GpunodeError
 from ....module_utils.runtime.config_files import program_fault
-from ....module_utils.runtime.crio.binary import Flags
-from ....module_utils.runtime.crio.files import DROP_IN, CrioFiles
+from ....module_utils.runtime.crio.daemon import Flags
+from ....module_utils.runtime.crio.node import DROP_IN, CrioFiles
 from ....module_utils.runtime.live import SPEC_DIR, Features, handlers_in_use, reads_our_specs
 from ..containerd import validation
 from ..contract import DesiredConfig

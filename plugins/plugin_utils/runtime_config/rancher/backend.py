@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ....module_utils.base.errors import GpunodeError
-from ....module_utils.runtime import untried
+from ....module_utils.runtime import rollout
 from ....module_utils.runtime.containerd.live import essentials
 from ....module_utils.runtime.discovery import Runtime
-from ....module_utils.runtime.distributions.rancher.startup import OPERATOR_TOOLKIT
+from ....module_utils.runtime.distributions.rancher import OPERATOR_TOOLKIT
 from ....module_utils.runtime.live import Features, Live
 from ....module_utils.runtime.reading import RancherReading
 from ...framework.task import Task
@@ -42,7 +42,7 @@ class Rancher:
         if restart or plan.changes:
             _check_template_is_in_effect(self._files, unit)
         if restart and startup.untried:
-            raise untried.refusal(startup.untried[0], unit)
+            raise rollout.refusal(startup.untried[0], unit)
         whole = replace(plan.result, changes=plan.changes, before=before, needed=needed)
         restarted = containerd.apply(whole, restart, present=wanted.present)
         if leftover:
@@ -95,4 +95,4 @@ def _check_template_is_in_effect(files: planner.RancherLayout, unit: str) -> Non
     files.template.check_blocks_end()
     generated = files.snapshot.texts[files.snapshot.root]
     if generated is not None and files.template.is_newer_than(generated):
-        raise untried.refusal(files.template.path, unit)
+        raise rollout.refusal(files.template.path, unit)

@@ -13,9 +13,9 @@ import tomllib
 
 from ....module_utils.base.errors import GpunodeError
 from ....module_utils.runtime.config_files import Change
-from ....module_utils.runtime.containerd.snapshot import Snapshot
-from ....module_utils.runtime.distributions.rancher import startup
-from ....module_utils.runtime.distributions.rancher.startup import Startup
+from ....module_utils.runtime.containerd.node import Snapshot
+from ....module_utils.runtime.distributions import rancher as startup
+from ....module_utils.runtime.distributions.rancher import Startup
 from ..containerd import planner
 from ..containerd.config_file import ConfigFile, ContainerdRelease, Edit
 from ..containerd.effective import ContainerdConfig, EffectiveSettings, load

@@ -1,15 +1,28 @@
-"""What stands between a node and being provisioned. Each problem names its fix."""
+"""Finds what stands between a node and being provisioned. Each problem names its fix.
+
+The facts show most. The rest is read here: file systems, stored files, and pods in the NRI plugin's way.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
 
-from ...base.components import Component
-from ...base.names import some
-from ...host.system import ARCHITECTURES
-from ...runtime.discovery import SOCKETS
-from ..chain import Findings, at
-from ..facts import Facts
+from ..base import paths, stored
+from ..base.components import Component
+from ..base.names import some
+from ..cdi.names import GPU_KIND
+from ..cri.containers import pod_annotations, running
+from ..host import reload_risk, space
+from ..host.space import MIB
+from ..host.system import ARCHITECTURES
+from ..host.systemd import UNIT_DIRECTORY
+from ..maintenance import conflicts
+from ..nri import keys, reservations
+from ..runtime.discovery import SOCKETS
+from .chain import Findings, at
+from .facts import Facts
 
 
 def problems(facts: Facts) -> list[str]:
@@ -109,3 +122,97 @@ def _runtime_problems(facts: Facts) -> Iterator[str]:
         )
     elif runtime.version is None and runtime.running:
         yield f"{runtime.executable} does not tell its version. See what its `--version` prints."
+
+
+_RELEASE = 64 * MIB
+_STATE = (paths.STATE_FILE.parent, MIB)
+
+
+@dataclass(frozen=True)
+class Obstacles:
+    """Why each kind of step would fail."""
+
+    running_program: list[str]
+    new_program: list[str]
+    units: list[str]
+    runtime_config: list[str]
+
+
+def _storage_obstacles(facts: Facts) -> Obstacles:
+    link = [] if paths.PROGRAM_LINK.is_symlink() else [(paths.PROGRAM_LINK.parent, 0)]
+    units = [(UNIT_DIRECTORY, MIB), (paths.PLUGIN_CONFIG.parent, MIB), (paths.GENERATED_SPECS, MIB), _STATE]
+    config = facts.runtime and facts.runtime.config
+    runtime = [(Path(config).parent, MIB)] if config else []
+    return Obstacles(
+        running_program=space.problems("gpunode", [], [paths.PROGRAM_HOME]),
+        new_program=space.problems("gpunode", [(paths.PROGRAM_HOME, _RELEASE), *link, _STATE]),
+        units=space.problems("the play", [*units, *space.SYSTEMD_RELOAD]),
+        runtime_config=space.problems("the runtime's restart", [*runtime, _STATE, (Path("/run"), MIB)]),
+    )
+
+
+_FIX = "Restore it from a backup. If you have none, move it away and run the playbook again."
+
+
+def stored_file_problems(root: Path = Path("/")) -> Iterator[str]:
+    """One for each file that is empty, is not JSON, or was written by a later release."""
+
+    def inside(path: Path) -> Path:
+        return root / path.relative_to("/")
+
+    records = sorted(inside(paths.STATE_FILE.parent).glob("*.json"))
+    of_plugin = sorted(inside(paths.PLUGIN_STATE).glob("*.json"))
+    for path in (*records, inside(paths.CDI_SETTINGS), inside(paths.MIG_LAYOUT), *of_plugin):
+        try:
+            stored.read(path, dict, _FIX)
+        except stored.NewerFileError as error:
+            yield str(error)
+        except stored.DamagedFileError as error:
+            # The plugin sets its own damaged files aside or reports them, and no play writes them.
+            if path not in of_plugin:
+                yield str(error)
+
+
+_ALL = f"{GPU_KIND}=all"
+
+
+def nri_takeover_problems(socket: str, state_dir: Path = paths.PLUGIN_STATE) -> list[str]:
+    """For a node that has the NRI plugin. systemd makes the reservations' directory for one that reserves."""
+    if (state_dir / reservations.FILE).parent.exists():
+        return []
+    try:
+        uids = {uid for uid, it in pod_annotations(socket).items() if _ALL in keys.requested_by_any(it)}
+        pods = sorted({it.pod for it in running(socket) if it.pod_uid in uids}) if uids else []
+    except OSError:  # A runtime that does not answer is a problem of its own.
+        return []
+    if not pods:
+        return []
+    return [
+        f"These pods have the annotation {_ALL}, and would from now on keep every GPU from all other pods: "
+        f"{some(pods)}. Change a monitor's annotation to management.{_ALL}, and let a job end."
+    ]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Lists of problems, each with its fix. Which of them count depends on what the play is going to do."""
+
+    stored_files: list[str]
+    storage: Obstacles
+    operator: list[str]
+    other_plugins: list[str]
+    annotated_pods: list[str]
+    exposed: list[reload_risk.Exposed]
+    """The containers that a reload of systemd would cut off from their GPUs."""
+
+
+def survey(facts: Facts) -> Survey:
+    socket = facts.runtime.socket if facts.runtime and facts.runtime.running else None
+    return Survey(
+        stored_files=list(stored_file_problems()),
+        storage=_storage_obstacles(facts),
+        operator=conflicts.operator(),
+        other_plugins=conflicts.plugins(),
+        annotated_pods=nri_takeover_problems(socket) if socket and facts.nri_installed else [],
+        exposed=reload_risk.exposed(),
+    )
