@@ -22,7 +22,7 @@ _READER = """
 import ctypes, os, pathlib, pickle, sys
 from gpunode.module_utils.base import errors
 from gpunode.module_utils.gpu import nvml, pci
-from gpunode.module_utils.gpu.nvml import library, topology, vitals
+from gpunode.module_utils.gpu.nvml import health, library, topology
 pci.DEVICES = pathlib.Path(os.environ["GPUSIM_STATE"], "sys/bus/pci/devices")
 nvml.mig._MIG_MINORS = pathlib.Path(os.environ["GPUSIM_STATE"], "proc/driver/nvidia-caps/mig-minors")
 {prepare}
@@ -267,7 +267,7 @@ def test_a_gpu_lost_midway_costs_only_its_own_links(boot):
 
 def test_telemetry_has_none_for_a_missing_sensor(boot):
     machine = boot("hgx")
-    gpu, call = machine.gpus[1], "vitals.read_telemetry(library.start(), 1)"
+    gpu, call = machine.gpus[1], "health.read_telemetry(library.start(), 1)"
     gauges = {"utilization": 87, "memory_utilization": 40, "memory_used": 2**30, "temperature": 61}
     faults.set_gauges(machine.state, 1, power=312.5, **gauges)
     whole = Telemetry(**gauges, memory_free=gpu.memory_bytes - gpu.reserved_bytes - 2**30, power=312.5)
