@@ -1,8 +1,8 @@
 """Runs several dry runs for one node so that their calls travel together.
 
 A call costs far more than most of what it does there. So each job runs until it needs the node, and then all
-the waiting calls go in one request. A job is a thread only so that it can wait: one runs at a time, and always
-in the same order.
+the waiting calls go in one request. A job is a thread only so that it can wait: one runs at a time, and
+always in the same order.
 """
 
 from __future__ import annotations

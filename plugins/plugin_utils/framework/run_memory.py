@@ -1,8 +1,8 @@
 """What the tasks of one Ansible run tell each other without a fact or a result.
 
 Each entry is a file in the run's own temporary directory. Some hold credentials, and a run that is killed
-leaves that directory behind. So they are encrypted with a key that is only in memory: Ansible loads an action,
-and so this file, before it forks a process for each host and task, and they all inherit the key.
+leaves that directory behind. So they are encrypted with a key that is only in memory: Ansible loads an
+action, and so this file, before it forks a process for each host and task, and they all inherit the key.
 """
 
 from __future__ import annotations

@@ -1,11 +1,12 @@
-"""Keeps the byte code of what a lab node imports from zip files.
+"""Keeps the byte code of what Ansible sends to a lab node.
 
-Ansible sends each module as a zip file of source, which Python compiles twice in every run. The tests make
-thousands of runs, and that would be most of their time on the node.
+Ansible's modules arrive as source, and so does the collection's code on a node that has no release of it.
+The tests make thousands of such calls, and compiling would be most of their time on the node.
 """
 # ruff: noqa: PTH105, PTH123  # Every Python on the node runs this first, and pathlib is slow to import.
 
 import _imp
+import builtins
 import marshal
 import os
 import sys
@@ -14,7 +15,15 @@ from types import CodeType
 
 # Off the node's disk, which tests compare. Without the folder nothing is kept.
 _FOLDER = "/run/lab-bytecode"
-_compile = zipimport._compile_source  # type: ignore[attr-defined]
+_compile = builtins.compile
+_compile_zipped = zipimport._compile_source  # type: ignore[attr-defined]
+
+
+def _compile_sent(source: object, path: object, *arguments: object, **options: object) -> object:
+    """The module node_call compiles texts, under their paths in the program."""
+    if isinstance(source, str) and isinstance(path, str) and path.startswith(("gpunode/", "yaml/")):
+        return _compile_once(path, source.encode())
+    return _compile(source, path, *arguments, **options)  # type: ignore[call-overload]
 
 
 def _compile_once(path: str, source: bytes) -> CodeType:
@@ -23,7 +32,7 @@ def _compile_once(path: str, source: bytes) -> CodeType:
         with open(kept, "rb") as file:
             code: CodeType = marshal.loads(file.read())
     except OSError:
-        code = _compile(path, source)
+        code = _compile_zipped(path, source)
         _keep(code, kept)
     _imp._fix_co_filename(code, path)  # type: ignore[attr-defined]
     return code
@@ -39,3 +48,4 @@ def _keep(code: CodeType, path: str) -> None:
 
 
 zipimport._compile_source = _compile_once  # type: ignore[attr-defined]
+builtins.compile = _compile_sent  # type: ignore[assignment]
