@@ -48,7 +48,7 @@ def test_every_problem_is_reported_at_once_and_nothing_changes(lab, play, hgx):
         "mkdir -p /run/nvidia/validations; touch /run/nvidia/validations/driver-ready "
         "/usr/bin/nvidia-uninstall"
     )
-    hgx.run(f"systemd-run systemd-socket-activate --listen={PLUGIN_SOCKET} true")
+    hgx.run(f"systemd-run systemd-socket-activate --accept --listen={PLUGIN_SOCKET} true")
     hgx.run(f"apt-get update -q && apt-get install -qy linux-image-{HEADERLESS}")
     hgx.run("rm -r /var/lib/apt/lists/* && apt-get update -q && mount -t tmpfs -o size=64m small /var/cache")
     hgx.run("echo 'alias nvidia off' > /usr/lib/modprobe.d/blacklist-nvidia.conf")
