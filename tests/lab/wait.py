@@ -15,5 +15,5 @@ def wait_until(what: str, probe: Callable[[], T], timeout: float = 60) -> T:
         if time.monotonic() >= deadline:
             raise TimeoutError(f"Gave up after {timeout:g} s waiting for {what}. Last answer: {result!r}.")
         time.sleep(pause)
-        pause = min(pause * 2, 0.5)
+        pause = min(pause * 2, 0.25)
     return result

@@ -1,6 +1,6 @@
 """The unit, its sandbox, and the label that turns it off."""
 
-from ansible_collections.gpunode.k8s.plugins.module_utils.host import systemd
+from ansible_collections.gpunode.k8s.plugins.module_utils.host import unit_files
 from ansible_collections.gpunode.k8s.plugins.module_utils.messages import codec
 from ansible_collections.gpunode.k8s.plugins.module_utils.messages.dispatch import Call, Request
 from lab import calls, plugin
@@ -56,7 +56,7 @@ def test_a_run_that_was_killed_before_the_restart_is_finished(play, hgx):
 def test_a_unit_that_does_not_start_is_rolled_back(hgx):
     good = hgx.read(f"/etc/systemd/system/{UNIT}")
     arguments = UNIT, good.replace(" serve ", " nonsense "), []
-    call = Call(codec.name_of(systemd.ensure_unit), arguments, {}, "device_plugin", check_mode=False)
+    call = Call(codec.name_of(unit_files.ensure_unit), arguments, {}, "device_plugin", check_mode=False)
     assert "nonsense" in str(codec.decode(calls.deliver(hgx, Request([call]))[0]).error)
     assert hgx.read(f"/etc/systemd/system/{UNIT}") == good
     assert hgx.run(f"systemctl is-active {UNIT}").stdout == "active\n"

@@ -9,7 +9,7 @@ clusterDNS: [10.96.0.10]
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 failSwapOn: false
 makeIPTablesUtilChains: false
-nodeStatusUpdateFrequency: 2s
+nodeStatusUpdateFrequency: 1s
 oomScoreAdj: 0
 # The disk is the host's, however full, and an image that is removed cannot be pulled again.
 evictionHard:
