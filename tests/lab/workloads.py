@@ -14,6 +14,7 @@ RESOURCE = "nvidia.com/gpu"
 IMAGE = "lab.test/workload:1"
 _LABEL = "gpunode-lab-workload"
 _OWNER = uuid.uuid4().hex
+_ADVERTISED_SECONDS = 90
 # No driver is behind a container node's device numbers, so an open that the cgroup permits gives ENXIO.
 _ANSWERS = {"No such device or address": "ENXIO", "Operation not permitted": "EPERM", "opened": "opened"}
 
@@ -157,4 +158,15 @@ def advertised(lab: Lab, node: Node, resource: str = RESOURCE) -> tuple[int, int
 
 def wait_advertised(lab: Lab, node: Node, capacity: int, allocatable: int, resource: str = RESOURCE) -> None:
     what = f"{node.name} to have {resource} capacity {capacity} and allocatable {allocatable}"
-    wait_until(what, lambda: advertised(lab, node, resource) == (capacity, allocatable), 90)
+    seen: list[tuple[int, int]] = []
+
+    def matches() -> bool:
+        if (found := advertised(lab, node, resource)) not in seen[-1:]:
+            seen.append(found)
+        return found == (capacity, allocatable)
+
+    try:
+        wait_until(what, matches, _ADVERTISED_SECONDS)
+    except TimeoutError as error:
+        history = ", then ".join(f"capacity {total} and allocatable {free}" for total, free in seen)
+        raise TimeoutError(f"{error} It advertised {history}.") from None

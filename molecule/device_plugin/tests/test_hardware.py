@@ -7,6 +7,18 @@ from lab.workloads import wait_advertised
 
 VERIFY = "playbooks/verify.yml"
 SLICE = "nvidia.com/mig-1g.10gb"
+REFRESH = "gpunode-cdi-refresh"
+
+
+def unload_driver(node):
+    """Not during a refresh of the specs: one that has just found the driver loaded would load it again."""
+    state = f"systemctl show --value --property=SubState {REFRESH}.service"
+    node.run(f"systemctl stop {REFRESH}.path")
+    try:
+        wait_until("the refresh to end", lambda: node.run(state).stdout.strip() == "dead", 90)
+        node.run("modprobe -r nvidia-uvm && modprobe -r nvidia")
+    finally:
+        node.run(f"systemctl start {REFRESH}.path")
 
 
 def test_a_fault_outlasts_restarts_and_ends_with_a_reset(lab, play, hgx, pod):
@@ -45,8 +57,9 @@ def test_a_mig_change_is_followed(lab, play, hgx, pod):
 
 def test_a_driver_reload_is_followed(lab, hgx, pod):
     pid = plugin.main_pid(hgx)
-    hgx.run("modprobe -r nvidia-uvm && modprobe -r nvidia")
+    unload_driver(hgx)
     wait_advertised(lab, hgx, 8, 0)
+    assert hgx.run("test -e /sys/module/nvidia", check=False).returncode != 0
     hgx.run("modprobe nvidia-uvm")
     wait_advertised(lab, hgx, 8, 8)
     running = pod(hgx, 2).running()

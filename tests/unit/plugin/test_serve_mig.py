@@ -7,7 +7,7 @@ import pytest
 from unit.plugin.serving import GPU, refusal
 
 from gpunode.module_utils.mig import pause
-from lab.sim import faults, mig
+from lab.sim import faults, hardware, mig
 
 HALF = "nvidia.com/mig-3g.20gb"
 
@@ -67,3 +67,17 @@ def test_a_gpu_in_mig_mode_is_not_offered_whole_even_with_no_stored_layout(machi
 
     mig.clear(machine.state, cut.index)
     kubelet.wait_for({GPU: [gpu.uuid for gpu in machine.gpus]})
+
+
+def test_a_driver_reload_right_after_a_change_is_followed(machine, kubelet, serve):
+    uuids = [gpu.uuid for gpu in machine.gpus]
+    halves = mig.cut(machine.state, 0, ["3g.20gb"] * 2)
+    serve(machine, "--mig-strategy=mixed")
+    kubelet.wait_for({GPU: uuids[1:], HALF: halves})
+    mig.clear(machine.state, 0)
+    kubelet.wait_for({GPU: uuids})
+
+    hardware.unload_driver(machine.state)
+    kubelet.wait_for({GPU: dict.fromkeys(uuids, False)})
+    hardware.load_driver(machine.state)
+    kubelet.wait_for({GPU: uuids})
