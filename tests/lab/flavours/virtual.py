@@ -43,7 +43,7 @@ def lay_out(machine: Machine, root: Path) -> None:
     write(root / "etc/containerd/config.toml", containerd + _RUNC)
     kubelet = set_kubelet_driver(machine)
     # The kubelet's own default. The lab's 2 s would keep an emulated processor busy.
-    write(kubelet, kubelet.read_text().replace("nodeStatusUpdateFrequency: 2s\n", ""))
+    write(kubelet, kubelet.read_text().replace("nodeStatusUpdateFrequency: 1s\n", ""))
     shutil.copytree(machine.folder / "kubelet", root / "var/lib/kubelet")
 
 
