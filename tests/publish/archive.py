@@ -40,7 +40,7 @@ def build(repository: str, output: Path) -> Path:
 
 
 def _readme(role: Path) -> str:
-    spec = yaml.safe_load((role / "meta/argument_specs.yml").read_text())["argument_specs"]["main"]
+    spec, *_ = yaml.safe_load((role / "meta/argument_specs.yml").read_text())["argument_specs"].values()
     name = f"gpunode.k8s.{role.name}"
     return (
         f"# {name}\n\n{spec['short_description'].rstrip('.')}.\n\n"
