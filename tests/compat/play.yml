@@ -46,7 +46,7 @@
         content: "{{ results | to_json }}"
       vars:
         results:
-          refused: "{{ refused.problems }}"
+          refused: "{{ refused.msg }}"
           gpus: "{{ gpus.result }}"
           mig: "{{ mig.gpus | map(attribute='profiles') }}"
           cdi: "{{ cdi.devices | map(attribute='name') }}"

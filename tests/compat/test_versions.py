@@ -131,7 +131,7 @@ def test_a_play_runs_with_no_warning(controller, node, boot, tmp_path):
 
     assert "WARNING" not in output, output
     results = json.loads((tmp_path / "results.json").read_text())
-    assert "verify_timeout" in results["refused"][0]
+    assert "verify_timeout" in results["refused"]
     assert results["gpus"] == [gpu.uuid for gpu in machine.gpus]
     assert results["mig"] == [{"3g.20gb": 2}] * len(machine.gpus)
     assert f"k8s.device-plugin.nvidia.com/gpu={machine.gpus[0].uuid}" in results["cdi"]

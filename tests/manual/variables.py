@@ -14,7 +14,7 @@ _HEAD = """\
 # Variables
 
 Set these in the inventory, for a group or for one host. `site.yml` needs none. Those that start with
-`gpunode_` are read by several [roles](roles.md), and stand under `_common`.
+`gpunode_` are read by several [roles](roles.md), and stand under `common`.
 
 Put versions in quotes: YAML reads `1.20` as `1.2`. A wrong value, a misspelt name or an unknown `gpunode_`
 variable stops the play before any change.
@@ -41,7 +41,7 @@ def _specs() -> Iterator[tuple[str, Mapping[str, Any]]]:
     (play,) = yaml.safe_load((CHECKOUT / "playbooks/site.yml").read_text())
     played = [entry["role"].rpartition(".")[2] for entry in play["roles"]]
     files = {file.parents[1].name: file for file in CHECKOUT.glob("roles/*/meta/argument_specs.yml")}
-    for role in dict.fromkeys(["_common", *played, *sorted(files)]):
+    for role in dict.fromkeys(["common", *played, *sorted(files)]):
         spec, *_ = yaml.safe_load(files[role].read_text())["argument_specs"].values()
         yield role, spec
 

@@ -70,7 +70,7 @@ def test_the_archive_holds_only_what_users_need(built):
 
 def test_the_version_and_the_licence_are_the_same_everywhere():
     assert gpunode.__version__ == GALAXY["version"]
-    assert re.findall(r"^## (\S+)", (CHECKOUT / "CHANGELOG.md").read_text(), re.M)[0] == GALAXY["version"]
+    assert re.findall(r"^## (\d\S*)", (CHECKOUT / "CHANGELOG.md").read_text(), re.M)[0] == GALAXY["version"]
     assert [tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["license"]] == GALAXY[
         "license"
     ]

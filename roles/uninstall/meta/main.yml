@@ -12,4 +12,4 @@ galaxy_info:
     - name: EL
       versions: ["9", "10"]
 dependencies:
-  - role: gpunode.k8s._common
+  - role: gpunode.k8s.common

@@ -79,8 +79,8 @@ def test_no_role_reads_another_roles_private_variables():
     assert [name for role, name in used if not name.startswith(f"__{role}_")] == []
 
 
-# Every scenario runs _common, as every role depends on it.
-@pytest.mark.parametrize("role", [it for it in ROLES if it != "_common"])
+# Every scenario runs common, as every role depends on it.
+@pytest.mark.parametrize("role", [it for it in ROLES if it != "common"])
 def test_every_role_has_a_scenario_with_tests(role):
     assert list((ROOT / f"molecule/{role}/tests").glob("test_*.py"))
 
