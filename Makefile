@@ -8,7 +8,7 @@ export ANSIBLE_COLLECTIONS_PATH := $(CURDIR)/collections
 # The tests start our programs hundreds of times, which would compile them each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-# The targets share one lab, and only uninstall-and-compat knows which can run together.
+# The targets share one lab, and only `test` knows which can run together.
 ifndef TOGETHER
 .NOTPARALLEL:
 endif
@@ -21,20 +21,24 @@ demo: announce lab-up ## Start the lab, run site.yml and a GPU pod, and leave th
 	ansible-playbook -i .lab/inventory.yml site.yml
 	@PYTHONPATH=tests python -m lab.demo
 
-test: announce system-packages check ## Lint, types, unit tests, every Molecule scenario, and some faults (root)
-	@trap '$(LAB) down' EXIT; trap exit INT TERM; $(MAKE) --no-print-directory $(PARTS_OF_TEST)
+test: announce system-packages ## Lint, types, unit tests, every Molecule scenario, and some faults (root)
+	@trap '$(LAB) down' EXIT; trap exit INT TERM; \
+		$(MAKE) --no-print-directory TOGETHER=1 --jobs=2 --output-sync without-lab in-lab
 
+# The lab's tests wait for half of their time, so those that need no lab run beside them.
+.PHONY: without-lab in-lab
+WITHOUT_LAB = check test-gpu-sim compat-short
 # With one seed, a run that fails is the change's fault.
-PARTS_OF_TEST = test-gpu-sim compat-short scenarios integration faults-short SEED=1
-OTHER_SCENARIOS = $(addprefix scenario-,$(filter-out uninstall,$(SCENARIOS)))
-test-full: PARTS_OF_TEST = test-gpu-sim uninstall-and-compat $(OTHER_SCENARIOS) integration slow faults-full
-test-full: export GPUNODE_LAB_MARKS = slow or not slow
-test-full: test ## The same, with the long forms and the slow variants (root)
+IN_LAB = scenarios integration faults-short SEED=1
+without-lab:
+	@$(MAKE) --no-print-directory TOGETHER= $(WITHOUT_LAB)
+in-lab:
+	@$(MAKE) --no-print-directory TOGETHER= $(IN_LAB)
 
-# A slow test of this scenario waits five minutes for the kubelet, and the other two targets need no lab.
-.PHONY: uninstall-and-compat
-uninstall-and-compat:
-	@$(MAKE) TOGETHER=1 --jobs=2 --output-sync scenario-uninstall compat publish-check
+test-full: export GPUNODE_LAB_MARKS = slow or not slow
+test-full: ## The same, with the long forms and the slow variants (root)
+	@$(MAKE) --no-print-directory test WITHOUT_LAB='check test-gpu-sim compat publish-check' \
+		IN_LAB='scenarios integration slow faults-full'
 
 .PHONY: test-gpu test-gpu-sim gpu-libs
 # No `setup`, as that machine may have no network.
