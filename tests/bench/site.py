@@ -57,6 +57,12 @@ class Bench:
         group = yaml.safe_load(self._lab.inventory.read_text())["gpu_nodes"]
         host = {**group["hosts"][_NODE], "gpunode_node_name": self.node.kube_name, **(values or {})}
         names = [_NODE, *(f"{_NODE}-{number}" for number in range(1, hosts))]
+        # As in a real run, each host has an SSH connection to open.
+        ssh = group["vars"]["ansible_ssh_common_args"].partition(" -o ControlPath")[0]
+        host["ansible_ssh_common_args"] = (
+            f"{ssh} -o ControlPath={self._directory}/{{{{ inventory_hostname }}}}-{time.time_ns()}"
+        )
+        host["ansible_ssh_args"] = "-o ControlMaster=auto -o ControlPersist=15"
         inventory = {"gpu_nodes": {**group, "hosts": dict.fromkeys(names, host)}}
         (self._directory / "hosts.json").write_text(json.dumps(inventory))
         start, cpu = time.monotonic(), _cpu_seconds()

@@ -38,10 +38,8 @@ def row(name: str, option: Mapping[str, Any]) -> str:
 
 def _specs() -> Iterator[tuple[str, Mapping[str, Any]]]:
     """The roles of site.yml in its order, and then the others."""
-    (play,) = yaml.safe_load((CHECKOUT / "playbooks/site.yml").read_text())
-    played = [entry["role"].rpartition(".")[2] for entry in play["roles"]]
     files = {file.parents[1].name: file for file in CHECKOUT.glob("roles/*/meta/argument_specs.yml")}
-    for role in dict.fromkeys(["common", *played, *sorted(files)]):
+    for role in dict.fromkeys(["common", *roles_of_site(), *sorted(files)]):
         spec, *_ = yaml.safe_load(files[role].read_text())["argument_specs"].values()
         yield role, spec
 
@@ -69,3 +67,9 @@ def _markdown(text: str) -> str:
         return f"`{content}`"
 
     return _MARKUP.sub(convert, text)
+
+
+def roles_of_site() -> list[str]:
+    (play,) = yaml.safe_load((CHECKOUT / "playbooks/site.yml").read_text())
+    imported = [task["ansible.builtin.import_role"]["name"] for task in play["tasks"]]
+    return [name.rpartition(".")[2] for name in (*(it["role"] for it in play["roles"]), *imported)]

@@ -13,7 +13,7 @@ from ansible_collections.gpunode.k8s.plugins.plugin_utils.framework.task import 
 class LocalRunner:
     """Every call goes through the real encoding. `stand_ins` has a callable for each function to replace."""
 
-    in_step, is_included, diff_mode, address = True, False, False, None
+    in_step, diff_mode, address = True, False, None
 
     def __init__(self, variables, stand_ins):
         self.variables, self.stand_ins = variables, stand_ins
@@ -24,6 +24,9 @@ class LocalRunner:
     @property
     def called(self):
         return [codec.named(call.function) for request in self.requests for call in request.calls]
+
+    def plays_only(self, roles, last_action):
+        return set(self.variables.get("ansible_play_role_names", ())) <= set(roles)
 
     def template(self, value):
         return value

@@ -116,3 +116,15 @@ def forget_capacity(lab, node):
     zero = '{"status": {"capacity": {"nvidia.com/gpu": "0"}, "allocatable": {"nvidia.com/gpu": "0"}}}'
     lab.kubectl("patch", "node", node.kube_name, "--subresource=status", "--patch", zero)
     assert advertised(lab, node) == (0, 0)
+
+
+CDI = {"ansible.builtin.import_role": {"name": "gpunode.k8s.cdi"}}
+STOP = {"ansible.builtin.command": "systemctl stop gpunode-cdi-refresh.path", "changed_when": False}
+
+
+def test_preflights_finding_does_not_outlast_a_task_or_a_variable_of_the_users(play, rtx):
+    assert play.tasks([CDI, STOP, CDI], "rtx").changed == {"rtx": 1}
+    assert rtx.run("systemctl is-active gpunode-cdi-refresh.path").stdout == "active\n"
+    assert play.tasks([CDI, {**CDI, "vars": {"cdi_generator": "builtin"}}], "rtx", "--check").changed == {
+        "rtx": 1
+    }

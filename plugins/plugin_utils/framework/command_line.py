@@ -74,7 +74,7 @@ def _collect(name: str, directory: Path, tags: set[str], playbooks: set[str]) ->
         imported = next((value for key, value in entry.items() if key.endswith("import_playbook")), None)
         if not (ours or (imported and _collect(imported, path.parent, tags, playbooks))):
             return False
-        for item in (entry, entry.get("vars") or {}, *entry.get("roles", ())):
+        for item in (entry, entry.get("vars") or {}, *entry.get("roles", ()), *entry.get("tasks", ())):
             tags.update(_tags_of(item))
     return not any("{" in tag for tag in tags)
 

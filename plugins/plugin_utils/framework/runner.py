@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -46,10 +46,13 @@ class Runner:
         task = self._action._task
         return task.get_play().strategy in _IN_STEP and not isinstance(task, Handler)
 
-    @property
-    def is_included(self) -> bool:
-        """Whether an import or an include brought the task, and not a play's `roles`."""
-        return self._action._task.get_first_parent_include() is not None
+    def plays_only(self, roles: Collection[str], last_action: str) -> bool:
+        """Whether the play has no task but those of these roles and that action, and one set of variables."""
+        play = self._action._task.get_play()
+        tasks = [it for block in (*play.pre_tasks, *play.tasks, *play.post_tasks) for it in block.get_tasks()]
+        return all(
+            role.get_name() in roles and not (role.vars or role.get_role_params()) for role in play.roles
+        ) and all(not it.get_vars() and (it._role or it.action == last_action) for it in tasks)
 
     @property
     def failure_is_handled(self) -> bool:

@@ -20,6 +20,7 @@ from ..framework.task import PREFIX, InconclusiveError, Task
 from ..settings import variables
 
 _MODULES = {role: importlib.import_module(f"{components.__name__}.{role}") for role in BY_ROLE}
+_SITE_ROLES = {PREFIX + role for role in ("preflight", *BY_ROLE, "verify")}
 
 
 def try_out(task: Task, roles: Iterable[str], checks: Mapping[str, Callable[[Task], object]]) -> None:
@@ -40,6 +41,22 @@ def _try(task: Task, name: str, function: Callable[[Task], object]) -> None:
     except InconclusiveError:
         pass
     task.state.trials[name] = Trial(outcome, task.report, problems, task.stops, complete)
+
+
+def pass_over_if_converged(task: Task) -> bool:
+    """If no role of the play has anything to do, take the trials for their work, and return True.
+
+    The roles then end before their tasks, each of which would cost Ansible a process.
+    """
+    state = task.state
+    trials = [state.trials.get(role) for role in task.roles.intersection(BY_ROLE)]
+    own = {role: trial for role, trial in state.trials.items() if role in BY_ROLE}
+    if state.tried_with is None or not all(it and it.converged for it in (*trials, *own.values())):
+        return False
+    for role, trial in own.items():
+        state.outcomes[role] = trial.outcome
+        task.warn(*trial.report.warnings)
+    return True
 
 
 def apply(task: Task, role: str) -> None:
@@ -65,7 +82,6 @@ def apply(task: Task, role: str) -> None:
 
 def _conditions(task: Task) -> dict[str, object] | None:
     """What a trial holds for. None where a task of the user's may come between it and the role."""
-    only_ours = all(name.startswith(PREFIX) for name in task.variables.get("ansible_play_role_names", ()))
-    if task.runner.is_included or not only_ours or task.operation.kind != "site":
+    if task.operation.kind != "site" or not task.runner.plays_only(_SITE_ROLES, f"{PREFIX}release_lock"):
         return None
     return {"play": task.play_id, **variables.given(task)}

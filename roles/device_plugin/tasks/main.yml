@@ -1,4 +1,8 @@
 ---
+- name: Pass over a node that has nothing to change
+  ansible.builtin.meta: end_role
+  when: ansible_facts.gpunode.converged | default(false) and device_plugin_mode != 'daemonset'
+
 - name: Configure and run the device plugin
   gpunode.k8s.component:
     role: device_plugin

@@ -1,4 +1,8 @@
 ---
+- name: Pass over a node that has nothing to change
+  ansible.builtin.meta: end_role
+  when: ansible_facts.gpunode.converged | default(false)
+
 - name: Apply the MIG layout, and keep it for the next boot
   gpunode.k8s.component:
     role: mig

@@ -47,7 +47,9 @@ def register(server: Server, count: int) -> list[str]:
 
 def site(server: Server, hosts: list[str], *flags: str, **keywords: Any) -> Run:
     """The whole of site.yml."""
-    return play(server, hosts, [], *flags, roles=SITE["roles"], post_tasks=SITE["post_tasks"], **keywords)
+    return play(
+        server, hosts, SITE["tasks"], *flags, roles=SITE["roles"], post_tasks=SITE["post_tasks"], **keywords
+    )
 
 
 def play(server: Server, hosts: list[str], tasks: list[dict[str, Any]], *flags: str, **keywords: Any) -> Run:

@@ -10,6 +10,7 @@ import yaml
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.components import BY_ROLE
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.settings import variables
+from manual.variables import roles_of_site
 
 ROOT = Path(__file__).parents[3]
 PLUGINS = "ansible_collections.gpunode.k8s.plugins"
@@ -55,13 +56,13 @@ def test_a_roles_defaults_equal_its_argument_spec(role):
 
 
 def test_site_yml_applies_the_table_of_components_in_its_order():
-    (play,) = yaml.safe_load((ROOT / "playbooks/site.yml").read_text())
-    assert [it["role"].rpartition(".")[2] for it in play["roles"]] == ["preflight", *BY_ROLE, "verify"]
+    assert roles_of_site() == ["preflight", *BY_ROLE, "verify"]
 
 
 @pytest.mark.parametrize("role", BY_ROLE)
 def test_a_components_task_shows_its_variables_and_its_row_has_its_units(role):
-    first, *_ = yaml.safe_load((ROOT / f"roles/{role}/tasks/main.yml").read_text())
+    tasks = yaml.safe_load((ROOT / f"roles/{role}/tasks/main.yml").read_text())
+    first = next(it for it in tasks if "ansible.builtin.meta" not in it)
     own = yaml.safe_load((ROOT / f"roles/{role}/defaults/main.yml").read_text())
     settings = {name.removeprefix(f"{role}_"): f"{{{{ {name} }}}}" for name in own}
     assert first["gpunode.k8s.component"] == {"role": role, "settings": settings}

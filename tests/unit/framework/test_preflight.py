@@ -121,11 +121,21 @@ def test_a_trial_holds_only_for_its_own_variables(play):
 def test_no_trial_holds_where_a_task_of_the_users_may_follow_it(play):
     play.preflight([*SITE, "example.site.tuning"])
     assert play.apply() == list(BY_ROLE)
+    assert not roles.pass_over_if_converged(play.task)
 
-    play.runs.clear()
+
+def test_the_roles_are_passed_over_only_if_none_has_anything_to_do(play):
+    play.work["mig"] = lambda task: task.warn("Mind it.")
     play.preflight()
-    play.task.runner.is_included = True
-    assert play.apply() == list(BY_ROLE)
+    assert roles.pass_over_if_converged(play.task)
+    assert (play.task.report.warnings, play.task.state.outcomes["cdi"]) == (["Mind it."], "cdi")
+
+    play.work["node_tools"] = changing()
+    play.preflight(["cdi"])
+    assert not roles.pass_over_if_converged(play.task)
+
+    play.preflight(facts=replace(FACTS, bus=Bus(), provisioned=False))
+    assert not roles.pass_over_if_converged(play.task)
 
 
 def test_a_trial_can_wait_for_an_earlier_one(play):

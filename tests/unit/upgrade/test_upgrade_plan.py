@@ -4,7 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-import yaml
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.driver import modprobe
@@ -17,6 +16,7 @@ from ansible_collections.gpunode.k8s.plugins.plugin_utils.components.container_t
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.lifecycle import upgrade, upgrade_plan
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.runtime_config import toolkit_config
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.settings import variables
+from manual.variables import roles_of_site
 
 ROOT = Path(__file__).parents[3]
 HAS = NodeVersions("595", {}, "1.19", "a", "c", {})
@@ -31,9 +31,7 @@ def make(note=None, has=HAS, **coming):
 
 
 def test_an_upgrade_applies_the_roles_of_site_yml():
-    (play,) = yaml.safe_load((ROOT / "playbooks/site.yml").read_text())
-    listed = [it["role"].removeprefix("gpunode.k8s.") for it in play["roles"]]
-    assert listed == ["preflight", *upgrade.UPGRADE.roles]
+    assert roles_of_site() == ["preflight", *upgrade.UPGRADE.roles]
 
 
 def test_only_the_driver_and_mig_drain():
