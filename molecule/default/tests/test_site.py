@@ -54,13 +54,17 @@ def test_a_single_gpu_machine_runs_a_pod(lab, pod, name):
 def test_a_second_run_is_light_changes_nothing_and_ends_with_the_table(play, hgx):
     before, runs = snapshot(hgx), module_runs(hgx)
     outcome = play.playbook("site.yml", "rtx:hgx:spark:cpu")
-    assert 0 < module_runs(hgx) - runs <= 40
+    assert 0 < module_runs(hgx) - runs <= 6
     assert outcome.changed == {"hgx": 0, "rtx": 0, "spark": 0, "cpu": 0}
     assert snapshot(hgx) == before
     assert outcome.row("NODE") == "NODE GPUS DRIVER RUNTIME ADVERTISED VERDICT"
     assert outcome.row("hgx").startswith(f"hgx 8 x {hgx.profile.gpus[0].name} 595.91.07 containerd 1.7.")
     assert outcome.row("hgx").endswith(" 8/8 ok")
     assert "cpu: This host is skipped: no NVIDIA GPU on the PCI bus." in outcome.text
+
+
+def test_a_converged_run_of_one_node_is_short(play):
+    assert len(play.playbook("site.yml", "hgx").output.splitlines()) <= 120
 
 
 def test_check_mode_on_a_provisioned_node_predicts_no_change(play):
