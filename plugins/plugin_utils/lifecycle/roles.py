@@ -49,7 +49,9 @@ def pass_over_if_converged(task: Task) -> bool:
     The roles then end before their tasks, each of which would cost Ansible a process.
     """
     state = task.state
-    trials = [state.trials.get(role) for role in task.roles.intersection(BY_ROLE)]
+    # Not `task.roles`: a role that the tags seem to leave out may yet run under a tag of the user's.
+    listed = task.variables.get("ansible_play_role_names", ())
+    trials = [state.trials.get(role) for role in BY_ROLE if PREFIX + role in listed]
     own = {role: trial for role, trial in state.trials.items() if role in BY_ROLE}
     if state.tried_with is None or not all(it and it.converged for it in (*trials, *own.values())):
         return False

@@ -138,6 +138,22 @@ def test_the_roles_are_passed_over_only_if_none_has_anything_to_do(play):
     assert not roles.pass_over_if_converged(play.task)
 
 
+@pytest.mark.parametrize(
+    "tags",
+    [
+        {"ansible_run_tags": ["gpu"]},
+        {"ansible_run_tags": ["tagged"]},
+        {"ansible_run_tags": ["gpu", "cdi"]},
+        {"ansible_skip_tags": ["mig"]},
+    ],
+)
+def test_a_role_that_may_run_under_a_tag_of_the_users_is_not_passed_over(play, tags):
+    play.work["mig"] = changing()
+    play.preflight(**tags)
+    assert not roles.pass_over_if_converged(play.task)
+    assert "mig" in play.apply()
+
+
 def test_a_trial_can_wait_for_an_earlier_one(play):
     play.work["node_labels"] = lambda task: task.outcome_of(play.modules["mig"].apply)
     play.work["mig"] = lambda task: task.node.read(files.read_text, Path("/none")) or "late"
