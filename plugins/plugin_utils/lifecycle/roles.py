@@ -84,6 +84,9 @@ def apply(task: Task, role: str) -> None:
 
 def _conditions(task: Task) -> dict[str, object] | None:
     """What a trial holds for. None where a task of the user's may come between it and the role."""
+    if task.roles == {"preflight"}:
+        # Its trials leave out what only a role that follows would do. A tag of the user's may yet run one.
+        return None
     if task.operation.kind != "site" or not task.runner.plays_only(_SITE_ROLES, f"{PREFIX}release_lock"):
         return None
     return {"play": task.play_id, **variables.given(task)}

@@ -285,3 +285,9 @@ def test_no_trial_starts_nvml_while_that_would_load_the_driver(play, role):
     play.preflight(["preflight"], replace(FACTS, bus=Bus((PciGpu("0000:01:00.0", 0x2330, None),))))
     assert not play.task.state.trials[name].complete
     assert {gather, survey, files.read_text} == set(play.task.runner.called)
+
+
+def test_the_trials_of_preflight_alone_stand_in_for_no_role(play):
+    play.preflight(ansible_run_tags=["preflight", "gpus"])
+    assert not roles.pass_over_if_converged(play.task)
+    assert play.apply() == list(BY_ROLE)
