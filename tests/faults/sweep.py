@@ -51,8 +51,8 @@ def _result(site: Site) -> set[str]:
     litter = (
         "find /var/lib/gpunode /var/cache /tmp /run -maxdepth 2 -name '.*.tmp' -o -name 'gpunode-trial-*'"
     )
-    # Byte code holds the time of its source, and each reset gives a node a new identity.
-    varying = (".pyc ", "/etc/.updated ", "/etc/machine-id ", "/etc/kubernetes/kubelet.conf ")
+    # Byte code and a release's manifest hold the times of files, and each reset gives a node a new identity.
+    varying = (".pyc ", "/release.json ", "/etc/.updated ", "/etc/machine-id ", "/kubernetes/kubelet.conf ")
     installed = {line for line in installation(site.node) if not any(part in line for part in varying)}
     return installed | recorded | set(site.node.run(litter, check=False).stdout.splitlines())
 
