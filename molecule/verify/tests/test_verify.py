@@ -130,7 +130,7 @@ def test_a_broken_link_is_named(lab, play, hgx, link, damage, repair, message):
         doctor = hgx.run("gpunode doctor", check=False)
     finally:
         # These cases follow each other faster than systemd lets a unit be started.
-    hgx.run(f"{repair} && systemctl reset-failed {REFRESH}.path && systemctl start {REFRESH}.path")
+        hgx.run(f"{repair} && systemctl reset-failed {REFRESH}.path && systemctl start {REFRESH}.path")
     assert message in text
     assert f"hgx: the first broken link is: {link} " in text
     # Only the config has lost CDI, and the running containerd has not.
