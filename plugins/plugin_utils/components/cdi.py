@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...module_utils.base.components import CDI_REFRESH_UNIT, CDI_TRIGGER_UNIT, CDI_UNIT, DEVICES_UNIT
+from ...module_utils.base.components import BY_ROLE, DEVICES_UNIT
 from ...module_utils.base.errors import GpunodeError
 from ...module_utils.base.names import some
 from ...module_utils.cdi import generator, install
@@ -25,7 +25,7 @@ def apply(task: Task) -> None:
         generator=generator.chosen(values["cdi_generator"], toolkit=values["gpunode_toolkit_enabled"]),
         units={
             unit: units.render(unit, runtime=task.facts.runtime, runtime_units=units.RUNTIME_UNITS)
-            for unit in (DEVICES_UNIT, CDI_UNIT, CDI_REFRESH_UNIT, CDI_TRIGGER_UNIT)
+            for unit in BY_ROLE[_ROLE].units
         },
         toolkit_drop_in=units.render("nvidia-cdi-refresh.conf"),
         code_version=node_tools.code_version(task, DEVICES_UNIT),

@@ -12,9 +12,10 @@ from ansible import constants, context
 
 from ...module_utils.base.errors import GpunodeError
 from ...module_utils.base.names import some
+from .node_code import COLLECTION
 
 GROUP = "gpu_nodes"
-_PLAYBOOKS = Path(__file__).resolve().parents[3] / "playbooks"
+_PLAYBOOKS = COLLECTION / "playbooks"
 _PREFIX = "gpunode.k8s."
 _BUILT_IN_TAGS = ("all", "always", "never", "tagged", "untagged")
 _MOLECULE_TAGS = ("notest", "molecule-notest", "molecule-idempotence-notest")

@@ -14,9 +14,9 @@ from ansible.utils.display import Display
 from ...module_utils.base.errors import without_url_credentials
 from . import run_memory
 from .host_state import HostState
+from .node_code import COLLECTION
 
-_COLLECTION = Path(__file__).resolve().parents[3]
-_NAMES = "|".join(path.stem for path in _COLLECTION.glob("playbooks/*.yml"))
+_NAMES = "|".join(path.stem for path in COLLECTION.glob("playbooks/*.yml"))
 _PLAYBOOK = re.compile(rf"(?<![\w./-])({_NAMES})\.yml\b")
 
 
@@ -67,7 +67,7 @@ def _as_called(name: str) -> str:
     called = [str(it) for it in context.CLIARGS.get("args") or ()]
     by_name = any(it.startswith("gpunode.k8s.") for it in called)
     places = [Path.cwd(), *(Path(it).resolve().parent for it in called if Path(it).is_file())]
-    if by_name or not any(place in (_COLLECTION, _COLLECTION / "playbooks") for place in places):
+    if by_name or not any(place in (COLLECTION, COLLECTION / "playbooks") for place in places):
         return f"gpunode.k8s.{name}"
-    shortcut = _COLLECTION / f"{name}.yml"
-    return os.path.relpath(shortcut if shortcut.exists() else _COLLECTION / "playbooks" / shortcut.name)
+    shortcut = COLLECTION / f"{name}.yml"
+    return os.path.relpath(shortcut if shortcut.exists() else COLLECTION / "playbooks" / shortcut.name)

@@ -39,7 +39,8 @@ class Removal:
 
 def remove(task: Task) -> None:
     """Remove all but the Node's capacity and the record. A node that fails preflight can still be cleaned."""
-    values, with_driver = variables.of(task), variables.of(task)["uninstall_driver"]
+    values = variables.of(task)
+    with_driver = values["uninstall_driver"]
     task.state.facts = task.node.locked.read(gather, None, values["gpunode_runtime"])
     task.state.outcomes, task.state.tried_with = {}, None
     if not task.facts.provisioned:

@@ -5,30 +5,20 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from unit import node_facts
 from unit.tasks import make_task
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base import files
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.components import BY_ROLE, NRI_UNIT
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
 from ansible_collections.gpunode.k8s.plugins.module_utils.gpu.pci import Bus, PciGpu
-from ansible_collections.gpunode.k8s.plugins.module_utils.host.system import Identity, System
-from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.facts import Facts, gather
+from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.facts import gather
 from ansible_collections.gpunode.k8s.plugins.module_utils.lifecycle.preflight import Obstacles, Survey, survey
-from ansible_collections.gpunode.k8s.plugins.module_utils.runtime.discovery import Kubelet, Runtime
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.components import cdi, node_labels
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.framework.host_state import Operation
 from ansible_collections.gpunode.k8s.plugins.plugin_utils.lifecycle import preflight, roles
 
-FACTS = Facts(
-    bus=Bus((PciGpu("0000:01:00.0", 0x2330, "nvidia"),)),
-    system=System("debian", "13", "x86_64", "6.12", True, "/usr/bin/python3", "3.13"),
-    identity=Identity("node", "machine", "boot"),
-    kubelet=Kubelet("1.34.3", True, None, "/run/containerd/containerd.sock", joined=False),
-    runtime=Runtime("containerd", "2.1.9", "/usr/bin/containerd", "containerd.service", None),
-    root=True,
-    provisioned=True,
-    expected_gpus=None,
-)
+FACTS = replace(node_facts.FACTS, kubelet=replace(node_facts.FACTS.kubelet, joined=False))
 SOUND = Survey([], Obstacles([], [], [], []), [], [], [], [])
 SITE = ["preflight", *BY_ROLE, "verify"]
 

@@ -11,9 +11,9 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from unit.framework.test_preflight import FACTS
 from unit.kube.kubeconfigs import controller, running
 from unit.kube.servers import REVOKED
+from unit.node_facts import FACTS
 from unit.tasks import make_task
 
 from ansible_collections.gpunode.k8s.plugins.module_utils.base.errors import GpunodeError
